@@ -1,0 +1,87 @@
+// Loads a compiled module and calls its functions.
+#ifndef EYRIE_RUNTIME_H
+#define EYRIE_RUNTIME_H
+
+#include "eyrie/base.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Handles are reference-counted, and each keeps alive what it needs. Releasing NULL does nothing.
+typedef struct ey_device ey_device_t;
+typedef struct ey_module ey_module_t;    // immutable, shared between threads
+typedef struct ey_session ey_session_t;  // a module's state on a device; one call at a time
+typedef struct ey_tensor ey_tensor_t;    // a dense row-major array on a device
+
+// Opens the device `driver[://path][?key=value&...]`. NULL means "local-task".
+EY_API ey_status_t ey_device_create(const char *uri, ey_allocator_t heap, ey_device_t **out);
+EY_API void ey_device_release(ey_device_t *device);
+
+// Maps the module file at `path`.
+EY_API ey_status_t ey_module_load(const char *path, ey_allocator_t heap, ey_module_t **out);
+// Uses a module that is already in memory: 64-byte aligned, and outliving the module.
+EY_API ey_status_t ey_module_wrap(const void *data, size_t size, ey_allocator_t heap,
+                                  ey_module_t **out);
+EY_API void ey_module_release(ey_module_t *module);
+
+// An input or output of a function. Its pointers live as long as the module.
+typedef struct ey_port {
+  const char *name;
+  ey_dtype_t dtype;
+  size_t rank;
+  const int64_t *shape;           // -1 where the size is dynamic
+  const char *const *size_names;  // per dimension: the dynamic size's name, or ""
+} ey_port_t;
+
+// An exported function. It lives as long as the module; later versions may append fields.
+typedef struct ey_function {
+  const char *name;
+  size_t input_count;
+  size_t output_count;
+  const ey_port_t *const *inputs;
+  const ey_port_t *const *outputs;
+} ey_function_t;
+
+EY_API size_t ey_module_function_count(const ey_module_t *module);
+EY_API const ey_function_t *ey_module_function(const ey_module_t *module, size_t index);
+// Finds a function by name or alias. NULL means the module's only visible function.
+EY_API ey_status_t ey_module_find_function(const ey_module_t *module, const char *name,
+                                           const ey_function_t **out);
+
+// Makes a tensor holding a copy of `data`, or zeros if `data` is NULL.
+EY_API ey_status_t ey_tensor_create(ey_device_t *device, ey_dtype_t dtype, size_t rank,
+                                    const int64_t *shape, const void *data, ey_tensor_t **out);
+// Makes a tensor over the caller's memory, with no copy where the device can read it in place.
+// `data` must outlive the tensor and every call that uses it. Calls never write to an input.
+EY_API ey_status_t ey_tensor_wrap(ey_device_t *device, ey_dtype_t dtype, size_t rank,
+                                  const int64_t *shape, const void *data, ey_tensor_t **out);
+EY_API void ey_tensor_release(ey_tensor_t *tensor);
+EY_API ey_dtype_t ey_tensor_dtype(const ey_tensor_t *tensor);
+EY_API size_t ey_tensor_rank(const ey_tensor_t *tensor);
+EY_API const int64_t *ey_tensor_shape(const ey_tensor_t *tensor);
+EY_API size_t ey_tensor_byte_size(const ey_tensor_t *tensor);
+// Gives the elements in host memory, valid until the tensor is released.
+EY_API ey_status_t ey_tensor_map(ey_tensor_t *tensor, const void **out);
+
+// Begin with `{sizeof(ey_session_options_t)}`; zero is the default for every other field.
+typedef struct ey_session_options {
+  size_t size;
+} ey_session_options_t;
+
+// Loads the best code in `module` that `device` can run, and runs the module's initialisers.
+// `options` may be NULL.
+EY_API ey_status_t ey_session_create(ey_module_t *module, ey_device_t *device,
+                                     const ey_session_options_t *options, ey_session_t **out);
+EY_API void ey_session_release(ey_session_t *session);
+
+// Calls `function` and waits for it. The caller releases each output; on failure all are NULL.
+EY_API ey_status_t ey_session_call(ey_session_t *session, const ey_function_t *function,
+                                   ey_tensor_t *const *inputs, size_t input_count,
+                                   ey_tensor_t **outputs, size_t output_count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif  // EYRIE_RUNTIME_H

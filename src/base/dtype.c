@@ -1,0 +1,96 @@
+#include "base/dtype.h"
+
+#include <math.h>
+
+static const struct {
+  const char *name;
+  int bits;
+} dtypes[EY_DTYPE_COUNT] = {
+    [EY_DTYPE_NONE] = {"none", 0},
+    [EY_BOOL] = {"i1", 8},
+    [EY_I4] = {"i4", 4},
+    [EY_I8] = {"i8", 8},
+    [EY_I16] = {"i16", 16},
+    [EY_I32] = {"i32", 32},
+    [EY_I64] = {"i64", 64},
+    [EY_U4] = {"ui4", 4},
+    [EY_U8] = {"ui8", 8},
+    [EY_U16] = {"ui16", 16},
+    [EY_U32] = {"ui32", 32},
+    [EY_U64] = {"ui64", 64},
+    [EY_F16] = {"f16", 16},
+    [EY_BF16] = {"bf16", 16},
+    [EY_F32] = {"f32", 32},
+    [EY_F64] = {"f64", 64},
+    [EY_F8E5M2] = {"f8E5M2", 8},
+    [EY_F8E4M3FN] = {"f8E4M3FN", 8},
+    [EY_F8E5M2FNUZ] = {"f8E5M2FNUZ", 8},
+    [EY_F8E4M3FNUZ] = {"f8E4M3FNUZ", 8},
+    [EY_F8E8M0FNU] = {"f8E8M0FNU", 8},
+    [EY_C64] = {"cf64", 64},
+    [EY_C128] = {"cf128", 128},
+};
+
+const char *ey_dtype_name(ey_dtype_t dtype) {
+  return dtypes[(unsigned)dtype < EY_DTYPE_COUNT ? dtype : EY_DTYPE_NONE].name;
+}
+
+int ey_dtype_bits(ey_dtype_t dtype) {
+  return dtypes[(unsigned)dtype < EY_DTYPE_COUNT ? dtype : EY_DTYPE_NONE].bits;
+}
+
+typedef struct {
+  int fraction_bits;
+  int bias;
+  uint32_t sign;      // the sign bit
+  uint32_t largest;   // the largest finite magnitude
+  uint32_t infinity;  // 0 if the type has none
+  uint32_t nan;       // equal to `sign` in the types that have no negative zero
+} float_format_t;
+
+static const float_format_t formats[EY_DTYPE_COUNT] = {
+    [EY_F16] = {10, 15, 0x8000, 0x7BFF, 0x7C00, 0x7E00},
+    [EY_BF16] = {7, 127, 0x8000, 0x7F7F, 0x7F80, 0x7FC0},
+    [EY_F8E5M2] = {2, 15, 0x80, 0x7B, 0x7C, 0x7E},
+    [EY_F8E4M3FN] = {3, 7, 0x80, 0x7E, 0, 0x7F},
+    [EY_F8E5M2FNUZ] = {2, 16, 0x80, 0x7F, 0, 0x80},
+    [EY_F8E4M3FNUZ] = {3, 8, 0x80, 0x7F, 0, 0x80},
+};
+
+float ey_narrow_float_decode(ey_dtype_t type, uint32_t bits) {
+  if (type == EY_F8E8M0FNU) return bits == 0xFF ? NAN : ldexpf(1, (int)bits - 127);
+  const float_format_t *format = &formats[type];
+  if (bits == format->nan) return NAN;
+  uint32_t magnitude = bits & (format->sign - 1), unit = 1u << format->fraction_bits;
+  int exponent = (int)(magnitude >> format->fraction_bits);
+  uint32_t significand = exponent ? unit | (magnitude & (unit - 1)) : magnitude;
+  float value =
+      ldexpf((float)significand, (exponent ? exponent : 1) - format->bias - format->fraction_bits);
+  if (magnitude > format->largest) value = magnitude == format->infinity ? INFINITY : NAN;
+  return bits & format->sign ? -value : value;
+}
+
+// f8E8M0FNU holds a power of two and nothing else: no sign, zero or infinity.
+static uint32_t encode_power_of_two(double value) {
+  if (!(value > 0) || isinf(value)) return 0xFF;
+  int exponent;
+  double fraction = frexp(value, &exponent);
+  int biased = exponent + 126 + (fraction >= 0.75);
+  return biased < 0 ? 0 : biased > 0xFF ? 0xFF : (uint32_t)biased;
+}
+
+uint32_t ey_narrow_float_encode(ey_dtype_t type, double value) {
+  if (type == EY_F8E8M0FNU) return encode_power_of_two(value);
+  const float_format_t *format = &formats[type];
+  uint32_t sign = signbit(value) ? format->sign : 0;
+  uint32_t overflow = sign | (format->infinity ? format->infinity : format->nan);
+  if (isnan(value)) return sign | format->nan;
+  if (isinf(value)) return overflow;
+  int exponent = value == 0 ? 0 : ilogb(value) + format->bias;
+  if (exponent < 1) exponent = 1;
+  // A significand that rounds up to the next power of two carries into the exponent by itself.
+  double significand = rint(ldexp(fabs(value), format->fraction_bits + format->bias - exponent));
+  uint32_t magnitude = ((uint32_t)(exponent - 1) << format->fraction_bits) + (uint32_t)significand;
+  if (magnitude > format->largest) return overflow;
+  return magnitude == 0 && format->nan == format->sign ? 0 : sign | magnitude;
+}

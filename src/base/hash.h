@@ -1,0 +1,16 @@
+// A fast 64-bit hash, for tables, checksums and cache keys. It does not resist an attacker.
+#ifndef EY_BASE_HASH_H
+#define EY_BASE_HASH_H
+
+#include "eyrie/base.h"
+
+// Module files store these values as checksums, so the function never changes.
+uint64_t ey_hash_bytes(uint64_t seed, const void *data, size_t size);
+
+static inline uint64_t ey_hash_word(uint64_t hash, uint64_t word) {
+  hash = (hash ^ word) * 0x9E3779B97F4A7C15u;
+  hash = (hash ^ (hash >> 32)) * 0xD6E8FEB86659FD93u;
+  return hash ^ (hash >> 29);
+}
+
+#endif  // EY_BASE_HASH_H

@@ -1,0 +1,137 @@
+#include "base/status.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct ey_status {
+  ey_status_code_t code;
+  char *message;  // NULL in the shared statuses that hold a code alone
+};
+
+#define CODE_COUNT (EY_INCOMPATIBLE + 1)
+
+static const char *const code_names[CODE_COUNT] = {
+    "OK",
+    "CANCELLED",
+    "UNKNOWN",
+    "INVALID_ARGUMENT",
+    "DEADLINE_EXCEEDED",
+    "NOT_FOUND",
+    "ALREADY_EXISTS",
+    "PERMISSION_DENIED",
+    "RESOURCE_EXHAUSTED",
+    "FAILED_PRECONDITION",
+    "ABORTED",
+    "OUT_OF_RANGE",
+    "UNIMPLEMENTED",
+    "INTERNAL",
+    "UNAVAILABLE",
+    "DATA_LOSS",
+    "UNAUTHENTICATED",
+    "DEFERRED",
+    "INCOMPATIBLE",
+};
+
+static struct ey_status bare_statuses[CODE_COUNT] = {
+    {0},  {1},  {2},  {3},  {4},  {5},  {6},  {7},  {8},  {9},
+    {10}, {11}, {12}, {13}, {14}, {15}, {16}, {17}, {18},
+};
+
+ey_status_t ey_status_from_code(ey_status_code_t code) {
+  if (code == EY_OK) return NULL;
+  return &bare_statuses[(unsigned)code < CODE_COUNT ? code : EY_UNKNOWN];
+}
+
+ey_status_t ey_status_make_va(ey_status_code_t code, const char *format, va_list arguments) {
+  if (code == EY_OK) return NULL;
+  va_list measured;
+  va_copy(measured, arguments);
+  int length = vsnprintf(NULL, 0, format, measured);
+  va_end(measured);
+  ey_status_t status = length < 0 ? NULL : malloc(sizeof *status + (size_t)length + 1);
+  if (!status) return ey_status_from_code(code);
+  *status = (struct ey_status){code, (char *)(status + 1)};
+  vsnprintf(status->message, (size_t)length + 1, format, arguments);
+  return status;
+}
+
+ey_status_t ey_status_make(ey_status_code_t code, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  ey_status_t status = ey_status_make_va(code, format, arguments);
+  va_end(arguments);
+  return status;
+}
+
+static ey_status_code_t code_of_errno(int error_number) {
+  switch (error_number) {
+    case ENOENT:
+    case ENOTDIR: return EY_NOT_FOUND;
+    case EEXIST: return EY_ALREADY_EXISTS;
+    case EACCES:
+    case EPERM:
+    case EROFS: return EY_PERMISSION_DENIED;
+    case ENOMEM:
+    case ENOSPC:
+    case EDQUOT:
+    case EFBIG:
+    case EMFILE:
+    case EAGAIN: return EY_RESOURCE_EXHAUSTED;
+    case EINVAL:
+    case EISDIR:
+    case ENAMETOOLONG: return EY_INVALID_ARGUMENT;
+    default: return EY_UNAVAILABLE;
+  }
+}
+
+ey_status_t ey_status_from_errno(int error_number, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  ey_status_t what = ey_status_make_va(code_of_errno(error_number), format, arguments);
+  va_end(arguments);
+  ey_status_t status = ey_status_make(ey_status_code(what), "%s: %s", ey_status_message(what),
+                                      strerror(error_number));
+  ey_status_free(what);
+  return status;
+}
+
+ey_status_t ey_status_annotate(ey_status_t status, const char *format, ...) {
+  if (!status) return NULL;
+  va_list arguments;
+  va_start(arguments, format);
+  ey_status_t context = ey_status_make_va(status->code, format, arguments);
+  va_end(arguments);
+  if (!status->message) return context;
+  ey_status_t whole =
+      ey_status_make(status->code, "%s; %s", status->message, ey_status_message(context));
+  ey_status_free(context);
+  ey_status_free(status);
+  return whole;
+}
+
+ey_status_t ey_status_clone(ey_status_t status) {
+  if (!status || !status->message) return status;
+  return ey_status_make(status->code, "%s", status->message);
+}
+
+ey_status_t ey_status_join(ey_status_t first, ey_status_t second) {
+  if (!first) return second;
+  ey_status_free(second);
+  return first;
+}
+
+ey_status_code_t ey_status_code(ey_status_t status) { return status ? status->code : EY_OK; }
+
+const char *ey_status_message(ey_status_t status) {
+  return status && status->message ? status->message : "";
+}
+
+const char *ey_status_code_name(ey_status_code_t code) {
+  return code_names[(unsigned)code < CODE_COUNT ? code : EY_UNKNOWN];
+}
+
+void ey_status_free(ey_status_t status) {
+  if (status && status->message) free(status);
+}

@@ -1,0 +1,1 @@
+eyrie_layer(eyrie_format eyrie_base)

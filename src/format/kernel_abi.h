@@ -1,0 +1,32 @@
+// How the runtime calls a native CPU kernel.
+//
+// The executable is a shared object that needs no other library and has no imports, constructors
+// or thread-local data. It exports kernel N of its variant as `ey_kernel_N`.
+#ifndef EY_FORMAT_KERNEL_ABI_H
+#define EY_FORMAT_KERNEL_ABI_H
+
+#include <stdint.h>
+
+// The libm functions that kernels may call, in table order. New ones go at the end of a list.
+#define EY_UNARY_MATH(X)                                                                       \
+  X(exp)                                                                                       \
+  X(expm1) X(log) X(log1p) X(tanh) X(erf) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) \
+      X(cosh) X(asinh) X(acosh) X(atanh) X(cbrt) X(erfc) X(tgamma)
+#define EY_BINARY_MATH(X) X(pow) X(atan2) X(fmod)
+
+// What all the workgroups of one dispatch share.
+typedef struct ey_kernel_call {
+  void *const *bindings;    // each aligned to its element size at least
+  const uint64_t *lengths;  // of the bindings, in bytes
+  const int64_t *sizes;     // in the HAL, each is two 32-bit constants, low word first
+  double (*const *unary_math)(double);
+  double (*const *binary_math)(double, double);
+} ey_kernel_call_t;
+
+// Runs one workgroup, and returns nonzero to report a fault. `scratch` is the worker's own memory,
+// 64-byte aligned, with undefined contents. The floating-point mode is round-to-nearest, with
+// subnormals kept and exceptions masked.
+typedef int (*ey_kernel_function_t)(const ey_kernel_call_t *call, uint64_t workgroup,
+                                    void *scratch);
+
+#endif  // EY_FORMAT_KERNEL_ABI_H
