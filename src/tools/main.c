@@ -1,0 +1,46 @@
+// The `eyrie` command: picks a verb, runs it in an arena, and reports how it ended.
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/status.h"
+#include "tools/verbs.h"
+
+#define VERB_ROW(name, summary) {#name, summary, ey_verb_##name},
+
+static const struct {
+  const char *name;
+  const char *summary;
+  void (*run)(ey_cli_t *cli);
+} verbs[] = {EY_VERBS(VERB_ROW)};
+
+static void run_verb(void *context) {
+  ey_cli_t *cli = context;
+  if (cli->arguments.count == 1 && strcmp(cli->arguments.items[0], "--version") == 0) {
+    printf("eyrie %s\n", EY_VERSION);
+    return;
+  }
+  ey_text_t names = {cli->arena}, usage = {cli->arena};
+  ey_text_printf(&usage, "usage: eyrie COMMAND [FLAGS]\n\n");
+  for (size_t i = 0; i < EY_COUNT_OF(verbs); i++) {
+    ey_text_printf(&names, "%s%s", i ? "|" : "", verbs[i].name);
+    ey_text_printf(&usage, "  %-10s %s\n", verbs[i].name, verbs[i].summary);
+  }
+  ey_text_printf(&usage, "\n`eyrie COMMAND --help` lists a command's flags.");
+  verbs[ey_cli_subcommand(cli, names.data, usage.data)].run(cli);
+}
+
+int main(int argument_count, char **arguments) {
+  ey_arena_t arena = {0};
+  int count = EY_MAX(argument_count - 1, 0);
+  ey_cli_t cli = {&arena, arguments[0], {(const char **)arguments + 1, count, count}};
+  ey_status_t status = ey_arena_run(&arena, run_verb, &cli);
+  ey_arena_free(&arena);
+  if ((fflush(stdout) != 0 || ferror(stdout)) && !status)
+    status = ey_status_from_errno(errno, "cannot write to standard output");
+  if (!status) return cli.exit_code;
+  fprintf(stderr, "%s; %s\n", ey_status_code_name(ey_status_code(status)),
+          ey_status_message(status));
+  ey_status_free(status);
+  return 1;
+}
