@@ -1,0 +1,196 @@
+// The graph IR: tensors as nodes, grouped into regions and functions.
+//
+// A tensor is dense and row-major. Nearly every node is computed: an expression gives each element.
+// Views, elementwise work, reductions, windows and contractions are all that one kind, so passes
+// and schedules know no operator. Pure nodes are interned and belong to no region; each is placed
+// where it is needed. Effects keep the order in which they were made.
+//
+// Everything lives in the arena. A failure unwinds to the enclosing ey_arena_run, so no call here
+// returns an error.
+#ifndef EY_COMPILER_GRAPH_GRAPH_H
+#define EY_COMPILER_GRAPH_GRAPH_H
+
+#include "compiler/graph/expr.h"
+#include "format/bytecode.h"
+#include "format/module.h"
+
+typedef enum {
+  EY_NODE_CONSTANT,
+  EY_NODE_PARAMETER,
+  EY_NODE_COMPUTE,
+  EY_NODE_STATE,
+  EY_NODE_UPDATE,
+  EY_NODE_RESULT,
+  EY_NODE_BARRIER,
+  EY_NODE_ARGUMENT,
+  // The rest are effects.
+  EY_NODE_CHECK,
+  EY_NODE_REQUIRE,
+  EY_NODE_READ_SIZE,
+  EY_NODE_IF,
+  EY_NODE_WHILE,
+  EY_NODE_GLOBAL_LOAD,
+  EY_NODE_GLOBAL_STORE,
+  EY_NODE_HOST_CALL,
+  EY_NODE_RANK,
+  EY_NODE_COLLECTIVE,
+} ey_node_kind_t;
+
+typedef EY_LIST(ey_node_t *) ey_nodes_t;
+
+typedef struct {
+  ey_dtype_t dtype;
+  ey_indices_t shape;
+} ey_type_t;
+
+typedef struct ey_region {
+  struct ey_region *parent;
+  ey_nodes_t arguments;
+  ey_nodes_t effects;
+  ey_nodes_t results;
+} ey_region_t;
+
+typedef struct {
+  ey_collective_kind_t kind;
+  ey_collective_reduction_t reduction;
+  int group_count;  // 0 means one group of all ranks
+  int group_size;
+  const uint32_t *ranks;
+} ey_collective_t;
+
+struct ey_node {
+  ey_node_kind_t kind;
+  int id;
+  ey_dtype_t dtype;    // EY_DTYPE_NONE if the node is not itself a tensor
+  ey_indices_t shape;  // for an update, its parallel axes and then its sequential ones
+  bool is_constant;    // it can be evaluated while compiling
+  const char *origin;  // the source's names for it, one to a line
+  ey_nodes_t inputs;   // every node that it reads directly; an update lists its states first
+
+  EY_LIST(ey_expr_t) exprs;  // the body of a computed node or check; an update's stores
+  const void *data;          // a constant's elements, which need not be aligned
+  // A result's position; a global's number; how many of an update's axes are parallel; whether a
+  // requirement is equality.
+  int number;
+  int unrolled_axes;    // a bit for each axis of a computed node that a CPU should unroll fully
+  ey_index_t sizes[2];  // the two sides of a requirement; the symbols that a node defines
+  const char *name;     // of an argument, parameter or host function; a check's message
+  const char *detail;   // a parameter's scope; a host call's attributes
+  ey_region_t *regions[2];
+  EY_LIST(ey_type_t) result_types;
+  ey_collective_t collective;
+};
+
+// How a function's input or output appears to callers.
+typedef struct {
+  const char *name;  // may be NULL
+  bool is_scalar;    // see EY_PORT_SCALAR
+  // EY_C64 or EY_C128 if callers see the tensor's last axis, of 2, as complex parts.
+  ey_dtype_t complex_dtype;
+} ey_port_info_t;
+
+typedef struct {
+  const char *name;
+  const char *alias;  // may be NULL
+  ey_function_kind_t kind;
+  uint32_t flags;  // EY_FUNCTION_ASYNCHRONOUS and so on
+  ey_region_t *body;
+  const ey_port_info_t *inputs;   // one for each of the body's arguments
+  const ey_port_info_t *outputs;  // one for each of its results
+} ey_graph_function_t;
+
+struct ey_graph {
+  ey_arena_t *arena;
+  const char *name;  // the module's
+  EY_LIST(ey_graph_function_t) functions;
+  int global_count;
+
+  // Importers keep these up to date. `location` starts each error, as in `m.onnx: node "fc"
+  // (Gemm)`.
+  const char *location;
+  const char *origin;  // given to each new node
+
+  ey_region_t *region;  // where new arguments and effects go
+  int next_id;
+  ey_map_t interned;
+  ey_map_t proofs;
+  ey_map_t evaluated;
+};
+
+ey_graph_t *ey_graph_create(ey_arena_t *arena);
+// Ends the compilation with "LOCATION: error: MESSAGE".
+_Noreturn void ey_fail(ey_graph_t *graph, ey_status_code_t code, const char *format, ...)
+    EY_PRINTF(3, 4);
+
+// Borrows `data` for as long as the arena lives. The shape is static.
+ey_node_t *ey_constant(ey_graph_t *graph, ey_dtype_t dtype, ey_indices_t shape, const void *data);
+// A tensor of static shape that the application supplies when it creates a session.
+ey_node_t *ey_parameter(ey_graph_t *graph, ey_type_t type, const char *scope, const char *key);
+// The tensor whose element at ey_axes(shape) is `body`. An identity gives back the node it copies.
+ey_node_t *ey_compute(ey_graph_t *graph, ey_indices_t shape, ey_expr_t body);
+static inline ey_expr_t ey_body(const ey_node_t *node) { return node->exprs.items[0]; }
+static inline ey_type_t ey_type_of(const ey_node_t *node) {
+  return (ey_type_t){node->dtype, node->shape};
+}
+// The same tensor, hidden from folding and fusion.
+ey_node_t *ey_barrier(ey_graph_t *graph, ey_node_t *value);
+
+// An update changes tensors in place, which gives scatter, scan, sort and the like.
+//
+// A state starts as a copy of `initial` and belongs to one update. The update visits `sequential`
+// in row-major order for each point of `parallel` (all made by ey_axis). At each step it evaluates
+// every part of every store, in which loads of a state see its current contents, and then assigns
+// them in order. Parallel points must not touch an element that another one writes.
+ey_node_t *ey_state(ey_graph_t *graph, ey_node_t *initial);
+ey_node_t *ey_update(ey_graph_t *graph, ey_indices_t parallel, ey_indices_t sequential,
+                     const ey_expr_t *stores, int store_count);
+// What the update leaves in one of its states.
+ey_node_t *ey_updated(ey_graph_t *graph, ey_node_t *update, ey_node_t *state);
+
+// Fails the call with OUT_OF_RANGE unless `condition` holds at every point of ey_axes(shape). Later
+// kernels may still run, so positions that come from data must be clamped as well.
+void ey_check(ey_graph_t *graph, ey_indices_t shape, ey_expr_t condition, const char *message);
+// Fails now if the sizes can never agree, and otherwise when they turn out not to. The message gets
+// the location and both values added. Returns the simpler of the two.
+ey_index_t ey_require_equal(ey_graph_t *graph, ey_index_t x, ey_index_t y, const char *message);
+void ey_require_at_most(ey_graph_t *graph, ey_index_t x, ey_index_t y, const char *message);
+// A new symbol for the first element of an integer or bool tensor. The call waits to read it, and
+// fails if it lies outside the bounds. Prefer ey_size_at, which does this only if it must.
+ey_index_t ey_read_size(ey_graph_t *graph, ey_node_t *value, int64_t low, int64_t high);
+
+// Opens a region inside the current one. It may use any node of the regions around it.
+ey_region_t *ey_region_begin(ey_graph_t *graph);
+// A size that is a symbol not yet defined is defined by this argument. Any other is checked.
+ey_node_t *ey_argument(ey_graph_t *graph, ey_type_t type, const char *name);
+// Closes the current region. One that is then not used is simply dropped, with its effects.
+void ey_region_end(ey_graph_t *graph, ey_node_t *const *results, int count);
+// Runs one of two regions with no arguments. Result sizes that differ become new symbols.
+ey_node_t *ey_if(ey_graph_t *graph, ey_node_t *condition, ey_region_t *then,
+                 ey_region_t *otherwise);
+// values = initial; while (values[0]) values = body(values). The first value is a bool with one
+// element. A size may change from trip to trip only if the body's argument has a new symbol for it;
+// results have the types of those arguments.
+ey_node_t *ey_while(ey_graph_t *graph, ey_node_t *const *initial, ey_region_t *body);
+// A result of an if, a while or a host call.
+ey_node_t *ey_result(ey_graph_t *graph, ey_node_t *node, int position);
+
+// Globals are numbered below graph->global_count. A load defines any symbols not yet defined.
+ey_node_t *ey_global_load(ey_graph_t *graph, int global, ey_type_t type);
+void ey_global_store(ey_graph_t *graph, int global, ey_node_t *value);
+ey_node_t *ey_host_call(ey_graph_t *graph, const char *name, const char *attributes,
+                        ey_node_t *const *inputs, int input_count, const ey_type_t *result_types,
+                        int result_count);
+// New symbols for this process's rank and for the number of ranks.
+void ey_rank(ey_graph_t *graph, ey_index_t *rank, ey_index_t *rank_count);
+// Works on flat buffers, as EY_VM_COLLECTIVE does: ranks' parts lie along the outermost axis.
+ey_node_t *ey_collective(ey_graph_t *graph, ey_collective_t collective, ey_node_t *value,
+                         ey_indices_t result_shape);
+
+static inline bool ey_is_effect(const ey_node_t *node) { return node->kind >= EY_NODE_CHECK; }
+// For passes: a new node like `model`, whose inputs are then worked out from its expressions if it
+// has any. An effect or argument joins the current region.
+ey_node_t *ey_node_add(ey_graph_t *graph, const ey_node_t *model);
+// The size in bytes of a tensor.
+ey_index_t ey_byte_size(ey_graph_t *graph, const ey_node_t *node);
+
+#endif  // EY_COMPILER_GRAPH_GRAPH_H

@@ -1,0 +1,45 @@
+// Walking expressions, and building new ones from old.
+#ifndef EY_COMPILER_GRAPH_REWRITE_H
+#define EY_COMPILER_GRAPH_REWRITE_H
+
+#include "compiler/graph/graph.h"
+
+// Rebuilds from the leaves up, each part once. Begin with ey_rewriter and set either hook.
+typedef struct ey_rewriter {
+  ey_graph_t *graph;
+  ey_map_t done;
+  // Asked first: a replacement for the whole of `expr`, or NULL to rewrite its parts.
+  ey_expr_t (*before)(struct ey_rewriter *rewriter, ey_expr_t expr);
+  // Given an expression whose parts are rewritten.
+  ey_expr_t (*after)(struct ey_rewriter *rewriter, ey_expr_t expr);
+  void *context;
+} ey_rewriter_t;
+
+static inline ey_rewriter_t ey_rewriter(ey_graph_t *graph, void *context) {
+  return (ey_rewriter_t){.graph = graph, .done = {graph->arena}, .context = context};
+}
+// Has the rewriter put `replacement` wherever it finds an axis or symbol.
+void ey_rewriter_bind(ey_rewriter_t *rewriter, ey_index_t atom, ey_index_t replacement);
+ey_expr_t ey_rewrite(ey_rewriter_t *rewriter, ey_expr_t expr);
+ey_index_t ey_rewrite_index(ey_rewriter_t *rewriter, ey_index_t index);
+
+// Replaces each of `axes` by the matching one of `values`, all at once.
+ey_expr_t ey_substitute(ey_graph_t *graph, ey_expr_t expr, ey_indices_t axes, ey_indices_t values);
+ey_expr_t ey_substitute_one(ey_graph_t *graph, ey_expr_t expr, ey_index_t axis, ey_index_t value);
+ey_index_t ey_index_substitute(ey_graph_t *graph, ey_index_t index, ey_index_t axis,
+                               ey_index_t value);
+// `expr` where `guard` holds, and zero elsewhere without touching memory. `guard` may be NULL.
+ey_expr_t ey_guarded(ey_graph_t *graph, ey_expr_t expr, ey_expr_t guard);
+// What a load of a computed node gives, written with that node's body.
+ey_expr_t ey_inline_load(ey_graph_t *graph, ey_expr_t load);
+
+typedef EY_LIST(ey_expr_t) ey_exprs_t;
+typedef EY_LIST(const ey_atom_t *) ey_atoms_t;
+
+// Every distinct part of the expressions, those inside indices too, parts before wholes.
+ey_exprs_t ey_expr_parts(ey_graph_t *graph, const ey_expr_t *exprs, int count);
+ey_exprs_t ey_parts_of_kind(ey_graph_t *graph, ey_expr_t expr, ey_expr_kind_t kind);
+// Every distinct atom in the expressions' indices.
+ey_atoms_t ey_expr_atoms(ey_graph_t *graph, const ey_expr_t *exprs, int count);
+
+#endif  // EY_COMPILER_GRAPH_REWRITE_H

@@ -1,0 +1,18 @@
+// The front ends, which turn a model file into graph IR.
+#ifndef EY_COMPILER_IMPORT_IMPORT_H
+#define EY_COMPILER_IMPORT_IMPORT_H
+
+#include "compiler/graph/graph.h"
+#include "compiler/options.h"
+
+// The bytes outlive the arena's work, so constants may point into them.
+typedef struct {
+  const char *path;
+  const uint8_t *data;
+  size_t size;
+} ey_source_t;
+
+// Recognises the format and adds the model's functions to `graph`.
+void ey_import(ey_graph_t *graph, ey_source_t source, const ey_options_t *options);
+
+#endif  // EY_COMPILER_IMPORT_IMPORT_H
