@@ -1,0 +1,7 @@
+"""Benchmarks of Eyrie against its peers. docs/performance.md says how to run them."""
+
+import os
+
+# A benchmark must not have its peers phoning home in the background.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
