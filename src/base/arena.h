@@ -55,6 +55,8 @@ char *ey_arena_format_va(ey_arena_t *arena, const char *format, va_list argument
     int capacity;     \
   }
 
+typedef EY_LIST(const char *) ey_strings_t;
+
 // Appends a value, which is evaluated before the list grows.
 #define EY_PUSH(arena, list, ...)                                                              \
   do {                                                                                         \

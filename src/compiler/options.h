@@ -5,8 +5,6 @@
 #include "base/arena.h"
 #include "eyrie/compiler.h"
 
-typedef EY_LIST(const char *) ey_strings_t;
-
 // `--dim=name=size`. An importer sets `was_used` when the model has a dimension of that name.
 typedef struct {
   const char *name;

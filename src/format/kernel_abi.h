@@ -8,10 +8,11 @@
 #include <stdint.h>
 
 // The libm functions that kernels may call, in table order. New ones go at the end of a list.
-#define EY_UNARY_MATH(X)                                                                       \
-  X(exp)                                                                                       \
-  X(expm1) X(log) X(log1p) X(tanh) X(erf) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) \
-      X(cosh) X(asinh) X(acosh) X(atanh) X(cbrt) X(erfc) X(tgamma)
+// clang-format off
+#define EY_UNARY_MATH(X)                                                                        \
+  X(exp) X(expm1) X(log) X(log1p) X(tanh) X(erf) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan)   \
+  X(sinh) X(cosh) X(asinh) X(acosh) X(atanh) X(cbrt) X(erfc) X(tgamma)
+// clang-format on
 #define EY_BINARY_MATH(X) X(pow) X(atan2) X(fmod)
 
 // What all the workgroups of one dispatch share.

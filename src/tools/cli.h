@@ -6,8 +6,6 @@
 
 #include "base/arena.h"
 
-typedef EY_LIST(const char *) ey_strings_t;
-
 typedef struct ey_cli {
   ey_arena_t *arena;
   const char *program;       // as it was invoked

@@ -6,13 +6,14 @@
 #include "base/status.h"
 #include "tools/verbs.h"
 
-#define VERB_ROW(name, summary) {#name, summary, ey_verb_##name},
-
 static const struct {
   const char *name;
   const char *summary;
   void (*run)(ey_cli_t *cli);
-} verbs[] = {EY_VERBS(VERB_ROW)};
+} verbs[] = {
+#define EY_VERB(name, summary) {#name, summary, ey_verb_##name},
+#include "tools/verbs.def"
+};
 
 static void run_verb(void *context) {
   ey_cli_t *cli = context;
