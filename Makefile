@@ -1,0 +1,63 @@
+# The front door to the CMake build. Each target installs what it needs, and says so.
+#
+#   make           build/eyrie and the libraries
+#   make demo      compile a small trained model and show its predictions
+#   make test      all tests
+#   make lint      formatting, clang-tidy, ruff and mypy
+#   make sanitize  the C tests under the address, undefined-behaviour and thread sanitizers
+#   make bench     time real models against the peers, and rewrite docs/performance.md
+#
+# Python packages go into .venv. To use an interpreter that already has them, set PYTHON.
+
+BUILD ?= build
+CMAKE_FLAGS ?=
+PYTEST_FLAGS ?=
+ifdef PYTHON
+python_packages =
+else
+PYTHON = .venv/bin/python
+python_packages = .venv/$(1).installed
+endif
+
+.PHONY: all demo test lint format sanitize bench clean
+
+all:
+	@scripts/install-packages build
+	@test -e $(BUILD)/build.ninja || cmake -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+	@cmake --build $(BUILD)
+
+demo: all
+	$(BUILD)/eyrie compile examples/digits/digits.onnx -o $(BUILD)/digits.eyr
+	$(BUILD)/digits $(BUILD)/digits.eyr examples/digits/samples.csv
+
+test: $(call python_packages,tests)
+	@scripts/install-packages build test
+	@cmake -B $(BUILD) -G Ninja --log-level=WARNING -DEYRIE_BUILD_TESTS=ON $(CMAKE_FLAGS)
+	@cmake --build $(BUILD)
+	cd $(BUILD) && ctest --output-on-failure --timeout 300 -j 2
+	EYRIE_BUILD=$(BUILD) $(PYTHON) -m pytest -n auto $(PYTEST_FLAGS)
+
+lint: all $(call python_packages,tests)
+	@scripts/install-packages lint
+	scripts/lint $(PYTHON) $(BUILD)
+
+format: $(call python_packages,tests)
+	scripts/lint $(PYTHON) --format
+
+sanitize:
+	@scripts/install-packages build test
+	scripts/sanitize $(BUILD)
+
+bench: all $(call python_packages,bench)
+	$(PYTHON) -m bench.export_models
+	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench.peers --update-docs
+
+clean:
+	rm -rf $(BUILD)
+
+.venv/%.installed: %/requirements.txt
+	@scripts/install-packages test
+	@echo "Installing the Python packages of $< into .venv"
+	@test -e .venv/bin/pip || python3 -m venv .venv
+	@.venv/bin/pip install --quiet --no-compile --requirement $<
+	@touch $@

@@ -1,0 +1,9 @@
+# Each FOLDER/NAME.c is a program that uses the public runtime interface alone.
+if(TARGET eyrie_runtime)
+  file(GLOB programs CONFIGURE_DEPENDS */*.c)
+  foreach(source ${programs})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE eyrie_runtime)
+  endforeach()
+endif()

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+pytest.register_assert_rewrite("support")
+
+from support.command import Eyrie  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_kernel_cache(tmp_path_factory):
+    """Keeps the tests from reading or filling the user's cache."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def eyrie(tmp_path):
+    """The command, working in the test's own folder."""
+    return Eyrie(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_eyrie(tmp_path_factory):
+    """The same, for fixtures that compile once for a whole file of tests."""
+    return Eyrie(tmp_path_factory.mktemp("shared"))

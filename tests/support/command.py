@@ -1,0 +1,82 @@
+"""Drives the `eyrie` command as a user would."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("EYRIE_BUILD", "build")
+EYRIE = BUILD / "eyrie"
+
+
+def require(tool):
+    """Skips the test if a program or file is missing, except in CI, which installs them all."""
+    found = shutil.which(tool) or (
+        str(tool) if Path(tool).is_absolute() and Path(tool).exists() else None
+    )
+    if not found:
+        report = pytest.fail if os.environ.get("CI") else pytest.skip
+        report(f"{tool} is missing: run scripts/install-packages extra")
+    return found
+
+
+class Eyrie:
+    """Runs the command in a folder of its own. `launcher` is what stands for `eyrie`."""
+
+    def __init__(self, folder, launcher=(EYRIE,)):
+        self.folder = Path(folder)
+        self.launcher = launcher
+        self.serial = 0
+
+    def __call__(self, *arguments, code=0, **options):
+        """Returns the finished process, having checked its exit code unless `code` is None."""
+        command = [str(word) for word in (*self.launcher, *arguments)]
+        options = {"text": True, "timeout": 300, "cwd": self.folder, **options}
+        process = subprocess.run(command, capture_output=True, **options)
+        assert code in (None, process.returncode), (
+            f"{' '.join(command)}\nexit {process.returncode}\n{process.stdout}{process.stderr}"
+        )
+        return process
+
+    def error(self, *arguments, **options):
+        """Expects a refusal, and returns its message."""
+        return self(*arguments, code=1, **options).stderr
+
+    def path(self, suffix):
+        """A file name that has not been given out before."""
+        self.serial += 1
+        return self.folder / f"{self.serial}{suffix}"
+
+    def source(self, model):
+        """A file of `model`: a path, a ModelProto, or text in MLIR or in ONNX's own syntax."""
+        if isinstance(model, Path):
+            return model
+        if isinstance(model, str) and model.lstrip().startswith("<"):
+            model = onnx.parser.parse_model(model)
+        path = self.path(".mlir" if isinstance(model, str) else ".onnx")
+        path.write_bytes(model.encode() if isinstance(model, str) else model.SerializeToString())
+        return path
+
+    def compile(self, model, *flags):
+        """Returns the module's path."""
+        module = self.path(".eyr")
+        self("compile", self.source(model), "-o", module, *flags)
+        return module
+
+    def input_flags(self, inputs):
+        paths = [self.path(".npy") for _ in inputs]
+        for path, array in zip(paths, inputs, strict=True):
+            np.save(path, array)
+        return [f"--input=@{path}" for path in paths]
+
+    def run(self, module, inputs, *flags, output_count=1):
+        """Calls a module on NumPy arrays, and returns the list of its results."""
+        paths = [self.path(".npy") for _ in range(output_count)]
+        outputs = [f"--output=@{path}" for path in paths]
+        self("run", f"--module={module}", *self.input_flags(inputs), *outputs, *flags)
+        return [np.load(path) for path in paths]
