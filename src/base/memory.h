@@ -39,4 +39,16 @@ static inline int64_t ey_floor_mod(int64_t value, int64_t divisor) {
   return (int64_t)((uint64_t)value - (uint64_t)ey_floor_div(value, divisor) * (uint64_t)divisor);
 }
 
+// Positive unless both are zero. It gives 1 where the true answer, 2^63, would not fit.
+static inline int64_t ey_gcd(int64_t first, int64_t second) {
+  uint64_t x = first < 0 ? 0 - (uint64_t)first : (uint64_t)first;
+  uint64_t y = second < 0 ? 0 - (uint64_t)second : (uint64_t)second;
+  while (y) {
+    uint64_t remainder = x % y;
+    x = y;
+    y = remainder;
+  }
+  return x > INT64_MAX ? 1 : (int64_t)x;
+}
+
 #endif  // EY_BASE_MEMORY_H

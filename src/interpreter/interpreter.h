@@ -11,6 +11,7 @@ typedef struct ey_interpreted_kernel {
   uint32_t instruction_count;
   uint32_t binding_count;  // a dispatch must pass exactly these
   uint32_t size_count;
+  uint32_t lane_count;
   size_t scratch_size;  // what each worker needs, whatever the dispatch asks for
 } ey_interpreted_kernel_t;
 

@@ -104,6 +104,7 @@ ey_expr_t ey_reduce(ey_graph_t *graph, ey_op_t op, ey_indices_t axes, ey_expr_t 
 ey_expr_t ey_accumulator(ey_graph_t *graph, ey_dtype_t dtype);
 void ey_fold(ey_graph_t *graph, ey_indices_t axes, int count, const ey_expr_t *accumulators,
              const ey_expr_t *initial, const ey_expr_t *next, ey_expr_t *results);
+ey_expr_t ey_pick(ey_graph_t *graph, ey_expr_t fold, int position);
 
 // An expression of the same kind as `model`, from new parts.
 ey_expr_t ey_expr_like(ey_graph_t *graph, ey_expr_t model, ey_node_t *node,

@@ -61,11 +61,12 @@ typedef struct {
 struct ey_node {
   ey_node_kind_t kind;
   int id;
-  ey_dtype_t dtype;    // EY_DTYPE_NONE if the node is not itself a tensor
-  ey_indices_t shape;  // for an update, its parallel axes and then its sequential ones
-  bool is_constant;    // it can be evaluated while compiling
-  const char *origin;  // the source's names for it, one to a line
-  ey_nodes_t inputs;   // every node that it reads directly; an update lists its states first
+  ey_dtype_t dtype;      // EY_DTYPE_NONE if the node is not itself a tensor
+  ey_indices_t shape;    // for an update, its parallel axes and then its sequential ones
+  bool is_constant;      // it can be evaluated while compiling
+  int64_t source_bytes;  // if so, the size of the stored constants that it is made from
+  const char *origin;    // the source's names for it, one to a line
+  ey_nodes_t inputs;     // every node that it reads directly; an update lists its states first
 
   EY_LIST(ey_expr_t) exprs;  // the body of a computed node or check; an update's stores
   const void *data;          // a constant's elements, which need not be aligned
@@ -190,6 +191,8 @@ static inline bool ey_is_effect(const ey_node_t *node) { return node->kind >= EY
 // For passes: a new node like `model`, whose inputs are then worked out from its expressions if it
 // has any. An effect or argument joins the current region.
 ey_node_t *ey_node_add(ey_graph_t *graph, const ey_node_t *model);
+// Works out a node's inputs again, after a pass has changed its expressions.
+void ey_node_find_inputs(ey_graph_t *graph, ey_node_t *node);
 // The size in bytes of a tensor.
 ey_index_t ey_byte_size(ey_graph_t *graph, const ey_node_t *node);
 

@@ -44,8 +44,9 @@ typedef struct ey_atom {
   int id;
   ey_index_t x, y;
   ey_expr_t value;
-  const char *name;  // of a symbol; may be empty
-  ey_index_t index;  // this atom alone
+  const char *name;     // of a symbol; may be empty
+  ey_index_t index;     // this atom alone
+  ey_index_t quotient;  // of a remainder: x / y
   int64_t low, high;
 } ey_atom_t;
 

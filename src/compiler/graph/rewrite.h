@@ -30,6 +30,8 @@ ey_index_t ey_index_substitute(ey_graph_t *graph, ey_index_t index, ey_index_t a
                                ey_index_t value);
 // `expr` where `guard` holds, and zero elsewhere without touching memory. `guard` may be NULL.
 ey_expr_t ey_guarded(ey_graph_t *graph, ey_expr_t expr, ey_expr_t guard);
+// A load or store that happens only where `guard` holds as well.
+ey_expr_t ey_with_guard(ey_graph_t *graph, ey_expr_t access, ey_expr_t guard);
 // What a load of a computed node gives, written with that node's body.
 ey_expr_t ey_inline_load(ey_graph_t *graph, ey_expr_t load);
 
@@ -41,5 +43,7 @@ ey_exprs_t ey_expr_parts(ey_graph_t *graph, const ey_expr_t *exprs, int count);
 ey_exprs_t ey_parts_of_kind(ey_graph_t *graph, ey_expr_t expr, ey_expr_kind_t kind);
 // Every distinct atom in the expressions' indices.
 ey_atoms_t ey_expr_atoms(ey_graph_t *graph, const ey_expr_t *exprs, int count);
+// A rough count of instructions, with each loop's body counted once.
+int ey_expr_cost(ey_graph_t *graph, ey_expr_t expr);
 
 #endif  // EY_COMPILER_GRAPH_REWRITE_H

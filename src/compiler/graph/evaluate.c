@@ -1,0 +1,235 @@
+// Works out constant tensors, by a strided copy where that is enough and otherwise by interpreting.
+#include "compiler/graph/evaluate.h"
+
+#include <string.h>
+
+#include "compiler/emit/interpreted.h"
+#include "compiler/schedule/generic.h"
+#include "interpreter/interpreter.h"
+#include "interpreter/lanes.h"
+
+#define CHUNK_BYTES (1 << 16)
+#define MAX_CONDITIONS 4
+// Everything that is folded is held in memory at once.
+#define MAX_FOLDED_BYTES (INT64_C(1) << 33)
+
+typedef void (*sink_t)(void *context, const void *bytes, size_t size);
+
+// An index that is a constant plus a multiple of each axis.
+typedef struct {
+  int64_t value;
+  int64_t steps[EY_MAX_AXES];
+} affine_t;
+
+// A node that only rearranges another, with zeros where a condition fails.
+typedef struct {
+  ey_node_t *source;
+  int condition_count;
+  affine_t forms[1 + MAX_CONDITIONS];  // the source offset, then each condition's margin
+} copy_t;
+
+static const void *bytes_of(ey_graph_t *graph, ey_node_t *node) {
+  return node->kind == EY_NODE_CONSTANT ? node->data : ey_map_get(&graph->evaluated, node);
+}
+
+static bool match_affine(ey_graph_t *graph, ey_index_t index, ey_indices_t axes, affine_t *form) {
+  *form = (affine_t){index->constant};
+  for (int i = 0; i < axes.count; i++) {
+    ey_index_t step = ey_index_stride(graph, index, axes.at[i]);
+    if (!step || !ey_is_static(step)) return false;
+    form->steps[i] = step->constant;
+  }
+  return !index->has_values;
+}
+
+static bool match_guard(ey_graph_t *graph, ey_expr_t guard, ey_indices_t axes, copy_t *copy) {
+  if (ey_is_op(guard, EY_OP_and))
+    return match_guard(graph, guard->operands[0], axes, copy) &&
+           match_guard(graph, guard->operands[1], axes, copy);
+  return guard->kind == EY_EXPR_CONDITION && copy->condition_count < MAX_CONDITIONS &&
+         match_affine(graph, guard->indices[0], axes, &copy->forms[++copy->condition_count]);
+}
+
+static bool match_copy(ey_graph_t *graph, const ey_node_t *node, copy_t *copy) {
+  if (ey_body(node)->kind != EY_EXPR_LOAD || !node->shape.count) return false;
+  ey_expr_t load = ey_flatten(graph, ey_body(node));
+  ey_indices_t axes = ey_axes(graph, node->shape);
+  *copy = (copy_t){load->node};
+  return load->kind == EY_EXPR_LOAD && match_affine(graph, load->indices[0], axes, copy->forms) &&
+         (!ey_guard_of(load) || match_guard(graph, ey_guard_of(load), axes, copy));
+}
+
+static bool passes(const copy_t *copy, int axis, int64_t position) {
+  for (int i = 1; i <= copy->condition_count; i++)
+    if (copy->forms[i].value + position * copy->forms[i].steps[axis] < 0) return false;
+  return true;
+}
+
+// Copies `count` elements along the last axis, from `first` on, to `target` at element `at`.
+static void copy_run(const copy_t *copy, const char *source, int axis, int64_t first, int64_t count,
+                     char *target, int64_t at) {
+  ey_dtype_t dtype = copy->source->dtype;
+  int64_t step = copy->forms[0].steps[axis], offset = copy->forms[0].value + first * step;
+  bool all_pass = passes(copy, axis, first) && passes(copy, axis, first + count - 1);
+  if (all_pass && ey_dtype_bits(dtype) == 32) {
+    for (int64_t i = 0; i < count; i++)
+      memcpy(target + 4 * (at + i), source + 4 * (offset + i * step), 4);
+    return;
+  }
+  for (int64_t i = 0; i < count; i++) {
+    bool exists = all_pass || passes(copy, axis, first + i);
+    ey_lane_store(dtype, target, (uint64_t)(at + i),
+                  exists ? ey_lane_load(dtype, source, (uint64_t)(offset + i * step)) : 0);
+  }
+}
+
+// Moves on to the next run, like an odometer. False after the last.
+static bool advance(copy_t *copy, const ey_indices_t *shape, int64_t *position) {
+  for (int axis = shape->count - 2; axis >= 0; axis--) {
+    bool wraps = position[axis] + 1 == shape->at[axis]->constant;
+    int64_t change = wraps ? -position[axis] : 1;
+    position[axis] += change;
+    for (int i = 0; i <= copy->condition_count; i++)
+      copy->forms[i].value += change * copy->forms[i].steps[axis];
+    if (!wraps) return true;
+  }
+  return false;
+}
+
+static void stream_copy(ey_graph_t *graph, const ey_node_t *node, copy_t *copy, sink_t sink,
+                        void *context) {
+  char chunk[CHUNK_BYTES] = {0};
+  const char *source = bytes_of(graph, copy->source);
+  int last = node->shape.count - 1;
+  int64_t room = (int64_t)CHUNK_BYTES * 8 / ey_dtype_bits(node->dtype), filled = 0;
+  int64_t length = node->shape.at[last]->constant, position[EY_MAX_AXES] = {0};
+  do {
+    for (int64_t first = 0, count; first < length; first += count) {
+      count = EY_MIN(length - first, room - filled);
+      copy_run(copy, source, last, first, count, chunk, filled);
+      filled = (filled + count) % room;
+      if (!filled) sink(context, chunk, CHUNK_BYTES);
+    }
+  } while (advance(copy, &node->shape, position));
+  if (filled) ey_lane_store(node->dtype, chunk, (uint64_t)filled, 0);
+  if (filled) sink(context, chunk, ey_dtype_bytes(node->dtype, (uint64_t)filled));
+}
+
+static void interpret(ey_graph_t *graph, ey_node_t *node, void *result) {
+  ey_arena_t *arena = graph->arena;
+  ey_kernel_t *kernel = ey_schedule_interpreted(graph, node);
+  ey_text_t encoded = ey_encode_interpreted(kernel);
+  ey_text_t executable = ey_link_interpreted(arena, &encoded, 1);
+  ey_interpreted_kernel_t loaded;
+  ey_arena_check(arena, ey_interpreter_load(executable.data, executable.length, 0, &loaded));
+  void **bindings = EY_NEW_ARRAY(arena, void *, kernel->bindings.count);
+  uint64_t *lengths = EY_NEW_ARRAY(arena, uint64_t, kernel->bindings.count);
+  for (int i = 0; i < kernel->bindings.count; i++) {
+    bindings[i] = i ? (void *)bytes_of(graph, kernel->bindings.items[i]) : result;
+    lengths[i] = (uint64_t)ey_byte_size(graph, kernel->bindings.items[i])->constant;
+  }
+  void *scratch = ey_allocate(arena->heap, loaded.scratch_size + 1, 1);
+  if (!scratch) ey_arena_throw(arena, ey_out_of_memory("folding a constant"));
+  ey_interpreter_result_t outcome = EY_INTERPRETER_DONE;
+  for (int64_t i = 0; i < kernel->workgroups->constant && !outcome; i++)
+    outcome =
+        ey_interpreter_run(&loaded, &(ey_kernel_call_t){bindings, lengths}, (uint64_t)i, scratch);
+  ey_free(arena->heap, scratch);
+  if (outcome) ey_fail(graph, EY_OUT_OF_RANGE, "folding a constant reads outside a tensor");
+}
+
+static void append_bytes(void *context, const void *bytes, size_t size) {
+  char **next = context;
+  memcpy(*next, bytes, size);
+  *next += size;
+}
+
+// Evaluates a computed node whose inputs are all known.
+static void keep(ey_graph_t *graph, ey_node_t *node) {
+  int64_t size = ey_byte_size(graph, node)->constant;
+  if (size > MAX_FOLDED_BYTES)
+    ey_fail(graph, EY_RESOURCE_EXHAUSTED, "a constant of %lld bytes is too large to fold",
+            (long long)size);
+  char *data = ey_arena_allocate(graph->arena, (size_t)size + 1, 1), *next = data;
+  copy_t copy;
+  if (size && match_copy(graph, node, &copy))
+    stream_copy(graph, node, &copy, append_bytes, &next);
+  else if (size)
+    interpret(graph, node, data);
+  ey_map_put(&graph->evaluated, node, data);
+}
+
+static ey_node_t *first_unknown_input(ey_graph_t *graph, const ey_node_t *node) {
+  for (int i = 0; i < node->inputs.count; i++) {
+    ey_node_t *input = node->inputs.items[i];
+    if (input->kind == EY_NODE_COMPUTE && !bytes_of(graph, input)) return input;
+  }
+  return NULL;
+}
+
+static void evaluate_inputs(ey_graph_t *graph, ey_node_t *node) {
+  ey_nodes_t path = {0};
+  EY_PUSH(graph->arena, path, node);
+  while (path.count) {
+    ey_node_t *top = path.items[path.count - 1], *unknown = first_unknown_input(graph, top);
+    if (unknown)
+      EY_PUSH(graph->arena, path, unknown);
+    else if (--path.count)
+      keep(graph, top);
+  }
+}
+
+const void *ey_constant_data(ey_graph_t *graph, ey_node_t *node) {
+  if (!node->is_constant) ey_fail(graph, EY_INTERNAL, "a value is not known while compiling");
+  const void *known = ey_map_get(&graph->evaluated, node);
+  if (known) return known;
+  if (node->kind == EY_NODE_COMPUTE) {
+    evaluate_inputs(graph, node);
+    keep(graph, node);
+    return bytes_of(graph, node);
+  }
+  if (node->data &&
+      (uintptr_t)node->data % (uintptr_t)EY_MAX(ey_dtype_bits(node->dtype) / 8, 1) == 0)
+    return node->data;
+  known = ey_arena_copy(graph->arena, node->data, (size_t)node->source_bytes, 1);
+  ey_map_put(&graph->evaluated, node, known);
+  return known;
+}
+
+typedef struct {
+  ey_allocator_t heap;
+  void *memory;
+} temporary_t;
+
+static void free_temporary(void *resource) {
+  temporary_t *temporary = resource;
+  ey_free(temporary->heap, temporary->memory);
+  temporary->memory = NULL;
+}
+
+static void stream_interpreted(ey_graph_t *graph, ey_node_t *node, size_t size, sink_t sink,
+                               void *context) {
+  temporary_t *temporary = EY_NEW(graph->arena, temporary_t);
+  temporary->heap = graph->arena->heap;
+  ey_arena_defer(graph->arena, free_temporary, temporary);
+  temporary->memory = ey_allocate(temporary->heap, size, 1);
+  if (!temporary->memory) ey_arena_throw(graph->arena, ey_out_of_memory("folding a constant"));
+  interpret(graph, node, temporary->memory);
+  sink(context, temporary->memory, size);
+  free_temporary(temporary);
+}
+
+void ey_stream_constant(ey_graph_t *graph, ey_node_t *node, sink_t sink, void *context) {
+  size_t size = (size_t)ey_byte_size(graph, node)->constant;
+  if (!size) return;
+  if (bytes_of(graph, node)) {
+    sink(context, bytes_of(graph, node), size);
+    return;
+  }
+  evaluate_inputs(graph, node);
+  copy_t copy;
+  if (match_copy(graph, node, &copy))
+    stream_copy(graph, node, &copy, sink, context);
+  else
+    stream_interpreted(graph, node, size, sink, context);
+}

@@ -1,0 +1,177 @@
+// The pure nodes: constants, computed tensors and updates.
+#include "compiler/graph/polynomial.h"
+#include "compiler/graph/print.h"
+#include "compiler/graph/rewrite.h"
+
+#define MAX_BYTES (INT64_C(1) << 56)
+
+ey_graph_t *ey_graph_create(ey_arena_t *arena) {
+  ey_graph_t *graph = EY_NEW(arena, ey_graph_t);
+  graph->arena = graph->interned.arena = graph->proofs.arena = graph->evaluated.arena = arena;
+  graph->name = "module";
+  return graph;
+}
+
+void ey_fail(ey_graph_t *graph, ey_status_code_t code, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *message = ey_arena_format_va(graph->arena, format, arguments);
+  va_end(arguments);
+  const char *location = graph->location;
+  ey_arena_throw(graph->arena, ey_status_make(code, "%s%serror: %s", location ? location : "",
+                                              location ? ": " : "", message));
+}
+
+ey_index_t ey_byte_size(ey_graph_t *graph, const ey_node_t *node) {
+  ey_index_t count = ey_product(graph, node->shape);
+  int bits = ey_dtype_bits(node->dtype);
+  return bits == 4 ? ey_index_ceil_div(graph, count, ey_int(graph, 2))
+                   : ey_index_scale(graph, count, bits / 8);
+}
+
+static void add_input(ey_graph_t *graph, ey_node_t *node, ey_node_t *input) {
+  for (int i = 0; i < node->inputs.count; i++)
+    if (node->inputs.items[i] == input) return;
+  EY_PUSH(graph->arena, node->inputs, input);
+}
+
+void ey_node_find_inputs(ey_graph_t *graph, ey_node_t *node) {
+  ey_nodes_t before = node->inputs;
+  node->inputs = (ey_nodes_t){0};
+  // A state stays with its update even if simplification has removed every mention of it.
+  for (int i = 0; i < before.count; i++)
+    if (before.items[i]->kind == EY_NODE_STATE) add_input(graph, node, before.items[i]);
+  ey_exprs_t parts = ey_expr_parts(graph, node->exprs.items, node->exprs.count);
+  for (int round = 0; round < 2; round++)
+    for (int i = 0; i < parts.count; i++) {
+      ey_node_t *input = parts.items[i]->node;
+      if (input && (round == 1 || input->kind == EY_NODE_STATE)) add_input(graph, node, input);
+    }
+}
+
+static void check_shape(ey_graph_t *graph, const ey_node_t *node) {
+  double least_bytes = ey_dtype_bits(node->dtype) / 8.0;
+  for (int i = 0; i < node->shape.count; i++) {
+    ey_index_t size = node->shape.at[i];
+    if (size->high < 0)
+      ey_fail(graph, EY_INVALID_ARGUMENT, "%s has a negative size", ey_type_text(graph, node));
+    if (size->has_values) ey_fail(graph, EY_INTERNAL, "a size reads tensor data");
+    least_bytes *= (double)EY_MAX(size->low, 1);
+  }
+  if (least_bytes > (double)MAX_BYTES)
+    ey_fail(graph, EY_OUT_OF_RANGE, "%s is too large for any memory", ey_type_text(graph, node));
+}
+
+ey_node_t *ey_node_add(ey_graph_t *graph, const ey_node_t *model) {
+  if (model->dtype != EY_DTYPE_NONE) check_shape(graph, model);
+  ey_node_t *node = EY_COPY_ARRAY(graph->arena, ey_node_t, model, 1);
+  node->id = graph->next_id++;
+  if (!node->origin) node->origin = graph->origin ? graph->origin : "";
+  node->inputs.capacity = node->inputs.count;
+  node->inputs.items =
+      EY_COPY_ARRAY(graph->arena, ey_node_t *, model->inputs.items, model->inputs.count);
+  node->exprs.capacity = node->exprs.count;
+  node->exprs.items =
+      EY_COPY_ARRAY(graph->arena, ey_expr_t, model->exprs.items, model->exprs.count);
+  if (node->exprs.count) ey_node_find_inputs(graph, node);
+  if (node->kind < EY_NODE_ARGUMENT) return node;
+  if (!graph->region) ey_fail(graph, EY_INTERNAL, "an effect or argument is outside any function");
+  if (node->kind == EY_NODE_ARGUMENT)
+    EY_PUSH(graph->arena, graph->region->arguments, node);
+  else
+    EY_PUSH(graph->arena, graph->region->effects, node);
+  return node;
+}
+
+static bool is_static_shape(ey_indices_t shape) {
+  for (int i = 0; i < shape.count; i++)
+    if (!ey_is_static(shape.at[i])) return false;
+  return true;
+}
+
+ey_node_t *ey_constant(ey_graph_t *graph, ey_dtype_t dtype, ey_indices_t shape, const void *data) {
+  ey_node_t *node =
+      ey_node_add(graph, &(ey_node_t){EY_NODE_CONSTANT, .dtype = dtype, .shape = shape,
+                                      .is_constant = true, .data = data});
+  node->source_bytes = ey_byte_size(graph, node)->constant;
+  return node;
+}
+
+ey_node_t *ey_parameter(ey_graph_t *graph, ey_type_t type, const char *scope, const char *key) {
+  if (!is_static_shape(type.shape))
+    ey_fail(graph, EY_UNIMPLEMENTED, "parameter \"%s\" has a dynamic shape", key);
+  return ey_node_add(graph, &(ey_node_t){EY_NODE_PARAMETER, .dtype = type.dtype,
+                                         .shape = type.shape, .name = key, .detail = scope});
+}
+
+// The position of an element in its own node, as simplified bodies write it.
+static ey_indices_t own_position(ey_graph_t *graph, ey_indices_t shape) {
+  ey_indices_t position = ey_axes(graph, shape);
+  for (int i = 0; i < shape.count; i++)
+    if (ey_is_int(shape.at[i], 1)) position.at[i] = ey_int(graph, 0);
+  return position;
+}
+
+static bool is_identity(ey_expr_t body, ey_indices_t shape, ey_indices_t position) {
+  return body->kind == EY_EXPR_LOAD && !body->is_flat && !ey_guard_of(body) &&
+         body->node->kind != EY_NODE_STATE && ey_same_indices(body->node->shape, shape) &&
+         ey_same_indices(ey_expr_indices(body), position);
+}
+
+static ey_node_t *new_compute(ey_graph_t *graph, ey_indices_t shape, ey_expr_t body) {
+  ey_node_t *node = ey_node_add(graph, &(ey_node_t){EY_NODE_COMPUTE, .dtype = body->dtype,
+                                                    .shape = shape, .exprs = {&body, 1}});
+  node->is_constant = body->is_constant && is_static_shape(shape);
+  for (int i = 0; node->is_constant && i < node->inputs.count; i++)
+    node->source_bytes =
+        EY_MIN(node->source_bytes + node->inputs.items[i]->source_bytes, MAX_BYTES);
+  return node;
+}
+
+ey_node_t *ey_compute(ey_graph_t *graph, ey_indices_t shape, ey_expr_t body) {
+  ey_indices_t axes = ey_axes(graph, shape), position = own_position(graph, shape);
+  if (ey_find(&shape, ey_int(graph, 0)) >= 0) body = ey_bits(graph, body->dtype, 0);
+  body = ey_substitute(graph, body, axes, position);
+  for (int i = 0; i < body->axes.count; i++)
+    if (ey_find(&axes, body->axes.items[i]) < 0)
+      ey_fail(graph, EY_INTERNAL, "the body of a %s tensor uses another tensor's axis",
+              ey_shape_text(graph, shape));
+  if (is_identity(body, shape, position)) return body->node;
+
+  uintptr_t key[2 + EY_MAX_AXES] = {EY_KEY_NODE, (uintptr_t)body};
+  for (int i = 0; i < shape.count; i++) key[2 + i] = (uintptr_t)shape.at[i];
+  size_t size = (size_t)(2 + shape.count) * sizeof *key;
+  ey_node_t *node = ey_map_get_bytes(&graph->interned, key, size);
+  if (!node) ey_map_put_bytes(&graph->interned, key, size, node = new_compute(graph, shape, body));
+  return node;
+}
+
+static ey_node_t *wrap(ey_graph_t *graph, ey_node_kind_t kind, ey_node_t *value) {
+  return ey_node_add(graph, &(ey_node_t){kind, .dtype = value->dtype, .shape = value->shape,
+                                         .inputs = {&value, 1}});
+}
+
+ey_node_t *ey_barrier(ey_graph_t *graph, ey_node_t *value) {
+  return wrap(graph, EY_NODE_BARRIER, value);
+}
+
+ey_node_t *ey_state(ey_graph_t *graph, ey_node_t *initial) {
+  return wrap(graph, EY_NODE_STATE, initial);
+}
+
+ey_node_t *ey_update(ey_graph_t *graph, ey_indices_t parallel, ey_indices_t sequential,
+                     const ey_expr_t *stores, int store_count) {
+  ey_node_t model = {EY_NODE_UPDATE, .shape = parallel, .number = parallel.count,
+                     .exprs = {(ey_expr_t *)stores, store_count}};
+  for (int i = 0; i < sequential.count; i++) ey_append(graph, &model.shape, sequential.at[i]);
+  return ey_node_add(graph, &model);
+}
+
+ey_node_t *ey_updated(ey_graph_t *graph, ey_node_t *update, ey_node_t *state) {
+  for (int i = 0; i < update->inputs.count; i++)
+    if (update->inputs.items[i] == state)
+      return ey_node_add(graph,
+                         &(ey_node_t){EY_NODE_RESULT, .dtype = state->dtype, .shape = state->shape,
+                                      .inputs = {&update, 1}, .number = i});
+  return state->inputs.items[0];
+}

@@ -1,0 +1,147 @@
+#include "compiler/kernel/kernel.h"
+
+static ey_scope_t *open_scope(ey_kernel_t *kernel, ey_value_t *owner) {
+  ey_scope_t *scope = EY_NEW(kernel->graph->arena, ey_scope_t);
+  *scope = (ey_scope_t){kernel->current, owner, kernel->current ? kernel->current->depth + 1 : 0};
+  return kernel->current = scope;
+}
+
+ey_kernel_t *ey_kernel_create(ey_graph_t *graph, int lanes) {
+  ey_kernel_t *kernel = EY_NEW(graph->arena, ey_kernel_t);
+  *kernel = (ey_kernel_t){.graph = graph, .name = "", .lanes = lanes, .shared = {graph->arena}};
+  kernel->root = open_scope(kernel, NULL);
+  kernel->workgroups = ey_int(graph, 1);
+  kernel->scratch_bytes = ey_int(graph, 0);
+  return kernel;
+}
+
+static ey_value_t *new_value(ey_kernel_t *kernel, const ey_value_t *model) {
+  ey_value_t *value = EY_COPY_ARRAY(kernel->graph->arena, ey_value_t, model, 1);
+  value->number = kernel->value_count++;
+  return value;
+}
+
+// Floats and vectors stay where they are asked for, since hoisting them would use up registers.
+static ey_scope_t *place_of(const ey_kernel_t *kernel, const ey_value_t *value) {
+  bool is_address_work = ey_k_is_pointer(value) || value->kind <= EY_K_LANE ||
+                         (!value->is_vector && !ey_dtype_is_float(value->dtype));
+  if (value->kind > EY_K_ZEROS || !is_address_work) return kernel->current;
+  ey_scope_t *scope = kernel->root;
+  for (int i = 0; i < 3 && value->operands[i]; i++)
+    if (value->operands[i]->scope->depth > scope->depth) scope = value->operands[i]->scope;
+  return scope;
+}
+
+static void match_widths(ey_kernel_t *kernel, ey_value_t *value) {
+  for (int i = 0; i < 3 && value->operands[i]; i++)
+    value->is_vector |= value->operands[i]->is_vector;
+  for (int i = 0; i < 3 && value->operands[i] && value->is_vector; i++)
+    value->operands[i] = ey_k_splat(kernel, value->operands[i]);
+}
+
+ey_value_t *ey_k_emit(ey_kernel_t *kernel, ey_value_t model) {
+  if (model.kind == EY_K_OP || model.kind == EY_K_FMA) match_widths(kernel, &model);
+  bool is_pure = model.kind <= EY_K_ZEROS;
+  uint64_t key[] = {model.kind | model.op << 8 | model.dtype << 16, model.bits,
+                    (uintptr_t)model.operands[0], (uintptr_t)model.operands[1],
+                    (uintptr_t)model.operands[2]};
+  ey_value_t *value = is_pure ? ey_map_get_bytes(&kernel->shared, key, sizeof key) : NULL;
+  if (value && !value->scope->is_closed) return value;
+  value = new_value(kernel, &model);
+  value->scope = place_of(kernel, value);
+  EY_PUSH(kernel->graph->arena, value->scope->values, value);
+  if (is_pure) ey_map_put_bytes(&kernel->shared, key, sizeof key, value);
+  return value;
+}
+
+ey_value_t *ey_k_constant(ey_kernel_t *kernel, ey_dtype_t dtype, uint64_t bits) {
+  return ey_k_emit(kernel, (ey_value_t){EY_K_CONSTANT, .dtype = dtype, .bits = bits});
+}
+
+ey_value_t *ey_k_integer(ey_kernel_t *kernel, int64_t value) {
+  return ey_k_constant(kernel, EY_I64, (uint64_t)value);
+}
+
+ey_value_t *ey_k_size(ey_kernel_t *kernel, ey_index_t symbol) {
+  int number = 0;
+  while (number < kernel->sizes.count && kernel->sizes.items[number] != symbol) number++;
+  if (number == kernel->sizes.count) EY_PUSH(kernel->graph->arena, kernel->sizes, symbol);
+  return ey_k_emit(kernel, (ey_value_t){EY_K_SIZE, .dtype = EY_I64, .bits = (uint64_t)number});
+}
+
+ey_value_t *ey_k_binding(ey_kernel_t *kernel, ey_node_t *node) {
+  int number = 0;
+  while (number < kernel->bindings.count && kernel->bindings.items[number] != node) number++;
+  if (number == kernel->bindings.count) EY_PUSH(kernel->graph->arena, kernel->bindings, node);
+  return ey_k_emit(kernel,
+                   (ey_value_t){EY_K_BINDING, .dtype = node->dtype, .bits = (uint64_t)number});
+}
+
+ey_value_t *ey_k_splat(ey_kernel_t *kernel, ey_value_t *value) {
+  if (value->is_vector) return value;
+  return ey_k_emit(kernel, (ey_value_t){EY_K_SPLAT, .dtype = value->dtype, .is_vector = true,
+                                        .operands = {value}});
+}
+
+ey_value_t *ey_k_binary(ey_kernel_t *kernel, ey_op_t op, ey_value_t *x, ey_value_t *y) {
+  if (x->dtype == EY_I64 && (op == EY_OP_add || op == EY_OP_mul)) {
+    if (ey_k_is_constant(y, op == EY_OP_mul)) return x;
+    if (ey_k_is_constant(x, op == EY_OP_mul)) return y;
+  }
+  ey_dtype_t dtype = ey_op_is_comparison(op) ? EY_BOOL : x->dtype;
+  return ey_k_emit(kernel, (ey_value_t){EY_K_OP, op, dtype, .operands = {x, y}});
+}
+
+ey_value_t *ey_k_cast(ey_kernel_t *kernel, ey_value_t *x, ey_dtype_t dtype) {
+  if (x->dtype == dtype) return x;
+  return ey_k_emit(kernel, (ey_value_t){EY_K_OP, EY_OP_cast, dtype, .operands = {x}});
+}
+
+static ey_value_t *same_type(ey_kernel_t *kernel, ey_value_kind_t kind, ey_value_t *first,
+                             ey_value_t *second) {
+  return ey_k_emit(kernel, (ey_value_t){kind, .dtype = first->dtype, .is_vector = first->is_vector,
+                                        .operands = {first, second}});
+}
+
+ey_value_t *ey_k_variable(ey_kernel_t *kernel, ey_value_t *initial) {
+  return same_type(kernel, EY_K_VARIABLE, initial, NULL);
+}
+
+ey_value_t *ey_k_read(ey_kernel_t *kernel, ey_value_t *variable) {
+  return same_type(kernel, EY_K_READ, variable, NULL);
+}
+
+void ey_k_assign(ey_kernel_t *kernel, ey_value_t *variable, ey_value_t *value) {
+  same_type(kernel, EY_K_ASSIGN, variable, variable->is_vector ? ey_k_splat(kernel, value) : value);
+}
+
+// The statement joins its parent only when it ends, after whatever was hoisted out of it.
+static ey_value_t *begin(ey_kernel_t *kernel, ey_value_kind_t kind, ey_value_t *operand) {
+  ey_value_t *value =
+      new_value(kernel, &(ey_value_t){kind, .dtype = EY_I64, .operands = {operand}});
+  value->scope = value->bodies[0] = open_scope(kernel, value);
+  return value;
+}
+
+ey_value_t *ey_k_loop(ey_kernel_t *kernel, ey_value_t *count) {
+  return begin(kernel, EY_K_LOOP, count);
+}
+
+void ey_k_if(ey_kernel_t *kernel, ey_value_t *condition) { begin(kernel, EY_K_IF, condition); }
+
+static ey_value_t *close_scope(ey_kernel_t *kernel) {
+  ey_scope_t *scope = kernel->current;
+  scope->is_closed = true;
+  kernel->current = scope->parent;
+  return scope->owner;
+}
+
+void ey_k_else(ey_kernel_t *kernel) {
+  ey_value_t *owner = close_scope(kernel);
+  owner->bodies[1] = open_scope(kernel, owner);
+}
+
+void ey_k_end(ey_kernel_t *kernel) {
+  ey_value_t *owner = close_scope(kernel);
+  EY_PUSH(kernel->graph->arena, kernel->current->values, owner);
+}

@@ -1,0 +1,105 @@
+// Kernel IR: what one workgroup does, as typed values in nested scopes.
+//
+// A value is a scalar or a vector of the kernel's `lanes`. The builder shares equal pure values,
+// and places integer and pointer arithmetic in the outermost scope where its operands exist.
+#ifndef EY_COMPILER_KERNEL_KERNEL_H
+#define EY_COMPILER_KERNEL_KERNEL_H
+
+#include "compiler/graph/graph.h"
+
+// How many elements of any type may be read through an EY_K_ZEROS pointer.
+#define EY_ZERO_ELEMENTS 4096
+
+// Operands are called a to e.
+typedef enum {
+  EY_K_CONSTANT,  // bits
+  EY_K_SIZE,      // the dispatch's size number `bits`
+  EY_K_WORKGROUP,
+  EY_K_LANE,  // each lane's number
+  EY_K_SPLAT,
+  EY_K_OP,          // op(a, b, c), all vectors or all scalars
+  EY_K_FMA,         // a * b + c, rounded once or twice
+  EY_K_HORIZONTAL,  // the lanes of a, combined by op
+  // Pointers, whose dtype is that of the elements.
+  EY_K_BINDING,  // number `bits`
+  EY_K_SCRATCH,  // a bytes into the worker's scratch
+  EY_K_ADVANCE,  // a + b
+  EY_K_ZEROS,    // a if b is true, and otherwise a pointer to zeros
+  // a[b], or zero where the mask c, if any, is false. For a vector, either b is a vector or d is
+  // the step from lane to lane. `bits` is set if b is known to be even.
+  EY_K_LOAD,
+  EY_K_STORE,     // as a load, storing e
+  EY_K_PREFETCH,  // a[b], which may be out of bounds
+  EY_K_VARIABLE,  // starts as a
+  EY_K_READ,      // the variable a as it is now
+  EY_K_ASSIGN,    // a = b
+  EY_K_LOOP,      // counts from 0 to a - 1
+  EY_K_IF,
+  EY_K_FAULT,  // ends the workgroup with a fault if a is true in any lane
+} ey_value_kind_t;
+
+typedef struct ey_value ey_value_t;
+
+typedef struct ey_scope {
+  struct ey_scope *parent;
+  ey_value_t *owner;
+  int depth;
+  bool is_closed;
+  EY_LIST(ey_value_t *) values;
+} ey_scope_t;
+
+struct ey_value {
+  ey_value_kind_t kind;
+  ey_op_t op;
+  ey_dtype_t dtype;
+  bool is_vector;
+  uint64_t bits;
+  ey_value_t *operands[5];
+  ey_scope_t *scope;
+  ey_scope_t *bodies[2];  // of a loop; of an if and its else
+  int number;             // in order of creation, until a printer has its own use for it
+};
+
+typedef struct {
+  ey_graph_t *graph;
+  const char *name;
+  int lanes;
+  ey_scope_t *root, *current;
+  ey_nodes_t bindings;
+  EY_LIST(ey_index_t) sizes;
+  ey_index_t workgroups, scratch_bytes;
+  int value_count;
+  ey_map_t shared;
+} ey_kernel_t;
+
+ey_kernel_t *ey_kernel_create(ey_graph_t *graph, int lanes);
+// Adds a value. If any operand of an op or FMA is a vector, the rest are made so.
+ey_value_t *ey_k_emit(ey_kernel_t *kernel, ey_value_t model);
+
+ey_value_t *ey_k_constant(ey_kernel_t *kernel, ey_dtype_t dtype, uint64_t bits);
+ey_value_t *ey_k_integer(ey_kernel_t *kernel, int64_t value);
+ey_value_t *ey_k_size(ey_kernel_t *kernel, ey_index_t symbol);
+ey_value_t *ey_k_binding(ey_kernel_t *kernel, ey_node_t *node);
+// `value` itself if it is already a vector.
+ey_value_t *ey_k_splat(ey_kernel_t *kernel, ey_value_t *value);
+ey_value_t *ey_k_binary(ey_kernel_t *kernel, ey_op_t op, ey_value_t *x, ey_value_t *y);
+ey_value_t *ey_k_cast(ey_kernel_t *kernel, ey_value_t *x, ey_dtype_t dtype);
+
+ey_value_t *ey_k_variable(ey_kernel_t *kernel, ey_value_t *initial);
+ey_value_t *ey_k_read(ey_kernel_t *kernel, ey_value_t *variable);
+void ey_k_assign(ey_kernel_t *kernel, ey_value_t *variable, ey_value_t *value);
+
+// These open a scope, which ey_k_end closes. A loop gives its counter.
+ey_value_t *ey_k_loop(ey_kernel_t *kernel, ey_value_t *count);
+void ey_k_if(ey_kernel_t *kernel, ey_value_t *condition);
+void ey_k_else(ey_kernel_t *kernel);
+void ey_k_end(ey_kernel_t *kernel);
+
+static inline bool ey_k_is_pointer(const ey_value_t *value) {
+  return value->kind >= EY_K_BINDING && value->kind <= EY_K_ZEROS;
+}
+static inline bool ey_k_is_constant(const ey_value_t *value, uint64_t bits) {
+  return value && value->kind == EY_K_CONSTANT && value->bits == bits;
+}
+
+#endif  // EY_COMPILER_KERNEL_KERNEL_H

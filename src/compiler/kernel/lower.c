@@ -1,0 +1,158 @@
+#include "compiler/kernel/lower.h"
+
+#define SCRATCH_ALIGNMENT 64
+
+ey_lowering_t ey_lowering_create(ey_graph_t *graph, int lanes) {
+  return (ey_lowering_t){.graph = graph,
+                         .kernel = ey_kernel_create(graph, lanes),
+                         .lane = ey_axis(graph, ey_int(graph, lanes)),
+                         .values = {graph->arena}};
+}
+
+void ey_lower_bind(ey_lowering_t *lowering, const void *key, ey_value_t *value) {
+  ey_map_put(&lowering->values, key, value);
+}
+
+ey_value_t *ey_lower_lookup(const ey_lowering_t *lowering, const void *key) {
+  ey_value_t *value = ey_map_get(&lowering->values, key);
+  return value && !value->scope->is_closed ? value : NULL;
+}
+
+ey_index_t ey_lower_workgroup(ey_lowering_t *lowering, ey_index_t count) {
+  lowering->kernel->workgroups = count;
+  if (count->high <= 1) return ey_int(lowering->graph, 0);
+  ey_index_t workgroup = ey_axis(lowering->graph, count);
+  ey_lower_bind(lowering, workgroup,
+                ey_k_emit(lowering->kernel, (ey_value_t){EY_K_WORKGROUP, .dtype = EY_I64}));
+  return workgroup;
+}
+
+ey_index_t ey_lower_loop(ey_lowering_t *lowering, ey_index_t count) {
+  if (ey_is_int(count, 1)) return ey_int(lowering->graph, 0);
+  ey_index_t counter = ey_axis(lowering->graph, count);
+  ey_lower_bind(lowering, counter, ey_k_loop(lowering->kernel, ey_lower_index(lowering, count)));
+  return counter;
+}
+
+void ey_lower_end_loop(ey_lowering_t *lowering, ey_index_t counter) {
+  if (!ey_is_static(counter)) ey_k_end(lowering->kernel);
+}
+
+ey_node_t *ey_lower_scratch(ey_lowering_t *lowering, ey_dtype_t dtype, ey_indices_t shape) {
+  ey_graph_t *graph = lowering->graph;
+  ey_kernel_t *kernel = lowering->kernel;
+  ey_node_t *node = ey_node_add(graph, &(ey_node_t){EY_NODE_STATE, .dtype = dtype, .shape = shape});
+  ey_value_t *offset = ey_lower_index(lowering, kernel->scratch_bytes);
+  ey_lower_bind(
+      lowering, node,
+      ey_k_emit(kernel, (ey_value_t){EY_K_SCRATCH, .dtype = dtype, .operands = {offset}}));
+  ey_index_t lines =
+      ey_index_ceil_div(graph, ey_byte_size(graph, node), ey_int(graph, SCRATCH_ALIGNMENT));
+  kernel->scratch_bytes =
+      ey_index_add(graph, kernel->scratch_bytes, ey_index_scale(graph, lines, SCRATCH_ALIGNMENT));
+  return node;
+}
+
+static bool is_fusable_product(const ey_lowering_t *lowering, ey_expr_t x) {
+  return lowering->has_fma && ey_is_op(x, EY_OP_mul) && x->dtype == EY_F32;
+}
+
+ey_value_t *ey_lower_sum(ey_lowering_t *lowering, ey_value_t *accumulator, ey_expr_t x) {
+  if (!is_fusable_product(lowering, x))
+    return ey_k_binary(lowering->kernel, EY_OP_add, accumulator, ey_lower(lowering, x));
+  ey_value_t *left = ey_lower(lowering, x->operands[0]);
+  ey_value_t *right = ey_lower(lowering, x->operands[1]);
+  return ey_k_emit(lowering->kernel, (ey_value_t){EY_K_FMA, .dtype = x->dtype,
+                                                  .operands = {left, right, accumulator}});
+}
+
+static ey_value_t *lower_op(ey_lowering_t *lowering, ey_expr_t expr) {
+  if (expr->op == EY_OP_add && lowering->fuses_all_products)
+    return ey_lower_sum(lowering, ey_lower(lowering, expr->operands[0]), expr->operands[1]);
+  ey_value_t model = {EY_K_OP, expr->op, expr->dtype};
+  for (int i = 0; i < expr->operand_count; i++)
+    model.operands[i] = ey_lower(lowering, expr->operands[i]);
+  return ey_k_emit(lowering->kernel, model);
+}
+
+static ey_value_t *lower_new(ey_lowering_t *lowering, ey_expr_t expr) {
+  switch (expr->kind) {
+    case EY_EXPR_CONSTANT: return ey_k_constant(lowering->kernel, expr->dtype, expr->bits);
+    case EY_EXPR_INDEX: return ey_lower_index(lowering, expr->indices[0]);
+    case EY_EXPR_CONDITION: return ey_lower_condition(lowering, expr->indices[0]);
+    case EY_EXPR_LOAD: return ey_k_emit(lowering->kernel, ey_lower_access(lowering, expr));
+    case EY_EXPR_OP: return lower_op(lowering, expr);
+    case EY_EXPR_REDUCE:
+    case EY_EXPR_PICK: ey_lower_loops(lowering, &expr, 1); return ey_lower_lookup(lowering, expr);
+    default: ey_fail(lowering->graph, EY_INTERNAL, "an accumulator is used outside its fold");
+  }
+}
+
+ey_value_t *ey_lower(ey_lowering_t *lowering, ey_expr_t expr) {
+  ey_value_t *value = ey_lower_lookup(lowering, expr);
+  if (!value) ey_lower_bind(lowering, expr, value = lower_new(lowering, expr));
+  return value;
+}
+
+static ey_value_t prepare_store(ey_lowering_t *lowering, ey_expr_t store) {
+  ey_value_t *value = ey_lower(lowering, store->operands[0]);
+  ey_value_t model = ey_lower_access(lowering, store);
+  model.operands[4] = model.is_vector ? ey_k_splat(lowering->kernel, value) : value;
+  return model;
+}
+
+static bool never_happens(ey_expr_t store) {
+  return ey_guard_of(store) && ey_is_bits(ey_guard_of(store), false);
+}
+
+void ey_lower_stores(ey_lowering_t *lowering, const ey_expr_t *stores, int count,
+                     bool all_at_once) {
+  ey_lower_loops(lowering, stores, count);
+  ey_value_t *waiting = EY_NEW_ARRAY(lowering->graph->arena, ey_value_t, all_at_once ? count : 0);
+  int waiting_count = 0;
+  for (int i = 0; i < count; i++) {
+    if (never_happens(stores[i])) continue;
+    ey_value_t model = prepare_store(lowering, stores[i]);
+    if (all_at_once)
+      waiting[waiting_count++] = model;
+    else
+      ey_k_emit(lowering->kernel, model);
+  }
+  for (int i = 0; i < waiting_count; i++) ey_k_emit(lowering->kernel, waiting[i]);
+}
+
+static ey_expr_t flatten_access(ey_rewriter_t *rewriter, ey_expr_t expr) {
+  if (!expr->node || expr->is_flat) return expr;
+  ey_index_t offset = ey_ravel(rewriter->graph, ey_expr_indices(expr), expr->node->shape);
+  return ey_flat_access(rewriter->graph, expr->kind, expr->node, offset, expr->operands,
+                        expr->operand_count);
+}
+
+ey_expr_t ey_flatten(ey_graph_t *graph, ey_expr_t expr) {
+  ey_rewriter_t rewriter = ey_rewriter(graph, NULL);
+  rewriter.after = flatten_access;
+  return ey_rewrite(&rewriter, expr);
+}
+
+typedef struct {
+  ey_index_t axis;
+  ey_expr_t guard;
+} mask_t;
+
+static ey_expr_t mask_access(ey_rewriter_t *rewriter, ey_expr_t expr) {
+  ey_graph_t *graph = rewriter->graph;
+  const mask_t *mask = rewriter->context;
+  if (!expr->node) return expr;
+  if (expr->kind == EY_EXPR_LOAD &&
+      (!ey_expr_uses(expr, mask->axis) ||
+       ey_is_bits(ey_within(graph, expr->indices[0], ey_product(graph, expr->node->shape)), true)))
+    return expr;
+  return ey_with_guard(graph, expr, mask->guard);
+}
+
+ey_expr_t ey_mask_accesses(ey_graph_t *graph, ey_expr_t flat, ey_index_t axis, ey_expr_t guard) {
+  if (ey_is_bits(guard, true)) return flat;
+  ey_rewriter_t rewriter = ey_rewriter(graph, &(mask_t){axis, guard});
+  rewriter.after = mask_access;
+  return ey_rewrite(&rewriter, flat);
+}

@@ -1,0 +1,59 @@
+// Turns expressions into kernel IR, for every schedule.
+//
+// A schedule works by substitution. It writes a node's axes in terms of loop counters, constants
+// and `lane`, and hands the copies over together. Whatever uses `lane` becomes a vector, equal
+// parts are worked out once, and reductions over the same axes share their loops.
+#ifndef EY_COMPILER_KERNEL_LOWER_H
+#define EY_COMPILER_KERNEL_LOWER_H
+
+#include "compiler/graph/rewrite.h"
+#include "compiler/kernel/kernel.h"
+
+typedef struct {
+  ey_graph_t *graph;
+  ey_kernel_t *kernel;
+  ey_index_t lane;  // an axis as long as a vector; reducing over it alone combines the lanes
+  ey_map_t values;  // of expressions, indices and the pointers to nodes in scratch
+
+  // What the target allows. With none of it, the result suits the interpreter.
+  bool has_pointers;
+  bool has_fma;
+  int unroll_budget;  // how many accumulator steps one loop body may hold
+
+  bool fuses_all_products;  // into sums outside reductions too
+  // A load, in terms of the next reduction's axes, whose address is prefetched on every trip.
+  ey_expr_t prefetch;
+} ey_lowering_t;
+
+ey_lowering_t ey_lowering_create(ey_graph_t *graph, int lanes);
+
+// Gives an axis or an accumulator its value, or a node its place, until the value's scope closes.
+void ey_lower_bind(ey_lowering_t *lowering, const void *key, ey_value_t *value);
+ey_value_t *ey_lower_lookup(const ey_lowering_t *lowering, const void *key);
+// Sets the number of workgroups, and gives the current one.
+ey_index_t ey_lower_workgroup(ey_lowering_t *lowering, ey_index_t count);
+// Opens a loop and gives its counter, which is just 0 if there is one trip.
+ey_index_t ey_lower_loop(ey_lowering_t *lowering, ey_index_t count);
+void ey_lower_end_loop(ey_lowering_t *lowering, ey_index_t counter);
+// A new tensor in the worker's scratch, to load from and store to.
+ey_node_t *ey_lower_scratch(ey_lowering_t *lowering, ey_dtype_t dtype, ey_indices_t shape);
+
+ey_value_t *ey_lower_index(ey_lowering_t *lowering, ey_index_t index);
+ey_value_t *ey_lower_condition(ey_lowering_t *lowering, ey_index_t margin);  // margin >= 0
+ey_value_t *ey_lower(ey_lowering_t *lowering, ey_expr_t expr);
+// Runs the reductions and folds within the expressions, sharing loops where it can.
+void ey_lower_loops(ey_lowering_t *lowering, const ey_expr_t *exprs, int count);
+// Fills in the pointer, offset, mask and step of a load or store, without emitting it.
+ey_value_t ey_lower_access(ey_lowering_t *lowering, ey_expr_t access);
+// Evaluates all the stores and then performs them. With `all_at_once` false, only their reductions
+// are done beforehand, which needs fewer registers.
+void ey_lower_stores(ey_lowering_t *lowering, const ey_expr_t *stores, int count, bool all_at_once);
+// accumulator + x, as one instruction if x is a product.
+ey_value_t *ey_lower_sum(ey_lowering_t *lowering, ey_value_t *accumulator, ey_expr_t x);
+
+// Rewrites every load and store to use one row-major offset.
+ey_expr_t ey_flatten(ey_graph_t *graph, ey_expr_t expr);
+// Adds `guard` to each store, and to each load that uses `axis` and might be out of bounds.
+ey_expr_t ey_mask_accesses(ey_graph_t *graph, ey_expr_t flat, ey_index_t axis, ey_expr_t guard);
+
+#endif  // EY_COMPILER_KERNEL_LOWER_H

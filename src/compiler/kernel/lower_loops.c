@@ -1,0 +1,210 @@
+// Reductions and folds as loops.
+#include "compiler/kernel/lower.h"
+
+#define MOST_UNROLLED_TRIPS 4
+
+// Reductions over the same axes, which run in one nest of loops.
+typedef struct {
+  ey_lowering_t *lowering;
+  ey_indices_t axes;
+  ey_exprs_t reductions;
+  ey_value_t **variables;
+  ey_value_t **latest;  // where straight-line code has not yet written a variable back
+  bool has_prefetch;    // then the bodies end with that load
+  int step_cost;
+} jam_t;
+
+static void write_back(jam_t *jam) {
+  for (int i = 0; i < jam->reductions.count; i++) {
+    if (jam->latest[i]) ey_k_assign(jam->lowering->kernel, jam->variables[i], jam->latest[i]);
+    jam->latest[i] = NULL;
+  }
+}
+
+static void emit_step(jam_t *jam, const ey_expr_t *bodies) {
+  ey_lowering_t *lowering = jam->lowering;
+  ey_lower_loops(lowering, bodies, jam->reductions.count);
+  for (int i = 0; i < jam->reductions.count; i++) {
+    ey_op_t op = jam->reductions.items[i]->op;
+    ey_value_t *so_far =
+        jam->latest[i] ? jam->latest[i] : ey_k_read(lowering->kernel, jam->variables[i]);
+    jam->latest[i] = op == EY_OP_add
+                         ? ey_lower_sum(lowering, so_far, bodies[i])
+                         : ey_k_binary(lowering->kernel, op, so_far, ey_lower(lowering, bodies[i]));
+  }
+}
+
+static const ey_expr_t *bodies_at(jam_t *jam, const ey_expr_t *bodies, int level,
+                                  ey_index_t value) {
+  ey_graph_t *graph = jam->lowering->graph;
+  int count = jam->reductions.count + jam->has_prefetch;
+  ey_expr_t *moved = EY_NEW_ARRAY(graph->arena, ey_expr_t, count);
+  ey_rewriter_t rewriter = ey_rewriter(graph, NULL);
+  ey_rewriter_bind(&rewriter, jam->axes.at[level], value);
+  for (int i = 0; i < count; i++) moved[i] = ey_rewrite(&rewriter, bodies[i]);
+  return moved;
+}
+
+static void emit_prefetch(jam_t *jam, ey_expr_t load, int first_unbound) {
+  ey_graph_t *graph = jam->lowering->graph;
+  for (int i = first_unbound; i < jam->axes.count; i++)
+    load = ey_substitute_one(graph, load, jam->axes.at[i], ey_int(graph, 0));
+  if (load->kind != EY_EXPR_LOAD) return;
+  ey_value_t model = ey_lower_access(jam->lowering, load);
+  model.kind = EY_K_PREFETCH;
+  ey_k_emit(jam->lowering->kernel, model);
+}
+
+// How many copies of everything inside `level` fit the budget.
+static int64_t copies_that_fit(const jam_t *jam, int level) {
+  int64_t copies = jam->lowering->unroll_budget / jam->step_cost;
+  for (int i = level + 1; i < jam->axes.count; i++) {
+    ey_index_t extent = ey_extent(jam->axes.at[i]);
+    copies = ey_is_static(extent) ? copies / EY_MAX(extent->constant, 1) : 0;
+  }
+  return copies;
+}
+
+static void emit_level(jam_t *jam, const ey_expr_t *bodies, int level);
+
+// Emits `trips` trips of `copies` steps each, from `start` on.
+static void emit_trips(jam_t *jam, const ey_expr_t *bodies, int level, ey_index_t start,
+                       ey_index_t trips, int64_t copies) {
+  ey_graph_t *graph = jam->lowering->graph;
+  if (ey_is_int(trips, 0) || copies == 0) return;
+  bool is_loop = !ey_is_int(trips, 1);
+  if (is_loop) write_back(jam);
+  ey_index_t trip = ey_lower_loop(jam->lowering, trips);
+  start = ey_index_add(graph, start, ey_index_scale(graph, trip, copies));
+  for (int64_t copy = 0; copy < copies; copy++) {
+    const ey_expr_t *moved = bodies_at(jam, bodies, level, ey_index_offset(graph, start, copy));
+    if (jam->has_prefetch && is_loop && copy == 0 && copies_that_fit(jam, level) > 0)
+      emit_prefetch(jam, moved[jam->reductions.count], level + 1);
+    emit_level(jam, moved, level + 1);
+  }
+  if (is_loop) write_back(jam);
+  ey_lower_end_loop(jam->lowering, trip);
+}
+
+static void emit_level(jam_t *jam, const ey_expr_t *bodies, int level) {
+  if (level == jam->axes.count) {
+    emit_step(jam, bodies);
+    return;
+  }
+  ey_graph_t *graph = jam->lowering->graph;
+  ey_index_t extent = ey_extent(jam->axes.at[level]), zero = ey_int(graph, 0);
+  int64_t copies = copies_that_fit(jam, level);
+  if (ey_is_static(extent) && extent->constant <= copies) {
+    emit_trips(jam, bodies, level, zero, ey_int(graph, 1), extent->constant);
+    return;
+  }
+  copies = level == jam->axes.count - 1 ? EY_MAX(EY_MIN(copies, MOST_UNROLLED_TRIPS), 1) : 1;
+  if (copies == 3) copies = 2;
+  ey_index_t trips = ey_index_div(graph, extent, ey_int(graph, copies));
+  emit_trips(jam, bodies, level, zero, trips, copies);
+  emit_trips(jam, bodies, level, ey_index_scale(graph, trips, copies),
+             ey_index_mod(graph, extent, ey_int(graph, copies)), 1);
+}
+
+static ey_value_t *start_variable(ey_lowering_t *lowering, ey_expr_t initial, ey_expr_t loop) {
+  ey_value_t *value = ey_lower(lowering, initial);
+  if (ey_expr_uses(loop, lowering->lane)) value = ey_k_splat(lowering->kernel, value);
+  return ey_k_variable(lowering->kernel, value);
+}
+
+static void lower_reductions(ey_lowering_t *lowering, ey_exprs_t reductions) {
+  ey_graph_t *graph = lowering->graph;
+  int count = reductions.count;
+  jam_t jam = {lowering,
+               ey_expr_indices(reductions.items[0]),
+               reductions,
+               .variables = EY_NEW_ARRAY(graph->arena, ey_value_t *, count),
+               .latest = EY_NEW_ARRAY(graph->arena, ey_value_t *, count),
+               .has_prefetch = lowering->prefetch != NULL};
+  ey_expr_t *bodies = EY_NEW_ARRAY(graph->arena, ey_expr_t, count + 1);
+  for (int i = 0; i < count; i++) {
+    ey_expr_t reduction = reductions.items[i];
+    bodies[i] = reduction->operands[0];
+    jam.variables[i] =
+        start_variable(lowering, ey_identity(graph, reduction->op, reduction->dtype), reduction);
+  }
+  bodies[count] = lowering->prefetch;
+  lowering->prefetch = NULL;
+  jam.step_cost =
+      bodies[0]->has_loop ? INT32_MAX : count * (1 + ey_expr_cost(graph, bodies[0]) / 24);
+  emit_level(&jam, bodies, 0);
+  for (int i = 0; i < count; i++)
+    ey_lower_bind(lowering, reductions.items[i],
+                  jam.latest[i] ? jam.latest[i] : ey_k_read(lowering->kernel, jam.variables[i]));
+}
+
+static void lower_horizontal(ey_lowering_t *lowering, ey_expr_t reduction) {
+  ey_lower_loops(lowering, reduction->operands, 1);
+  ey_value_t *lanes = ey_k_splat(lowering->kernel, ey_lower(lowering, reduction->operands[0]));
+  ey_lower_bind(lowering, reduction,
+                ey_k_emit(lowering->kernel, (ey_value_t){EY_K_HORIZONTAL, reduction->op,
+                                                         reduction->dtype, .operands = {lanes}}));
+}
+
+// An inner fold may use an outer one's accumulator, which varies by lane if anything does.
+static bool is_wide_fold(const ey_lowering_t *lowering, ey_expr_t fold) {
+  if (ey_expr_uses(fold, lowering->lane)) return true;
+  ey_exprs_t accumulators = ey_parts_of_kind(lowering->graph, fold, EY_EXPR_ACCUMULATOR);
+  for (int i = 0; i < accumulators.count; i++) {
+    const ey_value_t *value = ey_lower_lookup(lowering, accumulators.items[i]);
+    if (value && value->is_vector) return true;
+  }
+  return false;
+}
+
+static void lower_fold(ey_lowering_t *lowering, ey_expr_t fold) {
+  ey_kernel_t *kernel = lowering->kernel;
+  int count = fold->operand_count / 3;
+  const ey_expr_t *initial = fold->operands + count, *next = initial + count;
+  bool is_wide = is_wide_fold(lowering, fold);
+  ey_value_t **variables = EY_NEW_ARRAY(lowering->graph->arena, ey_value_t *, count);
+  for (int i = 0; i < count; i++) {
+    ey_value_t *value = ey_lower(lowering, initial[i]);
+    variables[i] = ey_k_variable(kernel, is_wide ? ey_k_splat(kernel, value) : value);
+  }
+  for (int i = 0; i < fold->index_count; i++)
+    ey_lower_bind(lowering, fold->indices[i],
+                  ey_k_loop(kernel, ey_lower_index(lowering, ey_extent(fold->indices[i]))));
+  for (int i = 0; i < count; i++)
+    ey_lower_bind(lowering, fold->operands[i], ey_k_read(kernel, variables[i]));
+  for (int i = 0; i < count; i++) ey_k_assign(kernel, variables[i], ey_lower(lowering, next[i]));
+  for (int i = 0; i < fold->index_count; i++) ey_k_end(kernel);
+  for (int i = 0; i < count; i++)
+    ey_lower_bind(lowering, ey_pick(lowering->graph, fold, i), ey_k_read(kernel, variables[i]));
+}
+
+static void find_loops(ey_lowering_t *lowering, ey_expr_t expr, ey_map_t *seen, ey_exprs_t *found) {
+  if (!expr->has_loop || ey_map_get(seen, expr) || ey_lower_lookup(lowering, expr)) return;
+  ey_map_put(seen, expr, expr);
+  if (expr->kind == EY_EXPR_REDUCE || expr->kind == EY_EXPR_PICK)
+    EY_PUSH(lowering->graph->arena, *found, expr);
+  else
+    for (int i = 0; i < expr->operand_count; i++)
+      find_loops(lowering, expr->operands[i], seen, found);
+}
+
+void ey_lower_loops(ey_lowering_t *lowering, const ey_expr_t *exprs, int count) {
+  ey_map_t seen = {lowering->graph->arena};
+  ey_exprs_t found = {0};
+  for (int i = 0; i < count; i++) find_loops(lowering, exprs[i], &seen, &found);
+  for (int i = 0; i < found.count; i++) {
+    ey_expr_t first = found.items[i];
+    if (ey_lower_lookup(lowering, first)) continue;
+    if (first->kind == EY_EXPR_PICK) {
+      lower_fold(lowering, first->operands[0]);
+    } else if (first->indices[0] == lowering->lane) {
+      lower_horizontal(lowering, first);
+    } else {
+      ey_exprs_t alike = {0};
+      for (int j = i; j < found.count; j++)
+        if (ey_same_indices(ey_expr_indices(found.items[j]), ey_expr_indices(first)))
+          EY_PUSH(lowering->graph->arena, alike, found.items[j]);
+      lower_reductions(lowering, alike);
+    }
+  }
+}

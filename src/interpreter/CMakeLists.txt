@@ -1,0 +1,1 @@
+eyrie_layer(eyrie_interpreter eyrie_format)
