@@ -64,9 +64,60 @@ EY_API size_t ey_tensor_byte_size(const ey_tensor_t *tensor);
 // Gives the elements in host memory, valid until the tensor is released.
 EY_API ey_status_t ey_tensor_map(ey_tensor_t *tensor, const void **out);
 
+// A tensor as a host function sees it: dense, row-major and in host memory.
+typedef struct ey_host_tensor {
+  ey_dtype_t dtype;
+  size_t rank;
+  const int64_t *shape;
+  void *data;  // an input's is read-only
+  size_t byte_size;
+} ey_host_tensor_t;
+
+// Valid only while the host function runs. Later versions may append fields.
+typedef struct ey_host_arguments {
+  const char *name;
+  const char *attributes;  // the calling node's attributes, as text
+  size_t input_count;
+  size_t output_count;
+  const ey_host_tensor_t *inputs;
+  const ey_host_tensor_t *outputs;  // allocated, for the function to fill
+} ey_host_arguments_t;
+
+// A function of the application that a module calls by name. It runs in order with the kernels
+// around it, on any thread, and may not call into its own session. An error fails the call.
+typedef struct ey_host_function {
+  const char *name;
+  ey_status_t (*call)(void *user, const ey_host_arguments_t *arguments);
+  void *user;
+} ey_host_function_t;
+
+// A named weight that is kept outside the module.
+typedef struct ey_parameter {
+  const void *data;  // followed by 64 readable bytes; NULL if the parameter is a splat
+  uint64_t size;
+  uint8_t pattern[16];  // what a splat repeats
+  size_t pattern_size;
+  ey_dtype_t dtype;  // EY_DTYPE_NONE if the source states neither type nor shape
+  size_t rank;
+  const int64_t *shape;
+} ey_parameter_t;
+
+// Where a session finds parameters; eyrie/parameters.h makes one from files. What `find` gives must
+// stay unchanged until every `retain` has had its `release`. Those two may be NULL.
+typedef struct ey_parameter_source {
+  ey_status_t (*find)(void *user, const char *scope, const char *key, ey_parameter_t *out);
+  void (*retain)(void *user);
+  void (*release)(void *user);
+  void *user;
+} ey_parameter_source_t;
+
 // Begin with `{sizeof(ey_session_options_t)}`; zero is the default for every other field.
 typedef struct ey_session_options {
   size_t size;
+  const ey_host_function_t *host_functions;  // borrowed only while the session is being created
+  size_t host_function_count;
+  ey_parameter_source_t parameters;
+  struct ey_channel *channel;  // for collectives; NULL means all the ranks of the launcher
 } ey_session_options_t;
 
 // Loads the best code in `module` that `device` can run, and runs the module's initialisers.

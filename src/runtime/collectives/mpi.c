@@ -1,0 +1,208 @@
+#include "runtime/collectives/mpi.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "runtime/hal/object.h"
+
+typedef ey_communicator_t handle_t;
+
+enum { THREAD_MULTIPLE = 3, UNDEFINED_COLOR = -32766, MAX_MESSAGE = 1 << 30 };
+
+// X(name, parameters...). Handles travel in registers, so one prototype serves both widths.
+#define MPI_FUNCTIONS(X)                                                                        \
+  X(Initialized, int *)                                                                         \
+  X(Finalized, int *)                                                                           \
+  X(Init_thread, int *, char ***, int, int *)                                                   \
+  X(Finalize, void)                                                                             \
+  X(Comm_dup, handle_t, handle_t *)                                                             \
+  X(Comm_split, handle_t, int, int, handle_t *)                                                 \
+  X(Comm_free, handle_t *)                                                                      \
+  X(Comm_rank, handle_t, int *)                                                                 \
+  X(Comm_size, handle_t, int *)                                                                 \
+  X(Comm_set_errhandler, handle_t, handle_t)                                                    \
+  X(Error_string, int, char *, int *)                                                           \
+  X(Query_thread, int *)                                                                        \
+  X(Get_count, const void *, handle_t, int *)                                                   \
+  X(Sendrecv, const void *, int, handle_t, int, int, void *, int, handle_t, int, int, handle_t, \
+    void *)
+
+// MPI itself is one to a process, and so is this.
+static struct {
+#define DECLARE(name, ...) int (*name)(__VA_ARGS__);
+  MPI_FUNCTIONS(DECLARE)
+#undef DECLARE
+  handle_t world, byte, errors_return;
+  int no_rank;
+  bool needs_lock;  // the application initialised MPI for one thread at a time
+  ey_status_t failure;
+} mpi;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static bool is_set(const char *name) {
+  const char *value = getenv(name);
+  return value && *value;
+}
+
+bool ey_mpi_is_launched(void) {
+  return is_set("OMPI_COMM_WORLD_SIZE") || is_set("PMI_SIZE") || is_set("MPIEXEC_HOSTNAME");
+}
+
+// With both installed, libmpi.so may be either, and the wrong one would see a job of one rank.
+static ey_status_t open_library(void **out) {
+  static const char *const open_mpi[] = {"libmpi.so.40", "libmpi.so", NULL};
+  static const char *const mpich[] = {"libmpich.so.12", "libmpi.so.12", "libmpi.so", NULL};
+  const char *chosen[] = {getenv("EYRIE_MPI_LIBRARY"), NULL};
+  const char *const *names = is_set("OMPI_COMM_WORLD_SIZE") ? open_mpi : mpich;
+  if (is_set("EYRIE_MPI_LIBRARY")) {
+    names = chosen;
+  } else if (dlsym(RTLD_DEFAULT, "MPI_Init_thread")) {
+    *out = RTLD_DEFAULT;  // the application's own
+    return NULL;
+  }
+  for (; *names; names++) {
+    if ((*out = dlopen(*names, RTLD_NOW | RTLD_GLOBAL))) return NULL;
+  }
+  return ey_status_make(EY_UNAVAILABLE,
+                        "an MPI launcher started this process, but MPI cannot be loaded (%s); set "
+                        "EYRIE_MPI_LIBRARY to its path",
+                        dlerror());
+}
+
+static ey_status_t find_symbols(void *library) {
+#define FIND(name, ...)                                                              \
+  if (!(mpi.name = (int (*)(__VA_ARGS__))dlsym(library, "MPI_" #name))) {            \
+    return ey_status_make(EY_UNAVAILABLE, "the MPI library lacks %s", "MPI_" #name); \
+  }
+  MPI_FUNCTIONS(FIND)
+#undef FIND
+  mpi.world = (handle_t)dlsym(library, "ompi_mpi_comm_world");
+  if (mpi.world) {
+    mpi.byte = (handle_t)dlsym(library, "ompi_mpi_byte");
+    mpi.errors_return = (handle_t)dlsym(library, "ompi_mpi_errors_return");
+    mpi.no_rank = -2;
+  } else {
+    mpi.world = 0x44000000;
+    mpi.byte = 0x4C00010D;
+    mpi.errors_return = 0x54000001;
+    mpi.no_rank = -1;
+  }
+  return NULL;
+}
+
+static bool is_finalized(void) {
+  int answer = 0;
+  mpi.Finalized(&answer);
+  return answer;
+}
+
+// Finalising waits for every rank, and the others may be waiting for a message from this one. So a
+// rank that failed just leaves, and the launcher ends the job.
+static void finalize_on_success(int exit_code, void *unused) {
+  (void)unused;
+  if (exit_code == 0 && !is_finalized()) mpi.Finalize();
+}
+
+#ifdef __GLIBC__
+static void finalize_at_exit(void) { on_exit(finalize_on_success, NULL); }
+#else
+static void finalize(void) { finalize_on_success(0, NULL); }
+static void finalize_at_exit(void) { atexit(finalize); }
+#endif
+
+static ey_status_t check(int code, const char *action) {
+  if (code == 0) return NULL;
+  char text[1024] = "";
+  int length = 0;
+  mpi.Error_string(code, text, &length);
+  return ey_status_make(EY_UNAVAILABLE, "MPI failed to %s: %s", action, text);
+}
+
+static ey_status_t load(void) {
+  void *library = NULL;
+  EY_TRY(open_library(&library));
+  EY_TRY(find_symbols(library));
+  int is_initialized = 0, level = 0;
+  mpi.Initialized(&is_initialized);
+  if (!is_initialized) {
+    EY_TRY(check(mpi.Init_thread(NULL, NULL, THREAD_MULTIPLE, &level), "start"));
+    finalize_at_exit();
+  }
+  mpi.Query_thread(&level);
+  mpi.needs_lock = level < THREAD_MULTIPLE;
+  return NULL;
+}
+
+static void load_once(void) { mpi.failure = load(); }
+
+static void enter(void) {
+  if (mpi.needs_lock) pthread_mutex_lock(&lock);
+}
+
+static ey_status_t leave(int code, const char *action) {
+  ey_status_t status = check(code, action);
+  if (mpi.needs_lock) pthread_mutex_unlock(&lock);
+  return status;
+}
+
+// MPICH's new handles have their top bit set, and some ABIs expect an int's sign to be extended.
+static handle_t widen(handle_t handle) {
+  return mpi.no_rank == -1 ? (handle_t)(intptr_t)(int32_t)handle : handle;
+}
+
+ey_status_t ey_mpi_join_world(ey_communicator_t *out) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, load_once);
+  if (mpi.failure) return ey_status_clone(mpi.failure);
+  *out = 0;
+  enter();
+  int code = mpi.Comm_dup(mpi.world, out);
+  if (code == 0) code = mpi.Comm_set_errhandler(widen(*out), mpi.errors_return);
+  return leave(code, "join the job");
+}
+
+ey_status_t ey_mpi_split(ey_communicator_t communicator, int color, int key,
+                         ey_communicator_t *out) {
+  *out = 0;
+  enter();
+  int code = mpi.Comm_split(widen(communicator), color < 0 ? UNDEFINED_COLOR : color, key, out);
+  return leave(code, "split a channel");
+}
+
+void ey_mpi_free(ey_communicator_t communicator) {
+  enter();
+  ey_status_free(leave(is_finalized() ? 0 : mpi.Comm_free(&communicator), "free a channel"));
+}
+
+void ey_mpi_position(ey_communicator_t communicator, int *rank, int *count) {
+  mpi.Comm_rank(widen(communicator), rank);
+  mpi.Comm_size(widen(communicator), count);
+}
+
+static int piece_size(ey_message_t message, uint64_t done) {
+  if (message.rank < 0 || done >= message.size) return 0;
+  return (int)EY_MIN(message.size - done, MAX_MESSAGE);
+}
+
+ey_status_t ey_mpi_exchange(ey_communicator_t communicator, ey_message_t sent,
+                            ey_message_t received) {
+  // MPI counts in ints, so a large message goes in pieces.
+  for (uint64_t done = 0;; done += MAX_MESSAGE) {
+    int sending = piece_size(sent, done), receiving = piece_size(received, done), arrived = 0;
+    if (!sending && !receiving) return NULL;
+    uint64_t report[8];  // larger than any MPI_Status
+    enter();
+    int code =
+        mpi.Sendrecv(sending ? (char *)sent.data + done : NULL, sending, mpi.byte,
+                     sending ? sent.rank : mpi.no_rank, 0,
+                     receiving ? (char *)received.data + done : NULL, receiving, mpi.byte,
+                     receiving ? received.rank : mpi.no_rank, 0, widen(communicator), report);
+    if (code == 0) code = mpi.Get_count(report, mpi.byte, &arrived);
+    EY_TRY(leave(code, "exchange data"));
+    if (arrived == receiving) continue;
+    return ey_status_make(EY_INVALID_ARGUMENT, "rank %d sent %d bytes where %d were expected",
+                          received.rank, arrived, receiving);
+  }
+}

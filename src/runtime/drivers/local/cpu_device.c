@@ -1,0 +1,77 @@
+#include "runtime/drivers/local/cpu_device.h"
+
+#include <stdio.h>
+
+#include "format/cpu_features.h"
+#include "runtime/hal/object.h"
+
+ey_status_t ey_cpu_device_open(const ey_device_request_t *request, const ey_worker_plan_t *plan,
+                               size_t size, void **state) {
+  if (*request->path) {
+    return ey_status_make(EY_NOT_FOUND, "there is no device '%s': this driver takes no path",
+                          request->path);
+  }
+  if (!plan && request->option_count) {
+    return ey_status_make(EY_INVALID_ARGUMENT, "there is no option '%s': this driver takes none",
+                          request->options[0].key);
+  }
+  ey_cpu_device_t *device = *state = ey_allocate(request->heap, 1, size);
+  if (!device) return ey_out_of_memory("a device");
+  ey_host_memory_initialize(&device->memory, request->heap);
+  pthread_mutex_init(&device->lock, NULL);
+  if (!plan || plan->count == 1) return NULL;
+  ey_status_t status = ey_worker_pool_create(plan, &device->memory, &device->pool);
+  if (status) ey_cpu_device_close(device);
+  return status;
+}
+
+void ey_cpu_device_close(void *state) {
+  ey_cpu_device_t *device = state;
+  ey_worker_pool_destroy(device->pool);
+  for (size_t i = 0; i < device->spare_scratch_count; i++) {
+    ey_scratch_free(&device->spare_scratch[i], &device->memory);
+  }
+  pthread_mutex_destroy(&device->lock);
+  ey_host_memory_finish(&device->memory);
+  ey_free(device->memory.heap, device);
+}
+
+ey_status_t ey_cpu_device_allocate(void *state, ey_memory_kind_t kind, uint64_t size,
+                                   ey_memory_t *out) {
+  (void)kind;
+  return ey_host_memory_allocate(&((ey_cpu_device_t *)state)->memory, size, out);
+}
+
+void ey_cpu_device_free(void *state, ey_memory_kind_t kind, uint64_t size,
+                        const ey_memory_t *memory) {
+  (void)kind;
+  ey_host_memory_free(&((ey_cpu_device_t *)state)->memory, size, memory);
+}
+
+ey_status_t ey_cpu_device_check_format(void *state, const char *format, const char *features) {
+  (void)state;
+  return ey_cpu_code_check_format(format, features);
+}
+
+ey_status_t ey_cpu_device_load(void *state, const ey_executable_info_t *info, void **native) {
+  ey_cpu_code_t *code;
+  EY_TRY(ey_cpu_code_load(((ey_cpu_device_t *)state)->memory.heap, info, &code));
+  *native = code;
+  return NULL;
+}
+
+void ey_cpu_device_unload(void *state, void *native) {
+  (void)state;
+  ey_cpu_code_unload(native);
+}
+
+void ey_cpu_device_describe(uint32_t workers, char *text, size_t size) {
+  static const char notable[][12] = {"avx2",       "fma",        "avxvnni", "avx512f",
+                                     "avx512vnni", "avx512bf16", "neon",    "dotprod",
+                                     "i8mm",       "bf16",       "sve",     "v"};
+  snprintf(text, size, "workers: %u\nformats: " EY_HOST_ELF_FORMAT ", vmvx\nfeatures:", workers);
+  for (size_t i = 0; i < EY_COUNT_OF(notable); i++) {
+    size_t used = strlen(text);
+    if (ey_cpu_has_feature(notable[i])) snprintf(text + used, size - used, " %.12s", notable[i]);
+  }
+}

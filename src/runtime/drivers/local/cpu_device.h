@@ -1,0 +1,35 @@
+// What every driver that computes on the host has in common. The functions that take a `state` are
+// those of ey_driver_t, for a state that begins with an ey_cpu_device_t.
+#ifndef EY_RUNTIME_DRIVERS_LOCAL_CPU_DEVICE_H
+#define EY_RUNTIME_DRIVERS_LOCAL_CPU_DEVICE_H
+
+#include "runtime/drivers/local/worker_pool.h"
+
+typedef struct ey_cpu_device {
+  ey_host_memory_t memory;
+  ey_worker_pool_t *pool;  // NULL if one thread does all the work
+  // The scratch of threads that have finished executing, for the next ones to take.
+  pthread_mutex_t lock;
+  ey_scratch_t spare_scratch[8];
+  size_t spare_scratch_count;
+} ey_cpu_device_t;
+
+// Allocates a zeroed state of `size` bytes. With no `plan` there is no pool, and the request may
+// have no options.
+ey_status_t ey_cpu_device_open(const ey_device_request_t *request, const ey_worker_plan_t *plan,
+                               size_t size, void **state);
+void ey_cpu_device_close(void *state);
+ey_status_t ey_cpu_device_allocate(void *state, ey_memory_kind_t kind, uint64_t size,
+                                   ey_memory_t *out);
+void ey_cpu_device_free(void *state, ey_memory_kind_t kind, uint64_t size,
+                        const ey_memory_t *memory);
+ey_status_t ey_cpu_device_check_format(void *state, const char *format, const char *features);
+ey_status_t ey_cpu_device_load(void *state, const ey_executable_info_t *info, void **native);
+void ey_cpu_device_unload(void *state, void *native);
+// Does any operation on the calling thread, with the pool's help if that is free.
+ey_status_t ey_cpu_device_perform(void *state, const ey_operation_t *operation);
+
+// Lines about the processor, for a driver's `enumerate`.
+void ey_cpu_device_describe(uint32_t workers, char *text, size_t size);
+
+#endif  // EY_RUNTIME_DRIVERS_LOCAL_CPU_DEVICE_H

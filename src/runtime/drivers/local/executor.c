@@ -1,0 +1,167 @@
+// Runs an operation's commands on the host.
+#include <inttypes.h>
+
+#include "runtime/collectives/collectives.h"
+#include "runtime/drivers/local/cpu_device.h"
+#include "runtime/hal/buffer.h"
+#include "runtime/hal/executable.h"
+#include "runtime/hal/threading.h"
+
+enum { FEW_BINDINGS = 32 };
+
+typedef struct {
+  ey_cpu_device_t *device;
+  const ey_operation_t *operation;
+  bool is_leading;
+  ey_scratch_t scratch;
+} execution_t;
+
+static char *address_of(const ey_operation_t *operation, const ey_range_t *given) {
+  ey_range_t range = ey_operation_resolve(operation, *given);
+  return range.buffer ? (char *)(uintptr_t)(range.buffer->memory.address + range.offset) : NULL;
+}
+
+static void fill(char *target, size_t length, const char *pattern, size_t pattern_size) {
+  if (memcmp(pattern, pattern + 1, pattern_size - 1) == 0) {
+    memset(target, pattern[0], length);
+    return;
+  }
+  char block[64];
+  for (size_t i = 0; i < sizeof block; i++) block[i] = pattern[i & (pattern_size - 1)];
+  for (; length >= sizeof block; target += sizeof block, length -= sizeof block) {
+    memcpy(target, block, sizeof block);
+  }
+  memcpy(target, block, length);
+}
+
+static ey_status_t reserve_scratch(execution_t *execution, uint64_t size) {
+  if (size <= execution->scratch.size) return NULL;
+  ey_cpu_device_t *device = execution->device;
+  if (execution->scratch.size == 0) {
+    pthread_mutex_lock(&device->lock);
+    if (device->spare_scratch_count) {
+      execution->scratch = device->spare_scratch[--device->spare_scratch_count];
+    }
+    pthread_mutex_unlock(&device->lock);
+  }
+  return ey_scratch_reserve(&execution->scratch, &device->memory, size);
+}
+
+static void return_scratch(execution_t *execution) {
+  ey_cpu_device_t *device = execution->device;
+  pthread_mutex_lock(&device->lock);
+  bool has_room = device->spare_scratch_count < EY_COUNT_OF(device->spare_scratch);
+  if (has_room) device->spare_scratch[device->spare_scratch_count++] = execution->scratch;
+  pthread_mutex_unlock(&device->lock);
+  if (!has_room) ey_scratch_free(&execution->scratch, &device->memory);
+}
+
+static ey_status_t count_workgroups(const ey_operation_t *operation, const ey_command_t *command,
+                                    uint32_t *out) {
+  uint32_t counts[3];
+  const void *source = command->dispatch.workgroups;
+  if (command->dispatch.is_indirect) {
+    source = address_of(operation, &command->ranges[command->range_count - 1]);
+  }
+  memcpy(counts, source, sizeof counts);
+  if (!__builtin_mul_overflow((uint64_t)counts[0] * counts[1], counts[2], out)) return NULL;
+  return ey_status_make(EY_OUT_OF_RANGE, "%ux%ux%u workgroups are too many for one dispatch",
+                        counts[0], counts[1], counts[2]);
+}
+
+// If another thread leads the pool, this one works alone rather than wait for it.
+static bool has_pool(execution_t *execution) {
+  ey_worker_pool_t *pool = execution->device->pool;
+  if (pool && !execution->is_leading) execution->is_leading = ey_worker_pool_try_lead(pool);
+  return execution->is_leading;
+}
+
+static ey_status_t run_kernel(execution_t *execution, const ey_command_t *command,
+                              const ey_kernel_call_t *call) {
+  const ey_executable_t *executable = command->dispatch.executable;
+  const ey_cpu_kernel_t *kernel =
+      &((const ey_cpu_code_t *)executable->native)->kernels[command->dispatch.kernel];
+  uint32_t workgroups;
+  EY_TRY(count_workgroups(execution->operation, command, &workgroups));
+  if (workgroups == 0) return NULL;
+  uint64_t scratch_size = EY_MAX(command->dispatch.scratch_size, kernel->interpreted.scratch_size);
+  EY_TRY(reserve_scratch(execution, scratch_size));
+  void *scratch = execution->scratch.block.host;
+
+  ey_interpreter_result_t result;
+  if (workgroups > 1 && has_pool(execution)) {
+    EY_TRY(ey_worker_pool_prepare(execution->device->pool, scratch_size));
+    result = ey_worker_pool_dispatch(execution->device->pool, kernel, call, workgroups, scratch);
+  } else {
+    result = ey_cpu_kernel_run(kernel, call, 0, workgroups, scratch);
+  }
+  if (result == EY_INTERPRETER_DONE) return NULL;
+  if (result == EY_INTERPRETER_FAULT) return ey_command_fault(command);
+  return ey_status_make(EY_OUT_OF_RANGE, "kernel '%s' reached outside a binding",
+                        executable->kernels[command->dispatch.kernel].name);
+}
+
+static ey_status_t dispatch_with(execution_t *execution, const ey_command_t *command,
+                                 void **bindings, uint64_t *lengths) {
+  for (size_t i = 0; i < command->range_count; i++) {
+    bindings[i] = address_of(execution->operation, &command->ranges[i]);
+    lengths[i] = command->ranges[i].length;
+  }
+  ey_kernel_call_t call = ey_cpu_call_make(bindings, lengths, command->data);
+  return run_kernel(execution, command, &call);
+}
+
+static ey_status_t dispatch(execution_t *execution, const ey_command_t *command) {
+  if (command->range_count <= FEW_BINDINGS) {
+    // Other workers read these, so they stay off the lines that this thread keeps writing.
+    _Alignas(EY_CACHE_LINE) void *bindings[FEW_BINDINGS];
+    _Alignas(EY_CACHE_LINE) uint64_t lengths[FEW_BINDINGS];
+    return dispatch_with(execution, command, bindings, lengths);
+  }
+  ey_allocator_t heap = execution->device->memory.heap;
+  uint64_t *lengths = ey_allocate(heap, command->range_count, sizeof *lengths + sizeof(void *));
+  if (!lengths) return ey_out_of_memory("a kernel's bindings");
+  ey_status_t status =
+      dispatch_with(execution, command, (void **)(lengths + command->range_count), lengths);
+  ey_free(heap, lengths);
+  return status;
+}
+
+static ey_status_t run_command(execution_t *execution, const ey_command_t *command) {
+  if (command->kind == EY_COMMAND_DISPATCH) return dispatch(execution, command);
+  const ey_range_t *last = &command->ranges[command->range_count - 1];
+  const char *source = address_of(execution->operation, &command->ranges[0]);
+  char *target = address_of(execution->operation, last);
+  if (command->kind == EY_COMMAND_COLLECTIVE) return ey_collective_run(command, source, target);
+  if (last->length == 0) return NULL;
+  if (command->kind == EY_COMMAND_FILL) {
+    fill(target, last->length, command->data, command->data_size);
+  } else {
+    memcpy(target, command->kind == EY_COMMAND_COPY ? source : command->data, last->length);
+  }
+  return NULL;
+}
+
+static ey_status_t time_command(execution_t *execution, size_t index) {
+  const ey_operation_t *operation = execution->operation;
+  EY_NOTIFY(operation->device, EY_EVENT_COMMAND_STARTING, .operation = operation, .command = index);
+  uint64_t start = ey_clock_ns();
+  ey_status_t status = run_command(execution, &operation->commands[index]);
+  ey_operation_report_time(operation, index, start, ey_clock_ns());
+  return status;
+}
+
+ey_status_t ey_cpu_device_perform(void *state, const ey_operation_t *operation) {
+  if (operation->kind != EY_OPERATION_EXECUTE) return ey_operation_perform_on_host(operation);
+  execution_t execution = {state, operation};
+  uint64_t float_mode = ey_float_mode_enter();
+  ey_status_t status = NULL;
+  for (size_t i = 0; i < operation->command_count && !status; i++) {
+    status = operation->is_timed ? time_command(&execution, i)
+                                 : run_command(&execution, &operation->commands[i]);
+  }
+  ey_float_mode_leave(float_mode);
+  if (execution.is_leading) ey_worker_pool_resign(execution.device->pool);
+  if (execution.scratch.size) return_scratch(&execution);
+  return status;
+}

@@ -1,0 +1,246 @@
+// The leader deals each worker the same contiguous share of every dispatch, so that a worker mostly
+// reads what it wrote in the dispatch before. A worker eats its share from the front; one that runs
+// out steals from the back of another's.
+//
+// A dispatch ends when its workgroups are done, not when the workers have all turned up. The leader
+// steals whatever a sleeping or preempted worker has not claimed, so it never waits for a wake-up.
+// A worker looks at the job only while it holds a claim, which keeps the dispatch from ending.
+#include "runtime/drivers/local/worker_pool.h"
+
+#include <sched.h>
+
+#include "runtime/hal/object.h"
+#include "runtime/hal/threading.h"
+
+// Looking at every other share would cost a large pool more than it gains. The leader does look.
+enum { MAX_VICTIMS = 7 };
+
+typedef struct {
+  // Unclaimed workgroups: the first in the low half, and the end in the high half.
+  _Alignas(EY_CACHE_LINE) atomic_uint_fast64_t share;
+  _Alignas(EY_CACHE_LINE) ey_scratch_t scratch;
+  ey_worker_pool_t *pool;
+  uint32_t index;
+  pthread_t thread;
+} worker_t;
+
+struct ey_worker_pool {
+  void *allocation;
+  ey_host_memory_t *memory;
+  ey_worker_plan_t plan;
+  atomic_bool is_stopping;
+
+  // The job, which the leader writes and the workers read.
+  _Alignas(EY_CACHE_LINE) ey_kernel_call_t call;
+  const ey_cpu_kernel_t *kernel;
+
+  // The workers' replies. The count of workgroups runs on from one dispatch to the next.
+  _Alignas(EY_CACHE_LINE) atomic_uint_fast64_t finished;
+  atomic_int result;
+
+  // The leader's.
+  _Alignas(EY_CACHE_LINE) atomic_bool has_leader;
+  uint32_t generation;  // of the process in which the threads started
+  uint32_t running;     // workers, with the leader
+  uint64_t scratch_size;
+  uint64_t delegated;  // what `finished` comes to when the workers have caught up
+
+  _Alignas(EY_CACHE_LINE) atomic_bool has_sleepers;
+  pthread_mutex_t lock;
+  pthread_cond_t woken;
+
+  worker_t workers[];
+};
+
+static bool has_work(uint64_t share) { return (uint32_t)share < share >> 32; }
+
+// Taking a quarter at a time needs few atomic operations, yet ends in single workgroups.
+static bool claim(worker_t *owner, bool from_back, uint64_t *first, uint64_t *end) {
+  uint_fast64_t share = atomic_load_explicit(&owner->share, memory_order_relaxed);
+  while (has_work(share)) {
+    uint64_t low = (uint32_t)share, high = share >> 32;
+    uint64_t count = EY_MAX((high - low) / 4, 1);
+    *first = from_back ? high - count : low;
+    *end = *first + count;
+    uint64_t rest = from_back ? share - (count << 32) : share + count;
+    if (atomic_compare_exchange_weak_explicit(&owner->share, &share, rest, memory_order_acquire,
+                                              memory_order_relaxed)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// Runs what is left of a share, and returns how many workgroups that was.
+static uint64_t drain(ey_worker_pool_t *pool, const worker_t *self, worker_t *owner,
+                      void *leader_scratch) {
+  uint64_t done = 0;
+  for (uint64_t first, end; claim(owner, owner != self, &first, &end); done += end - first) {
+    void *scratch = self->index ? self->scratch.block.host : leader_scratch;
+    ey_interpreter_result_t result =
+        ey_cpu_kernel_run(pool->kernel, &pool->call, first, end, scratch);
+    if (result) atomic_store_explicit(&pool->result, (int)result, memory_order_relaxed);
+  }
+  return done;
+}
+
+// ---- The other workers ----
+
+static void help(ey_worker_pool_t *pool, worker_t *self) {
+  uint32_t count = pool->plan.count;
+  for (uint32_t step = 0; step < count && step <= MAX_VICTIMS; step++) {
+    // The next dispatch has begun, and our own share of it comes first.
+    if (step && has_work(atomic_load_explicit(&self->share, memory_order_relaxed))) return;
+    // The share just before ours ends next to our own data.
+    uint64_t done = drain(pool, self, &pool->workers[(self->index + count - step) % count], NULL);
+    if (done) atomic_fetch_add_explicit(&pool->finished, done, memory_order_release);
+  }
+}
+
+static bool should_wake(ey_worker_pool_t *pool, worker_t *self) {
+  return has_work(atomic_load(&self->share)) || atomic_load(&pool->is_stopping);
+}
+
+static void sleep_until_woken(ey_worker_pool_t *pool, worker_t *self) {
+  pthread_mutex_lock(&pool->lock);
+  atomic_store(&pool->has_sleepers, true);
+  if (!should_wake(pool, self)) pthread_cond_wait(&pool->woken, &pool->lock);
+  pthread_mutex_unlock(&pool->lock);
+}
+
+static void await_work(ey_worker_pool_t *pool, worker_t *self) {
+  for (ey_spinner_t spinner = {0}; !should_wake(pool, self);) {
+    if (ey_spin(&spinner, pool->plan.spin_ns)) continue;
+    sleep_until_woken(pool, self);
+    spinner = (ey_spinner_t){0};
+  }
+}
+
+static void *work(void *argument) {
+  worker_t *self = argument;
+  ey_worker_pool_t *pool = self->pool;
+  pthread_setname_np(pthread_self(), "eyrie-worker");
+  if (pool->plan.is_pinned) {
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    CPU_SET(pool->plan.cpus[self->index], &cpus);
+    sched_setaffinity(0, sizeof cpus, &cpus);
+  }
+  ey_float_mode_enter();
+  while (!atomic_load(&pool->is_stopping)) {
+    help(pool, self);
+    await_work(pool, self);
+  }
+  return NULL;
+}
+
+// ---- The leader ----
+
+static void wake_sleepers(ey_worker_pool_t *pool) {
+  pthread_mutex_lock(&pool->lock);
+  atomic_store(&pool->has_sleepers, false);
+  pthread_mutex_unlock(&pool->lock);
+  pthread_cond_broadcast(&pool->woken);
+}
+
+// The leader's share goes last, so that no worker steals from it before seeing its own.
+static void deal(ey_worker_pool_t *pool, uint64_t workgroups) {
+  uint64_t count = pool->plan.count, end = workgroups;
+  for (uint64_t index = count - 1; index > 0; index--) {
+    uint64_t first = (workgroups * index + count - 1) / count;
+    if (first == end) continue;
+    atomic_store_explicit(&pool->workers[index].share, end << 32 | first, memory_order_release);
+    end = first;
+  }
+  atomic_store(&pool->workers[0].share, end << 32);
+}
+
+ey_interpreter_result_t ey_worker_pool_dispatch(ey_worker_pool_t *pool,
+                                                const ey_cpu_kernel_t *kernel,
+                                                const ey_kernel_call_t *call, uint32_t workgroups,
+                                                void *scratch) {
+  pool->call = *call;
+  pool->kernel = kernel;
+  deal(pool, workgroups);
+  if (atomic_load(&pool->has_sleepers)) wake_sleepers(pool);
+
+  uint64_t remaining = workgroups;
+  for (uint32_t index = 0; index < pool->plan.count && remaining; index++) {
+    remaining -= drain(pool, &pool->workers[0], &pool->workers[index], scratch);
+  }
+  pool->delegated += remaining;
+  ey_spinner_t spinner = {0};
+  while (atomic_load_explicit(&pool->finished, memory_order_acquire) != pool->delegated) {
+    ey_spin(&spinner, EY_FOREVER);
+  }
+  int result = atomic_load_explicit(&pool->result, memory_order_relaxed);
+  if (result) atomic_store_explicit(&pool->result, 0, memory_order_relaxed);
+  return (ey_interpreter_result_t)result;
+}
+
+bool ey_worker_pool_try_lead(ey_worker_pool_t *pool) {
+  return !atomic_load_explicit(&pool->has_leader, memory_order_relaxed) &&
+         !atomic_exchange_explicit(&pool->has_leader, true, memory_order_acquire);
+}
+
+void ey_worker_pool_resign(ey_worker_pool_t *pool) {
+  atomic_store_explicit(&pool->has_leader, false, memory_order_release);
+}
+
+// In a new pool, or in a forked child, there are no threads and the locks need setting up.
+static void adopt_process(ey_worker_pool_t *pool) {
+  uint32_t generation = ey_process_generation();
+  if (pool->generation == generation) return;
+  pool->generation = generation;
+  pool->running = 1;
+  pthread_mutex_init(&pool->lock, NULL);
+  pthread_cond_init(&pool->woken, NULL);
+}
+
+ey_status_t ey_worker_pool_prepare(ey_worker_pool_t *pool, uint64_t scratch_size) {
+  scratch_size = EY_MAX(scratch_size, pool->plan.scratch_size);
+  if (scratch_size > pool->scratch_size) {
+    pool->scratch_size = 0;
+    for (uint32_t index = 1; index < pool->plan.count; index++) {
+      EY_TRY(ey_scratch_reserve(&pool->workers[index].scratch, pool->memory, scratch_size));
+    }
+    pool->scratch_size = scratch_size;
+  }
+  adopt_process(pool);
+  for (; pool->running < pool->plan.count; pool->running++) {
+    worker_t *worker = &pool->workers[pool->running];
+    EY_TRY(ey_thread_start(work, worker, pool->plan.stack_size, &worker->thread));
+  }
+  return NULL;
+}
+
+ey_status_t ey_worker_pool_create(const ey_worker_plan_t *plan, ey_host_memory_t *memory,
+                                  ey_worker_pool_t **out) {
+  size_t size = sizeof **out + plan->count * sizeof(worker_t);
+  char *allocation = ey_allocate(memory->heap, 1, size + EY_CACHE_LINE);
+  if (!allocation) return ey_out_of_memory("a pool of workers");
+  ey_worker_pool_t *pool = *out =
+      (void *)(allocation + (-(uintptr_t)allocation & (EY_CACHE_LINE - 1)));
+  pool->allocation = allocation;
+  pool->memory = memory;
+  pool->plan = *plan;
+  for (uint32_t index = 0; index < plan->count; index++) {
+    pool->workers[index].pool = pool;
+    pool->workers[index].index = index;
+  }
+  return NULL;
+}
+
+void ey_worker_pool_destroy(ey_worker_pool_t *pool) {
+  if (!pool) return;
+  adopt_process(pool);
+  atomic_store(&pool->is_stopping, true);
+  wake_sleepers(pool);
+  for (uint32_t index = 1; index < pool->plan.count; index++) {
+    if (index < pool->running) pthread_join(pool->workers[index].thread, NULL);
+    ey_scratch_free(&pool->workers[index].scratch, pool->memory);
+  }
+  pthread_cond_destroy(&pool->woken);
+  pthread_mutex_destroy(&pool->lock);
+  ey_free(pool->memory->heap, pool->allocation);
+}

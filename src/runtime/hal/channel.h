@@ -1,0 +1,26 @@
+// One rank's membership of a group that does collectives.
+#ifndef EY_RUNTIME_HAL_CHANNEL_H
+#define EY_RUNTIME_HAL_CHANNEL_H
+
+#include "runtime/collectives/mpi.h"
+#include "runtime/hal/device.h"
+
+struct ey_channel {
+  ey_references_t references;
+  ey_device_t *device;
+  int rank;
+  int count;
+  bool has_communicator;  // false without a launcher
+  ey_communicator_t communicator;
+  bool is_joined;
+  void *native;
+};
+
+// Checks a collective's arguments, and gives the bytes that this rank sends and receives.
+ey_status_t ey_collective_measure(const ey_collective_t *collective, uint64_t *send_size,
+                                  uint64_t *receive_size);
+
+static inline int ey_send_receive_target(uint32_t peer) { return (int16_t)(peer & 0xFFFF); }
+static inline int ey_send_receive_source(uint32_t peer) { return (int16_t)(peer >> 16); }
+
+#endif  // EY_RUNTIME_HAL_CHANNEL_H

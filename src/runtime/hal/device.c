@@ -1,0 +1,136 @@
+#include "runtime/hal/device.h"
+
+#include <inttypes.h>
+
+#include "runtime/hal/threading.h"
+
+static _Thread_local unsigned callback_depth;
+
+void ey_device_enter_callback(void) { callback_depth++; }
+void ey_device_leave_callback(void) { callback_depth--; }
+
+static void count_allocation(ey_device_t *device, ey_memory_kind_t kind, uint64_t size) {
+  __typeof__(device->statistics[0]) *counts = &device->statistics[kind];
+  uint64_t allocated = atomic_fetch_add(&counts->allocated, size) + size;
+  uint64_t freed = atomic_load(&counts->freed);
+  uint64_t live = allocated - EY_MIN(freed, allocated);
+  uint_fast64_t peak = atomic_load(&counts->peak);
+  while (live > peak && !atomic_compare_exchange_weak(&counts->peak, &peak, live)) continue;
+}
+
+static ey_status_t allocate_from_driver(ey_memory_layer_t *layer, ey_memory_kind_t kind,
+                                        uint64_t size, ey_memory_t *out) {
+  ey_device_t *device = layer->device;
+  // Drivers may then add padding and round up with no thought of overflow.
+  if (size > SIZE_MAX / 4) {
+    return ey_status_make(EY_RESOURCE_EXHAUSTED, "cannot allocate %" PRIu64 " bytes", size);
+  }
+  EY_TRY(device->driver.allocate(device->state, kind, size, out));
+  count_allocation(device, kind, size);
+  EY_NOTIFY(device, EY_EVENT_MEMORY_ALLOCATED, .memory_kind = kind, .offset = out->address,
+            .size = size);
+  return NULL;
+}
+
+static void free_to_driver(ey_memory_layer_t *layer, ey_memory_kind_t kind, uint64_t size,
+                           const ey_memory_t *memory) {
+  ey_device_t *device = layer->device;
+  EY_NOTIFY(device, EY_EVENT_MEMORY_FREED, .memory_kind = kind, .offset = memory->address,
+            .size = size);
+  atomic_fetch_add(&device->statistics[kind].freed, size);
+  device->driver.free(device->state, kind, size, memory);
+}
+
+ey_status_t ey_device_open(const ey_driver_t *driver, const char *uri,
+                           const ey_device_request_t *request, ey_device_t **out) {
+  static atomic_uint_fast64_t ids;
+  size_t uri_size = strlen(uri) + 1;
+  ey_device_t *device = ey_allocate(request->heap, 1, sizeof *device + uri_size);
+  if (!device) return ey_out_of_memory("a device");
+  device->references = 1;
+  device->id = ey_next_id(&ids);
+  device->heap = request->heap;
+  ey_copy_sized(&device->driver, sizeof device->driver, driver);
+  device->driver_allocator =
+      (ey_memory_layer_t){allocate_from_driver, free_to_driver, .device = device};
+  device->allocator = &device->driver_allocator;
+  memcpy(device->uri, uri, uri_size);
+  ey_status_t status = driver->open(request, &device->state);
+  if (status) {
+    ey_free(request->heap, device);
+    return status;
+  }
+  *out = device;
+  return NULL;
+}
+
+static void *destroy(void *argument) {
+  ey_device_t *device = argument;
+  for (ey_spinner_t spinner = {0}; atomic_load(&device->submitters) != 0;) {
+    ey_spin(&spinner, EY_FOREVER);
+  }
+  while (device->allocator->inner) {
+    ey_memory_layer_t *layer = device->allocator;
+    device->allocator = layer->inner;
+    layer->destroy(layer);
+  }
+  device->driver.close(device->state);
+  ey_free(device->heap, device);
+  return NULL;
+}
+
+void ey_device_retain(ey_device_t *device) { ey_retain(&device->references); }
+
+void ey_device_release(ey_device_t *device) {
+  if (!device || !ey_drop(&device->references)) return;
+  if (callback_depth == 0) {
+    destroy(device);
+    return;
+  }
+  // The application let go while work was in flight. Closing joins the driver's threads, and this
+  // may be one of them. If no other thread can be had, the device has to stay open.
+  pthread_t closer;
+  ey_status_t status = ey_thread_start(destroy, device, 0, &closer);
+  if (!status) pthread_detach(closer);
+  ey_status_free(status);
+}
+
+const char *ey_device_uri(const ey_device_t *device) { return device->uri; }
+
+ey_memory_statistics_t ey_device_statistics(ey_device_t *device, ey_memory_kind_t kind) {
+  ey_memory_statistics_t statistics = {0};
+  if ((unsigned)kind >= EY_MEMORY_KIND_COUNT) return statistics;
+  statistics.freed = atomic_load(&device->statistics[kind].freed);
+  statistics.allocated = atomic_load(&device->statistics[kind].allocated);
+  statistics.peak = atomic_load(&device->statistics[kind].peak);
+  return statistics;
+}
+
+ey_status_t ey_memory_read(ey_device_t *device, const ey_memory_t *memory, uint64_t offset,
+                           void *data, size_t size) {
+  if (size == 0) return NULL;
+  if (!memory->host) return device->driver.read(device->state, memory, offset, data, size);
+  memcpy(data, (const char *)memory->host + offset, size);
+  return NULL;
+}
+
+ey_status_t ey_memory_write(ey_device_t *device, const ey_memory_t *memory, uint64_t offset,
+                            const void *data, size_t size) {
+  if (size == 0) return NULL;
+  if (!memory->host) return device->driver.write(device->state, memory, offset, data, size);
+  memcpy((char *)memory->host + offset, data, size);
+  return NULL;
+}
+
+void ey_device_observe(ey_device_t *device, ey_observer_role_t role, ey_observer_t *observer) {
+  device->observers[role] = observer;
+  device->is_observed =
+      device->observers[EY_OBSERVER_PROFILER] || device->observers[EY_OBSERVER_RECORDER];
+}
+
+void ey_device_notify(const ey_event_t *event) {
+  for (int role = 0; role < EY_OBSERVER_ROLE_COUNT; role++) {
+    ey_observer_t *observer = event->device->observers[role];
+    if (observer) observer->notify(observer, event);
+  }
+}

@@ -1,0 +1,35 @@
+// The pending queue, which all drivers share: it holds each operation until its waits are met,
+// starts it, and passes its result on to its signals.
+#ifndef EY_RUNTIME_HAL_PENDING_H
+#define EY_RUNTIME_HAL_PENDING_H
+
+#include "runtime/hal/command.h"
+#include "runtime/hal/semaphore.h"
+
+// A flag of ey_order_t that is the VM's own. The operation outwaits all of its waits even if one
+// fails, and a failure of the first is not passed on: that wait only puts the two in sequence.
+#define EY_SUBMIT_IN_SEQUENCE 0x80000000u
+
+typedef struct ey_pending {
+  ey_operation_t operation;
+  ey_references_t references;
+  uint64_t id;
+  ey_allocator_t heap;
+  struct ey_pending *next_ready;
+  atomic_size_t blockers;  // unmet waits, and two flags
+  bool has_started;
+  bool is_early;            // it went to an in-order device before its waits were met
+  size_t retained_signals;  // a non-blocking host call empties the operation's list
+  ey_command_t command;     // of a queue fill, update, copy, dispatch or collective
+  ey_waiter_t waiters[];  // followed by the waits, the signals, the table and the command's storage
+} ey_pending_t;
+
+// Queues a copy of a checked operation, with `draft`, if any, as its only command.
+ey_status_t ey_pending_submit(const ey_operation_t *operation, const ey_command_draft_t *draft);
+
+void ey_ready_list_append(ey_ready_list_t *list, ey_pending_t *pending);
+ey_pending_t *ey_ready_list_take(ey_ready_list_t *list);
+// Starts the listed operations, and any that those release in turn.
+void ey_ready_list_run(ey_ready_list_t *ready);
+
+#endif  // EY_RUNTIME_HAL_PENDING_H

@@ -1,0 +1,36 @@
+// Threads that perform and complete operations for a driver, oldest first.
+#ifndef EY_RUNTIME_HAL_RUNNERS_H
+#define EY_RUNTIME_HAL_RUNNERS_H
+
+#include <pthread.h>
+
+#include "eyrie/driver.h"
+
+#define EY_MAX_RUNNERS 64
+
+// A thread starts only when an operation would otherwise have to wait for one.
+typedef struct ey_runners {
+  ey_status_t (*perform)(void *user, const ey_operation_t *operation);
+  void *user;
+  size_t limit;
+
+  uint32_t generation;
+  pthread_mutex_t lock;
+  pthread_cond_t has_work;
+  ey_operation_t *first, *last;
+  size_t waiting_operations;
+  size_t idle_threads;
+  bool is_stopping;
+  size_t thread_count;
+  pthread_t threads[EY_MAX_RUNNERS];
+} ey_runners_t;
+
+// With a limit of one thread, operations run and complete in order.
+void ey_runners_initialize(ey_runners_t *runners, size_t limit,
+                           ey_status_t (*perform)(void *user, const ey_operation_t *operation),
+                           void *user);
+ey_status_t ey_runners_submit(ey_runners_t *runners, ey_operation_t *operation);
+// Joins the threads.
+void ey_runners_stop(ey_runners_t *runners);
+
+#endif  // EY_RUNTIME_HAL_RUNNERS_H

@@ -1,0 +1,27 @@
+// Polite spinning, starting threads, and noticing that the process has forked.
+#ifndef EY_RUNTIME_HAL_THREADING_H
+#define EY_RUNTIME_HAL_THREADING_H
+
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "eyrie/base.h"
+
+#define EY_CACHE_LINE 128  // two lines of 64 bytes, since x86 prefetches them in pairs
+
+// Begin with `{0}`.
+typedef struct ey_spinner {
+  uint32_t turns;
+  uint64_t start;
+} ey_spinner_t;
+
+// Waits a moment. Returns false once the spinner has spun for `limit_ns`.
+bool ey_spin(ey_spinner_t *spinner, uint64_t limit_ns);
+
+// Starts a thread that takes no asynchronous signals. A stack size of 0 is the system's default.
+ey_status_t ey_thread_start(void *(*run)(void *), void *argument, size_t stack_size,
+                            pthread_t *out);
+// A nonzero number that differs in a forked child, which has none of its parent's threads.
+uint32_t ey_process_generation(void);
+
+#endif  // EY_RUNTIME_HAL_THREADING_H

@@ -1,0 +1,160 @@
+#include "runtime/loaders/cpu_code.h"
+
+#include <fcntl.h>
+#include <fenv.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "format/cpu_features.h"
+#include "runtime/hal/object.h"
+
+#define KERNEL_PREFIX "ey_kernel_"
+
+static bool is_native(const char *format) { return strcmp(format, EY_HOST_ELF_FORMAT) == 0; }
+
+ey_status_t ey_cpu_code_check_format(const char *format, const char *features) {
+  if (strcmp(format, "vmvx") == 0) return NULL;
+  if (!is_native(format)) {
+    return ey_status_make(EY_INCOMPATIBLE, "this " EY_HOST_ARCHITECTURE " CPU cannot run %s code",
+                          format);
+  }
+  char name[64];
+  for (size_t length; *features; features += length + (features[length] == ',')) {
+    length = strcspn(features, ",");
+    snprintf(name, sizeof name, "%.*s", (int)EY_MIN(length, sizeof name - 1), features);
+    if (length == 0 || ey_cpu_has_feature(name)) continue;
+    return ey_status_make(EY_INCOMPATIBLE, "this CPU lacks the feature '%s'", name);
+  }
+  return NULL;
+}
+
+// `perf` looks in this file for the names of code that belongs to no library.
+static int open_perf_map(void) {
+  const char *setting = getenv("EYRIE_PERF_MAP");
+  if (!setting || strcmp(setting, "1") != 0) return -1;
+  char path[40];
+  snprintf(path, sizeof path, "/tmp/perf-%ld.map", (long)getpid());
+  return open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0644);
+}
+
+// The kernel that a symbol stands for, or SIZE_MAX.
+static size_t ordinal_of(const char *name) {
+  if (strncmp(name, KERNEL_PREFIX, strlen(KERNEL_PREFIX)) != 0) return SIZE_MAX;
+  const char *digits = name + strlen(KERNEL_PREFIX);
+  char *end;
+  size_t ordinal = strtoul(digits, &end, 10);
+  return end != digits && *end == '\0' ? ordinal : SIZE_MAX;
+}
+
+static ey_status_t load_native(ey_cpu_code_t *code, const ey_executable_info_t *info) {
+  EY_TRY(ey_elf_load(info->data, info->data_size, &code->image));
+  int perf_map = open_perf_map();
+  for (size_t i = 0; i < code->image.symbol_count; i++) {
+    ey_elf_symbol_t symbol = ey_elf_symbol(&code->image, i);
+    if (!symbol.address) continue;
+    size_t ordinal = ordinal_of(symbol.name);
+    if (ordinal < info->kernel_count) {
+      code->kernels[ordinal].function = (ey_kernel_function_t)symbol.address;
+      symbol.name = info->kernels[ordinal].name;
+    }
+    if (perf_map < 0) continue;
+    dprintf(perf_map, "%" PRIxPTR " %zx %s\n", (uintptr_t)symbol.address, symbol.size, symbol.name);
+  }
+  if (perf_map >= 0) close(perf_map);
+  for (size_t i = 0; i < info->kernel_count; i++) {
+    if (code->kernels[i].function) continue;
+    return ey_status_make(EY_NOT_FOUND, "the ELF object does not export " KERNEL_PREFIX "%zu", i);
+  }
+  return NULL;
+}
+
+static ey_status_t load_interpreted(ey_cpu_code_t *code, const ey_executable_info_t *info) {
+  for (size_t i = 0; i < info->kernel_count; i++) {
+    ey_interpreted_kernel_t *kernel = &code->kernels[i].interpreted;
+    EY_TRY(ey_interpreter_load(info->data, info->data_size, (uint32_t)i, kernel));
+    if (kernel->binding_count != info->kernels[i].binding_count ||
+        (uint64_t)kernel->size_count * 2 != info->kernels[i].constant_count) {
+      return ey_status_make(EY_INVALID_ARGUMENT, "kernel '%s' takes other operands than declared",
+                            info->kernels[i].name);
+    }
+  }
+  return NULL;
+}
+
+ey_status_t ey_cpu_code_load(ey_allocator_t heap, const ey_executable_info_t *info,
+                             ey_cpu_code_t **out) {
+  *out = NULL;
+  ey_cpu_code_t *code =
+      ey_allocate(heap, 1, sizeof *code + info->kernel_count * sizeof *code->kernels);
+  if (!code) return ey_out_of_memory("an executable");
+  code->heap = heap;
+  ey_status_t status = (is_native(info->format) ? load_native : load_interpreted)(code, info);
+  if (status) {
+    ey_cpu_code_unload(code);
+  } else {
+    *out = code;
+  }
+  return status;
+}
+
+void ey_cpu_code_unload(ey_cpu_code_t *code) {
+  ey_elf_unload(&code->image);
+  ey_free(code->heap, code);
+}
+
+ey_kernel_call_t ey_cpu_call_make(void *const *bindings, const uint64_t *lengths,
+                                  const int64_t *sizes) {
+#define ENTRY(name) name,
+  static double (*const unary[])(double) = {EY_UNARY_MATH(ENTRY)};
+  static double (*const binary[])(double, double) = {EY_BINARY_MATH(ENTRY)};
+#undef ENTRY
+  return (ey_kernel_call_t){bindings, lengths, sizes, unary, binary};
+}
+
+ey_interpreter_result_t ey_cpu_kernel_run(const ey_cpu_kernel_t *kernel,
+                                          const ey_kernel_call_t *call, uint64_t first,
+                                          uint64_t end, void *scratch) {
+  ey_kernel_function_t function = kernel->function;
+  ey_interpreter_result_t result = EY_INTERPRETER_DONE;
+  for (uint64_t workgroup = first; workgroup < end && result == EY_INTERPRETER_DONE; workgroup++) {
+    if (!function) {
+      result = ey_interpreter_run(&kernel->interpreted, call, workgroup, scratch);
+    } else if (function(call, workgroup, scratch)) {
+      result = EY_INTERPRETER_FAULT;
+    }
+  }
+  return result;
+}
+
+// The control register's bits, apart from sticky flags, and what kernels need them to be.
+#if defined(__x86_64__)
+enum { MODE_BITS = 0xFFC0, KERNEL_MODE = 0x1F80 };
+static uint64_t read_float_mode(void) { return __builtin_ia32_stmxcsr(); }
+static void write_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
+#elif defined(__aarch64__)
+enum { MODE_BITS = 0x7FFFFFFF, KERNEL_MODE = 0 };
+static uint64_t read_float_mode(void) {
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+static void write_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+enum { MODE_BITS = 0x7FFFFFFF, KERNEL_MODE = FE_TONEAREST };
+static uint64_t read_float_mode(void) { return (uint64_t)fegetround(); }
+static void write_float_mode(uint64_t mode) { fesetround((int)mode); }
+#endif
+
+// Writing the register is slow, and few programs change it.
+uint64_t ey_float_mode_enter(void) {
+  uint64_t previous = read_float_mode();
+  if ((previous & MODE_BITS) != KERNEL_MODE) write_float_mode(KERNEL_MODE);
+  return previous;
+}
+
+void ey_float_mode_leave(uint64_t previous) {
+  if ((previous & MODE_BITS) != KERNEL_MODE) write_float_mode(previous);
+}

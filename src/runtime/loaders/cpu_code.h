@@ -1,0 +1,37 @@
+// Executables that run on the host's processor: native ELF objects, and `vmvx` for the interpreter.
+#ifndef EY_RUNTIME_LOADERS_CPU_CODE_H
+#define EY_RUNTIME_LOADERS_CPU_CODE_H
+
+#include "eyrie/driver.h"
+#include "interpreter/interpreter.h"
+#include "runtime/loaders/elf_image.h"
+
+typedef struct ey_cpu_kernel {
+  ey_kernel_function_t function;  // NULL if the kernel is interpreted
+  ey_interpreted_kernel_t interpreted;
+} ey_cpu_kernel_t;
+
+typedef struct ey_cpu_code {
+  ey_allocator_t heap;
+  ey_elf_image_t image;
+  ey_cpu_kernel_t kernels[];
+} ey_cpu_code_t;
+
+ey_status_t ey_cpu_code_check_format(const char *format, const char *features);
+ey_status_t ey_cpu_code_load(ey_allocator_t heap, const ey_executable_info_t *info,
+                             ey_cpu_code_t **out);
+void ey_cpu_code_unload(ey_cpu_code_t *code);
+
+// A call with the math tables filled in.
+ey_kernel_call_t ey_cpu_call_make(void *const *bindings, const uint64_t *lengths,
+                                  const int64_t *sizes);
+// Runs the workgroups from `first` up to `end`, and stops at the first that goes wrong.
+ey_interpreter_result_t ey_cpu_kernel_run(const ey_cpu_kernel_t *kernel,
+                                          const ey_kernel_call_t *call, uint64_t first,
+                                          uint64_t end, void *scratch);
+
+// Puts the thread in the floating-point mode that kernels expect. Returns the mode that it had.
+uint64_t ey_float_mode_enter(void);
+void ey_float_mode_leave(uint64_t previous);
+
+#endif  // EY_RUNTIME_LOADERS_CPU_CODE_H

@@ -1,0 +1,124 @@
+#include "runtime/vm/program.h"
+
+#include "runtime/hal/device.h"
+
+static ey_status_t choose_variant(ey_program_t *program) {
+  const ey_module_view_t *view = &program->module->view;
+  const ey_device_t *device = program->device;
+  ey_status_t refusals = NULL;
+  for (size_t i = 0; i < view->variants.count; i++) {
+    const char *format = ey_module_string(view, view->variants.items[i].format);
+    const char *features = ey_module_string(view, view->variants.items[i].features);
+    ey_status_t refusal = device->driver.check_format(device->state, format, features);
+    if (!refusal) {
+      ey_status_free(refusals);
+      program->variant = i;
+      return NULL;
+    }
+    if (!refusals) {
+      refusals = ey_status_make(EY_INCOMPATIBLE, "the module has no code for '%s'", device->uri);
+    }
+    refusals = ey_status_annotate(refusals, "%s: %s", format, ey_status_message(refusal));
+    ey_status_free(refusal);
+  }
+  return refusals ? refusals : ey_status_make(EY_INCOMPATIBLE, "the module has no code at all");
+}
+
+static ey_status_t load_executable(ey_program_t *program) {
+  const ey_module_view_t *view = &program->module->view;
+  const ey_variant_record_t *variant = &view->variants.items[program->variant];
+  if (variant->kernel_count == 0) return NULL;
+  ey_kernel_info_t *kernels =
+      ey_allocate(program->module->heap, variant->kernel_count, sizeof *kernels);
+  if (!kernels) return ey_out_of_memory("a list of kernels");
+  for (uint32_t i = 0; i < variant->kernel_count; i++) {
+    const ey_kernel_record_t *kernel = &view->kernels.items[variant->first_kernel + i];
+    kernels[i] = (ey_kernel_info_t){ey_module_string(view, kernel->name), kernel->binding_count,
+                                    2 * kernel->size_count};
+  }
+  ey_executable_info_t info = {.size = sizeof info,
+                               .format = ey_module_string(view, variant->format),
+                               .features = ey_module_string(view, variant->features),
+                               .data = view->executables.items + variant->executable_offset,
+                               .data_size = variant->executable_size,
+                               .kernels = kernels,
+                               .kernel_count = variant->kernel_count,
+                               .cleanup = ey_module_hold(program->module)};
+  ey_status_t status = ey_executable_load(program->device, &info, &program->executable);
+  if (status) ey_cleanup_run(info.cleanup);
+  ey_free(program->module->heap, kernels);
+  return status;
+}
+
+static ey_status_t load(ey_program_t *program) {
+  ey_module_t *module = program->module;
+  EY_TRY(choose_variant(program));
+  EY_TRY(ey_verify_variant(&module->view, program->variant, module->heap, &program->needs));
+  EY_TRY(load_executable(program));
+  for (size_t i = 0; i < module->view.constants.count; i++) {
+    if (!program->needs.uses_constant[i]) continue;
+    EY_TRY(ey_constant_load(program, i, &program->constants[i]));
+  }
+  return NULL;
+}
+
+static void destroy(ey_program_t *program) {
+  ey_module_t *module = program->module;
+  for (size_t i = 0; i < module->view.constants.count; i++) {
+    ey_buffer_release(program->constants[i]);
+  }
+  ey_executable_release(program->executable);
+  if (program->parameters.release) program->parameters.release(program->parameters.user);
+  ey_device_release(program->device);
+  ey_free(module->heap, program);
+  ey_module_release(module);
+}
+
+static ey_status_t create(ey_module_t *module, ey_device_t *device,
+                          const ey_parameter_source_t *parameters, ey_program_t **out) {
+  size_t count = module->view.constants.count;
+  ey_program_t *program = ey_allocate(
+      module->heap, 1, sizeof *program + count * (sizeof *program->constants + sizeof(bool)));
+  if (!program) return ey_out_of_memory("a program");
+  *program = (ey_program_t){module->programs, 0, module, device, *parameters};
+  program->needs.uses_constant = (bool *)(program->constants + count);
+  ey_retain(&module->references);
+  ey_device_retain(device);
+  if (parameters->retain) parameters->retain(parameters->user);
+  ey_status_t status = load(program);
+  if (status) {
+    destroy(program);
+  } else {
+    *out = module->programs = program;
+  }
+  return status;
+}
+
+ey_status_t ey_program_acquire(ey_module_t *module, ey_device_t *device,
+                               const ey_parameter_source_t *parameters, ey_program_t **out) {
+  pthread_mutex_lock(&module->lock);
+  ey_program_t *program = module->programs;
+  while (program && (program->device != device || program->parameters.find != parameters->find ||
+                     program->parameters.user != parameters->user)) {
+    program = program->next;
+  }
+  ey_status_t status = program ? NULL : create(module, device, parameters, &program);
+  if (program) program->users++;
+  pthread_mutex_unlock(&module->lock);
+  *out = program;
+  return status;
+}
+
+void ey_program_release(ey_program_t *program) {
+  if (!program) return;
+  ey_module_t *module = program->module;
+  pthread_mutex_lock(&module->lock);
+  bool is_last = --program->users == 0;
+  if (is_last) {
+    ey_program_t **link = &module->programs;
+    while (*link != program) link = &(*link)->next;
+    *link = program->next;
+  }
+  pthread_mutex_unlock(&module->lock);
+  if (is_last) destroy(program);
+}

@@ -1,0 +1,92 @@
+// The order of a session's work: within a call, and from one call to the next.
+#include "runtime/hal/pending.h"
+#include "runtime/vm/session.h"
+
+const ey_order_t *ey_step_begin(ey_session_t *session, ey_step_t *step) {
+  step->done = (ey_timepoint_t){session->timeline.semaphore, session->timeline.value + 1};
+  step->order = (ey_order_t){{&session->timeline, 1}, {&step->done, 1}, 0, session->submit_flags};
+  return &step->order;
+}
+
+ey_status_t ey_step_end(ey_session_t *session, ey_status_t submitted) {
+  if (submitted) return submitted;
+  session->timeline.value++;
+  if (!ey_semaphore_has_failed(session->timeline.semaphore)) return NULL;
+  return ey_timepoints_failure((ey_timepoints_t){&session->timeline, 1});
+}
+
+ey_status_t ey_timeline_wait(ey_session_t *session) {
+  return ey_wait_all((ey_timepoints_t){&session->timeline, 1}, EY_FOREVER);
+}
+
+void ey_timeline_mark_state(ey_session_t *session) {
+  if (!session->state_ready.semaphore && ey_timepoint_was_passed(session->timeline)) return;
+  ey_semaphore_retain(session->timeline.semaphore);
+  ey_semaphore_release(session->state_ready.semaphore);
+  session->state_ready = session->timeline;
+}
+
+static ey_status_t check_state(ey_session_t *session) {
+  ey_timepoint_t *ready = &session->state_ready;
+  ey_status_t failure = ey_timepoints_failure((ey_timepoints_t){ready, 1});
+  if (ey_timepoint_was_passed(*ready)) {
+    ey_status_free(failure);
+    ey_semaphore_release(ready->semaphore);
+    *ready = (ey_timepoint_t){0};
+    return NULL;
+  }
+  if (!failure) return NULL;
+  ey_status_t status = ey_status_make(EY_FAILED_PRECONDITION,
+                                      "the session lost its state when an earlier call failed: %s",
+                                      ey_status_message(failure));
+  ey_status_free(failure);
+  return status;
+}
+
+// Submits a barrier with `own` timepoints followed by the `given` ones, as its waits or signals.
+static ey_status_t submit_barrier(ey_session_t *session, ey_order_t *order, ey_timepoints_t *list,
+                                  ey_timepoints_t given) {
+  ey_timepoint_t few[6];
+  size_t count = list->count + given.count;
+  ey_timepoint_t *points =
+      count <= EY_COUNT_OF(few) ? few : ey_allocate(session->heap, count, sizeof *points);
+  if (!points) return ey_out_of_memory("a fence");
+  for (size_t i = 0; i < count; i++) {
+    points[i] = i < list->count ? list->items[i] : given.items[i - list->count];
+  }
+  ey_timepoints_t own = *list;
+  *list = (ey_timepoints_t){points, count};
+  ey_status_t status = ey_queue_barrier(session->device, order);
+  *list = own;
+  if (points != few) ey_free(session->heap, points);
+  return status;
+}
+
+static ey_status_t start_new_timeline(ey_session_t *session, ey_timepoints_t waits) {
+  ey_timepoint_t start = {NULL, 1};
+  EY_TRY(ey_semaphore_create(session->device, 0, &start.semaphore));
+  ey_timepoint_t earlier[] = {session->timeline, session->state_ready};
+  ey_order_t order = {.waits = {earlier, session->state_ready.semaphore ? 2 : 1},
+                      .signals = {&start, 1},
+                      .flags = EY_SUBMIT_IN_SEQUENCE};
+  ey_status_t status = submit_barrier(session, &order, &order.waits, waits);
+  ey_semaphore_release(status ? start.semaphore : session->timeline.semaphore);
+  if (!status) session->timeline = start;
+  return status;
+}
+
+ey_status_t ey_timeline_begin_call(ey_session_t *session, ey_timepoints_t waits) {
+  bool is_idle = ey_timepoint_is_reached(session->timeline);
+  if (session->state_ready.semaphore) EY_TRY(check_state(session));
+  // A capture should show the caller's fence even if that is already reached.
+  bool is_released = session->device->is_observed ? !waits.count : ey_timepoints_are_reached(waits);
+  return is_idle && is_released ? NULL : start_new_timeline(session, waits);
+}
+
+ey_status_t ey_timeline_signal(ey_session_t *session, ey_timepoints_t signals) {
+  ey_step_t step;
+  ey_step_begin(session, &step);
+  EY_TRY(submit_barrier(session, &step.order, &step.order.signals, signals));
+  session->timeline.value++;
+  return NULL;
+}
