@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(eyrie VERSION 0.1.0 LANGUAGES C)
 
 option(EYRIE_BUILD_TESTS "Build the C tests (needs cmocka)" OFF)
+option(EYRIE_RUNTIME_ONLY "Build the runtime alone, which needs only libc and libm" OFF)
 option(EYRIE_WERROR "Treat warnings as errors" OFF)
 set(EYRIE_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined")
 
@@ -36,8 +37,11 @@ function(eyrie_layer name)
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
-foreach(folder src/base src/format src/interpreter src/io src/runtime src/compiler src/tools
-        examples bench)
+set(folders src/base src/format src/interpreter src/runtime)
+if(NOT EYRIE_RUNTIME_ONLY)
+  list(APPEND folders src/io src/compiler src/tools examples bench)
+endif()
+foreach(folder ${folders} tests/cross)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

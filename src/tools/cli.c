@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/spelling.h"
@@ -42,8 +43,18 @@ const uint8_t *ey_cli_read_file(ey_cli_t *cli, const char *path, size_t *size) {
   ey_mapped_file_t *file = EY_NEW(cli->arena, ey_mapped_file_t);
   ey_arena_defer(cli->arena, unmap, file);
   ey_cli_check(cli, ey_file_map(path, file));
+  EY_PUSH(cli->arena, cli->read_paths, path);
   *size = file->size;
   return file->data;
+}
+
+void ey_cli_check_not_read(ey_cli_t *cli, const char *path) {
+  struct stat written, read;
+  if (stat(path, &written) != 0 || !S_ISREG(written.st_mode)) return;
+  for (int i = 0; i < cli->read_paths.count; i++)
+    if (stat(cli->read_paths.items[i], &read) == 0 && read.st_dev == written.st_dev &&
+        read.st_ino == written.st_ino)
+      ey_cli_fail(cli, EY_INVALID_ARGUMENT, "writing '%s' would overwrite an input", path);
 }
 
 ey_strings_t ey_cli_split(ey_cli_t *cli, const char *text, char separator) {

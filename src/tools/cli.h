@@ -14,6 +14,7 @@ typedef struct ey_cli {
   int exit_code;             // a verb sets 1 to fail with no further message
   EY_LIST(struct ey_flag *) flags;
   const char *heading;
+  ey_strings_t read_paths;
 } ey_cli_t;
 
 // Files the flags declared next under a heading in `--help`.
@@ -57,5 +58,7 @@ static inline void ey_cli_check(ey_cli_t *cli, ey_status_t status) {
 
 // Maps a file until the verb ends.
 const uint8_t *ey_cli_read_file(ey_cli_t *cli, const char *path, size_t *size);
+// Refuses to go on if writing to `path` would destroy one of `read_paths`.
+void ey_cli_check_not_read(ey_cli_t *cli, const char *path);
 
 #endif  // EY_TOOLS_CLI_H

@@ -1,7 +1,6 @@
 // `eyrie compile`: finds the source and the output, and leaves every other flag to the compiler.
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -91,12 +90,6 @@ static request_t parse_request(ey_cli_t *cli) {
   return request;
 }
 
-static bool is_same_file(const char *first_path, const char *second_path) {
-  struct stat first, second;
-  return stat(first_path, &first) == 0 && stat(second_path, &second) == 0 &&
-         S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
 static bool stops_at_text(const request_t *request) {
   for (int i = 0; i < request->flags.count; i++)
     if (strncmp(request->flags.items[i], "--compile-to=", 13) == 0) return true;
@@ -107,8 +100,8 @@ void ey_verb_compile(ey_cli_t *cli) {
   request_t request = parse_request(cli);
   if (!request.output && isatty(STDOUT_FILENO) && !stops_at_text(&request))
     ey_cli_fail(cli, EY_INVALID_ARGUMENT, "a module is no text for a terminal; add -o MODULE.eyr");
-  if (request.output && is_same_file(request.source, request.output))
-    ey_cli_fail(cli, EY_INVALID_ARGUMENT, "-o '%s' would overwrite the model", request.output);
+  EY_PUSH(cli->arena, cli->read_paths, request.source);
+  if (request.output) ey_cli_check_not_read(cli, request.output);
   progress_line_t line = {ey_clock_ns() + QUIET_START_NS};
   ey_compile_options_t options = {
       .size = sizeof options,

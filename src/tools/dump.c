@@ -180,7 +180,7 @@ void ey_verb_dump(ey_cli_t *cli) {
   ey_cli_check(cli, ey_status_annotate(status, "in '%s'", path));
   json_t *module = ey_json_keep(cli, describe_module(cli, &view));
   if (format == JSON) {
-    ey_json_print_line(cli, json_incref(module));
+    ey_json_print_line(cli, stdout, json_incref(module));
   } else {
     print_module(module);
   }

@@ -50,8 +50,8 @@ void ey_json_append(ey_cli_t *cli, ey_text_t *text, json_t *value, size_t flags)
   free(dumped);
 }
 
-void ey_json_print_line(ey_cli_t *cli, json_t *value) {
+void ey_json_print_line(ey_cli_t *cli, FILE *stream, json_t *value) {
   char *dumped = serialise(cli, value, JSON_COMPACT);
-  puts(dumped);
+  fprintf(stream, "%s\n", dumped);
   free(dumped);
 }

@@ -18,6 +18,6 @@ long long ey_json_integer(const json_t *object, const char *key);
 json_t *ey_json_keep(ey_cli_t *cli, json_t *value);
 // Consume `value`, which is NULL if making it failed. `flags` are Jansson's.
 void ey_json_append(ey_cli_t *cli, ey_text_t *text, json_t *value, size_t flags);
-void ey_json_print_line(ey_cli_t *cli, json_t *value);
+void ey_json_print_line(ey_cli_t *cli, FILE *stream, json_t *value);
 
 #endif  // EY_TOOLS_JSON_H

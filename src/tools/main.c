@@ -15,12 +15,42 @@ static const struct {
 #include "tools/verbs.def"
 };
 
+// A link to this program under the name of one of IREE's tools acts as that tool.
+static const struct {
+  const char *program;
+  const char *words;
+} aliases[] = {
+    {"iree-compile", "compile"},
+    {"iree-run-module", "run"},
+    {"iree-benchmark-module", "benchmark"},
+    {"iree-check-module", "check"},
+    {"iree-dump-module", "dump"},
+    {"iree-profile", "profile"},
+    {"iree-run-replay", "replay run"},
+    {"iree-benchmark-replay", "replay benchmark"},
+    {"iree-dump-replay", "replay dump"},
+    {"iree-create-parameters", "params create"},
+    {"iree-convert-parameters", "params convert"},
+    {"iree-dump-parameters", "params dump"},
+};
+
+static void expand_alias(ey_cli_t *cli) {
+  for (size_t i = 0; i < EY_COUNT_OF(aliases); i++) {
+    if (strcmp(basename(cli->program), aliases[i].program) != 0) continue;
+    ey_strings_t arguments = ey_cli_split(cli, aliases[i].words, ' ');
+    for (int j = 0; j < cli->arguments.count; j++)
+      EY_PUSH(cli->arena, arguments, cli->arguments.items[j]);
+    cli->arguments = arguments;
+  }
+}
+
 static void run_verb(void *context) {
   ey_cli_t *cli = context;
   if (cli->arguments.count == 1 && strcmp(cli->arguments.items[0], "--version") == 0) {
     printf("eyrie %s\n", EY_VERSION);
     return;
   }
+  expand_alias(cli);
   ey_text_t names = {cli->arena}, usage = {cli->arena};
   ey_text_printf(&usage, "usage: eyrie COMMAND [FLAGS]\n\n");
   for (size_t i = 0; i < EY_COUNT_OF(verbs); i++) {

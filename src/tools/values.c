@@ -29,7 +29,7 @@ bool ey_path_is_npy(const char *path) {
   return extension && strcasecmp(extension, ".npy") == 0;
 }
 
-static const char *port_type_text(ey_arena_t *arena, const ey_port_t *port) {
+const char *ey_port_type_text(ey_arena_t *arena, const ey_port_t *port) {
   ey_text_t text = {arena};
   for (size_t i = 0; i < port->rank; i++)
     ey_size_append(&text, port->shape[i], port->size_names[i]);
@@ -115,7 +115,7 @@ static void add_bare_scalar(parser_t *parser, const char *text) {
   const ey_port_t *port = next_port(parser);
   if (port && port->rank > 0)
     ey_cli_fail(parser->cli, EY_INVALID_ARGUMENT, "a bare number cannot stand for a tensor of %s",
-                port_type_text(parser->cli->arena, port));
+                ey_port_type_text(parser->cli->arena, port));
   ey_array_t array = {port ? port->dtype : EY_F64};
   ey_array_parse_elements(parser->cli, text, &array);
   add_array(parser, array);

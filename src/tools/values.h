@@ -19,5 +19,7 @@ ey_values_t ey_values_parse(ey_cli_t *cli, const char *flag, ey_strings_t texts,
                             const ey_port_t *const *ports, size_t port_count);
 
 bool ey_path_is_npy(const char *path);
+// Such as `{batch}x128xi64`.
+const char *ey_port_type_text(ey_arena_t *arena, const ey_port_t *port);
 
 #endif  // EY_TOOLS_VALUES_H

@@ -2,7 +2,7 @@ find_library(CMOCKA cmocka REQUIRED)
 add_custom_target(all_tests)
 
 # Each LAYER/NAME_test.c is one program, linked to eyrie_LAYER and to the folder's other C files.
-foreach(layer base format interpreter io runtime compiler)
+foreach(layer base format interpreter io runtime compiler tools)
   file(GLOB tests CONFIGURE_DEPENDS ${layer}/*_test.c)
   file(GLOB support CONFIGURE_DEPENDS ${layer}/*.c)
   list(FILTER support EXCLUDE REGEX "_test\\.c$")

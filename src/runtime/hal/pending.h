@@ -10,10 +10,18 @@
 // fails, and a failure of the first is not passed on: that wait only puts the two in sequence.
 #define EY_SUBMIT_IN_SEQUENCE 0x80000000u
 
+// The profiler's notes on an operation. Each is 0 until it has happened.
+typedef struct ey_operation_times {
+  uint64_t started_ns;
+  uint64_t first_command_ns;
+  uint64_t last_command_ns;
+} ey_operation_times_t;
+
 typedef struct ey_pending {
   ey_operation_t operation;
   ey_references_t references;
   uint64_t id;
+  ey_operation_times_t times;
   ey_allocator_t heap;
   struct ey_pending *next_ready;
   atomic_size_t blockers;  // unmet waits, and two flags

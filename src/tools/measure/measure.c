@@ -295,7 +295,7 @@ static void run_families(ey_cli_t *cli, const ey_measure_t *measure, const plan_
   if (*measure->out) ey_report_end(&file);
 }
 
-void ey_measure_run(ey_cli_t *cli, const ey_measure_t *measure, const ey_benchmark_t *benchmarks,
+bool ey_measure_run(ey_cli_t *cli, const ey_measure_t *measure, const ey_benchmark_t *benchmarks,
                     int count) {
   plan_t plan = make_plan(cli, measure);
   EY_LIST(family_t) families = {0};
@@ -309,4 +309,5 @@ void ey_measure_run(ey_cli_t *cli, const ey_measure_t *measure, const ey_benchma
   } else {
     run_families(cli, measure, &plan, families.items, families.count);
   }
+  return families.count > 0 && !measure->lists_tests;
 }

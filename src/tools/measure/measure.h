@@ -26,8 +26,8 @@ typedef struct ey_measure ey_measure_t;
 ey_measure_t *ey_measure_declare(ey_cli_t *cli);
 // Whether `--benchmark_filter` lets the benchmark of this name run.
 bool ey_measure_selects(ey_cli_t *cli, const ey_measure_t *measure, const char *name);
-// Times the selected benchmarks, and reports them.
-void ey_measure_run(ey_cli_t *cli, const ey_measure_t *measure, const ey_benchmark_t *benchmarks,
+// Times the selected benchmarks, and reports them. Returns whether any ran.
+bool ey_measure_run(ey_cli_t *cli, const ey_measure_t *measure, const ey_benchmark_t *benchmarks,
                     int count);
 
 #endif  // EY_TOOLS_MEASURE_MEASURE_H
