@@ -49,8 +49,8 @@ sanitize:
 	scripts/sanitize $(BUILD)
 
 bench: all $(call python_packages,bench)
-	$(PYTHON) -m bench.export_models
-	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench.peers --update-docs
+	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench export
+	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench peers --update-docs
 
 clean:
 	rm -rf $(BUILD)

@@ -1,12 +1,18 @@
-"""The benchmark models, and where their files are."""
+"""The benchmark models and configurations, and where their files are."""
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-DEFAULT_FOLDER = Path(os.environ.get("EYRIE_MODELS", ROOT / "build" / "models"))
+BUILD = ROOT / os.environ.get("EYRIE_BUILD", "build")
+EYRIE = BUILD / "eyrie"
+DEFAULT_FOLDER = Path(os.environ.get("EYRIE_MODELS", BUILD / "models"))
 EXPORTERS = ("dynamo", "legacy")
+
+Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,12 @@ class Model:
     def facts_path(self, folder: Path) -> Path:
         """A JSON object: where the weights came from, their size, and the arithmetic in a call."""
         return folder / f"{self.name}.json"
+
+    def facts(self, folder: Path) -> Json:
+        path = self.facts_path(folder)
+        if not path.exists():
+            raise SystemExit(f"{path} is missing: run `python -m bench export {self.name}` first")
+        return dict(json.loads(path.read_text()))
 
 
 IMAGE = ("f32", "batch-1", "224x224")
@@ -56,3 +68,27 @@ MODELS = {model.name: model for model in CORE_MODELS + FURTHER_MODELS}
 # A published ONNX file with dynamic sizes, used as it is.
 PUBLISHED_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 PUBLISHED_FILE = "xenova-minilm.onnx"
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """A way to compile and run that the suite tracks from commit to commit."""
+
+    name: str
+    target: str
+    driver: str
+    runner: str  # its name in IREE's result records
+    max_operations: float = float("inf")  # models with more arithmetic in a call are left out
+
+
+CONFIGURATIONS = {
+    configuration.name: configuration
+    for configuration in (
+        Configuration("cpu-task", "cpu", "local-task", "iree-llvm-cpu"),
+        Configuration("cpu-sync", "cpu", "local-sync", "iree-llvm-cpu-sync"),
+        Configuration("vmvx-task", "vmvx", "local-task", "iree-vmvx", 1e9),
+        Configuration("vmvx-sync", "vmvx", "local-sync", "iree-vmvx-sync", 1e9),
+        Configuration("cuda", "cuda", "cuda", "iree-cuda"),
+        Configuration("vulkan", "vulkan", "vulkan", "iree-vulkan"),
+    )
+}

@@ -1,6 +1,5 @@
 """Exports the benchmark models with both of PyTorch's ONNX exporters."""
 
-import argparse
 import json
 import shutil
 from pathlib import Path
@@ -60,23 +59,11 @@ def export(model: catalog.Model, folder: Path, seeded: bool) -> None:
     model.facts_path(folder).write_text(json.dumps(facts) + "\n")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", help=f"default: {' '.join(catalog.MODELS)}")
-    parser.add_argument("--folder", type=Path, default=catalog.DEFAULT_FOLDER)
-    parser.add_argument("--seeded", action="store_true", help="seeded weights; download nothing")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.models) - set(catalog.MODELS):
-        parser.error(f"unknown model {min(unknown)}; choose from {', '.join(catalog.MODELS)}")
-    folder: Path = arguments.folder
+def export_missing(models: list[catalog.Model], folder: Path, seeded: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    if not arguments.seeded and not (folder / catalog.PUBLISHED_FILE).exists():
+    if not seeded and not (folder / catalog.PUBLISHED_FILE).exists():
         published = huggingface_hub.hf_hub_download(catalog.PUBLISHED_REPOSITORY, "onnx/model.onnx")
         shutil.copyfile(published, folder / catalog.PUBLISHED_FILE)
-    for name in arguments.models or catalog.MODELS:
-        if not catalog.MODELS[name].facts_path(folder).exists():
-            export(catalog.MODELS[name], folder, arguments.seeded)
-
-
-if __name__ == "__main__":
-    main()
+    for model in models:
+        if not model.facts_path(folder).exists():
+            export(model, folder, seeded)

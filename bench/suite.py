@@ -1,0 +1,117 @@
+"""Runs models in each configuration, and writes the records that IREE's dashboards read."""
+
+import json
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from bench import catalog, engines, machine
+from bench.catalog import EYRIE, Configuration, Json, Model
+from bench.commands import compile_cold, run
+
+EXPORTER = catalog.EXPORTERS[0]
+
+
+def model_info(model: Model, configuration: Configuration) -> Json:
+    return {
+        "model_name": model.name,
+        "model_tags": list(model.tags),
+        "model_source": "onnx",
+        "compile_tags": [configuration.target],
+    }
+
+
+def compile_record(model: Model, configuration: Configuration, folder: Path, module: Path) -> Json:
+    cost = compile_cold(
+        model.onnx_path(folder, EXPORTER), module, f"--target={configuration.target}"
+    )
+    contents = json.loads(run(EYRIE, "dump", module, "--format=json").stdout)
+    target = contents["targets"][0]
+    name = f"{model.name} [{configuration.target}]"
+    return {
+        "compilation_info": {
+            "name": name,
+            "target_arch": target["format"],
+            **model_info(model, configuration),
+        },
+        "module_component_sizes": {
+            "file_bytes": contents["bytes"]["file"],
+            "vm_component_bytes": contents["bytes"]["host_program"],
+            "const_component_bytes": contents["bytes"]["constants"],
+            "total_dispatch_component_bytes": contents["bytes"]["executables"],
+        },
+        "compilation_time_ms": round(1e3 * cost.seconds),
+        "ir_stats": {"stream_dispatch_count": target["dispatches"]},
+    }
+
+
+def time_metric(report: Json, clock: str) -> Json:
+    aggregates = {row.get("aggregate_name"): row[clock] for row in report["benchmarks"]}
+    return {name: round(aggregates[name]) for name in ("mean", "median", "stddev")} | {"unit": "ns"}
+
+
+def memory_metric(statistics: str, heap: str) -> Json:
+    line = next(line for line in statistics.splitlines() if line.strip().startswith(f"{heap}:"))
+    return {name: int(size) for size, name in re.findall(r"(\d+)B (\w+)", line)} | {"unit": "bytes"}
+
+
+def benchmark_metrics(engine: engines.CommandEngine, timing_flags: list[str]) -> Json:
+    flags = ["--time_unit=ns", "--benchmark_format=json", "--print_statistics=true", *timing_flags]
+    process = run(*engine.benchmark_command, *engine.flags, *flags)
+    report = json.loads(process.stdout)
+    return {
+        "real_time": time_metric(report, "real_time"),
+        "cpu_time": time_metric(report, "cpu_time"),
+        "host_memory": memory_metric(process.stderr, "HOST_LOCAL"),
+        "device_memory": memory_metric(process.stderr, "DEVICE_LOCAL"),
+        "raw_data": report,
+    }
+
+
+def available(configurations: list[Configuration]) -> list[Configuration]:
+    kept = []
+    for configuration in configurations:
+        if machine.device_name(configuration.driver):
+            kept.append(configuration)
+        else:
+            print(f"{configuration.name}: skipped, as it has no device here", file=sys.stderr)
+    return kept
+
+
+def run_suite(
+    models: list[Model], configurations: list[Configuration], folder: Path, timing_flags: list[str]
+) -> tuple[Json, Json]:
+    """Returns the results, and the compilation statistics."""
+    device, benchmarks, compilations = machine.device_info(), [], []
+    configurations = available(configurations)
+    for model in models:
+        operations = model.facts(folder)["operations"]
+        with tempfile.TemporaryDirectory(dir=catalog.BUILD) as scratch:
+            for configuration in configurations:
+                if operations > configuration.max_operations:
+                    continue
+                module = Path(scratch) / f"{configuration.target}.eyr"
+                if not module.exists():
+                    compilations.append(compile_record(model, configuration, folder, module))
+                engine = engines.eyrie(
+                    module, model.input_paths(folder), f"--device={configuration.driver}"
+                )
+                engine.check(np.load(model.output_path(folder)))
+                info = {
+                    "name": f"{model.name} [{configuration.name}] @ {device['model']}",
+                    **model_info(model, configuration),
+                    "bench_mode": [configuration.driver, "full-inference"],
+                    "runner": configuration.runner,
+                    "device_info": device,
+                }
+                metrics = benchmark_metrics(engine, timing_flags)
+                print(f"{info['name']}: {metrics['real_time']['median'] / 1e6:.3f} ms", flush=True)
+                benchmarks.append({"info": info, "metrics": metrics})
+    commit = machine.commit()
+    return {"commit": commit, "benchmarks": benchmarks}, {
+        "commit": commit,
+        "compilation_statistics": compilations,
+    }
