@@ -5,6 +5,7 @@ import pytest
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("support")
 
+from support import models  # noqa: E402
 from support.command import Eyrie  # noqa: E402
 
 
@@ -24,3 +25,10 @@ def eyrie(tmp_path):
 def shared_eyrie(tmp_path_factory):
     """The same, for fixtures that compile once for a whole file of tests."""
     return Eyrie(tmp_path_factory.mktemp("shared"))
+
+
+@pytest.fixture(scope="module")
+def layers_call(shared_eyrie):
+    """The flags that call a small model of two matrix products."""
+    model, x, _ = models.two_layers()
+    return [f"--module={shared_eyrie.compile(model)}", *shared_eyrie.input_flags([x])]

@@ -1,5 +1,6 @@
 """Drives the `eyrie` command as a user would."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -26,16 +27,15 @@ def require(tool):
 
 
 class Eyrie:
-    """Runs the command in a folder of its own. `launcher` is what stands for `eyrie`."""
+    """Runs the command in a folder of its own."""
 
-    def __init__(self, folder, launcher=(EYRIE,)):
+    def __init__(self, folder):
         self.folder = Path(folder)
-        self.launcher = launcher
         self.serial = 0
 
     def __call__(self, *arguments, code=0, **options):
         """Returns the finished process, having checked its exit code unless `code` is None."""
-        command = [str(word) for word in (*self.launcher, *arguments)]
+        command = [str(word) for word in (EYRIE, *arguments)]
         options = {"text": True, "timeout": 300, "cwd": self.folder, **options}
         process = subprocess.run(command, capture_output=True, **options)
         assert code in (None, process.returncode), (
@@ -46,6 +46,11 @@ class Eyrie:
     def error(self, *arguments, **options):
         """Expects a refusal, and returns its message."""
         return self(*arguments, code=1, **options).stderr
+
+    def rows(self, *arguments, **options):
+        """The objects that a command prints with --format=jsonl."""
+        lines = self(*arguments, "--format=jsonl", **options).stdout.splitlines()
+        return [json.loads(line) for line in lines]
 
     def path(self, suffix):
         """A file name that has not been given out before."""
@@ -80,3 +85,7 @@ class Eyrie:
         outputs = [f"--output=@{path}" for path in paths]
         self("run", f"--module={module}", *self.input_flags(inputs), *outputs, *flags)
         return [np.load(path) for path in paths]
+
+
+def of_type(rows, *types):
+    return [row for row in rows if row["type"] in types]
