@@ -23,8 +23,17 @@ IREE_FLAGS = (
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
     "--iree-opt-level=O3",
-    "--iree-opt-data-tiling",
     "--iree-llvmcpu-stack-allocation-limit=131072",  # its layer norm exceeds the default
+)
+# No one choice suits every model, and the wrong one can cost a factor of seven.
+IREE_CHOICES = (
+    (),
+    ("--iree-opt-data-tiling",),
+    (
+        "--iree-opt-data-tiling",
+        "--iree-opt-experimental-early-data-tiling",
+        "--iree-global-opt-use-im2col-for-convs",
+    ),
 )
 
 
@@ -69,7 +78,7 @@ class CommandEngine(Engine):
             run(*self.run_command, *self.flags, f"--output=@{path}")
             return np.asarray(np.load(path))
 
-    def time_calls(self, count: int) -> list[float]:
+    def time_calls(self, count: int, clock: str = "real_time") -> list[float]:
         timing = [
             "--benchmark_min_time=1x",
             f"--benchmark_repetitions={count + 1}",
@@ -77,7 +86,7 @@ class CommandEngine(Engine):
         ]
         report = run(*self.benchmark_command, *self.flags, *timing, "--benchmark_format=json")
         rows = json.loads(report.stdout)["benchmarks"]
-        return [row["real_time"] for row in rows if row["run_type"] == "iteration"][1:]
+        return [row[clock] for row in rows if row["run_type"] == "iteration"][1:]
 
 
 def call_flags(module: Path, inputs: Sequence[Path]) -> list[str]:
@@ -93,33 +102,47 @@ def python_tool(name: str) -> Path:
     return Path(sys.executable).parent / name
 
 
-def compile_for_iree(source: Path) -> Path:
-    """Compiles once for each version of IREE and kind of CPU, since it takes minutes."""
-    cpu = machine.cpu_facts()
-    key = "-".join(
-        [metadata.version("iree-base-compiler"), cpu.get("cpu family", ""), cpu.get("model", "")]
-    )
-    module = source.parent / "iree" / f"{source.stem}.{key}.vmfb"
-    if module.exists() and module.stat().st_mtime > source.stat().st_mtime:
-        return module
-    print(f"compiling {source.name} with IREE", file=sys.stderr, flush=True)
-    module.parent.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=module.parent) as folder:
-        imported, compiled = Path(folder) / "model.mlir", Path(folder) / "model.vmfb"
-        run(python_tool("iree-import-onnx"), source, "--large-model", "-o", imported)
-        run(python_tool("iree-compile"), imported, *IREE_FLAGS, "-o", compiled)
-        compiled.rename(module)
-    return module
-
-
-def iree(source: Path, inputs: Sequence[Path], threads: int) -> CommandEngine:
+def iree_engine(module: Path, inputs: Sequence[Path], threads: int) -> CommandEngine:
     device = "local-sync" if threads == 1 else "local-task"
     flags = [f"--device={device}", f"--task_topology_group_count={threads}", "--module_mode=mmap"]
-    flags.append("--task_worker_stack_size=1048576")
-    flags += [*call_flags(compile_for_iree(source), inputs), "--function=main_graph"]
+    flags += [
+        "--task_worker_stack_size=1048576",
+        "--function=main_graph",
+        *call_flags(module, inputs),
+    ]
     # The wheel's own programs: its scripts would start Python for every turn.
     tools = metadata.distribution("iree-base-runtime").locate_file("iree/_runtime_libs")
     return CommandEngine([f"{tools}/iree-run-module"], [f"{tools}/iree-benchmark-module"], flags)
+
+
+def fastest_iree_module(source: Path, inputs: Sequence[Path], folder: Path) -> Path:
+    imported, times = folder / "model.mlir", {}
+    run(python_tool("iree-import-onnx"), source, "--large-model", "-o", imported)
+    for index, choice in enumerate(IREE_CHOICES):
+        module = folder / f"{index}.vmfb"
+        try:
+            run(python_tool("iree-compile"), imported, *IREE_FLAGS, *choice, "-o", module)
+            times[module] = min(iree_engine(module, inputs, 1).time_calls(3, "cpu_time"))
+            print(
+                f"  {times[module]:.1f} ms with {' '.join(choice) or 'no more flags'}", flush=True
+            )
+        except Failure:
+            if choice == IREE_CHOICES[-1] and not times:
+                raise
+    return min(times, key=times.__getitem__)
+
+
+def iree(source: Path, inputs: Sequence[Path], threads: int) -> CommandEngine:
+    """Compiles once for each version of IREE and kind of CPU, since that takes minutes."""
+    cpu = machine.cpu_facts()
+    key = [metadata.version("iree-base-compiler"), cpu.get("cpu family", ""), cpu.get("model", "")]
+    module = source.parent / "iree" / f"{source.stem}.{'-'.join(key)}.vmfb"
+    if not module.exists() or module.stat().st_mtime < source.stat().st_mtime:
+        print(f"compiling {source.name} with IREE", flush=True)
+        module.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=module.parent) as folder:
+            fastest_iree_module(source, inputs, Path(folder)).rename(module)
+    return iree_engine(module, inputs, threads)
 
 
 class OnnxRuntime(Engine):

@@ -31,7 +31,8 @@ def test_help_goes_to_stdout(eyrie, verb):
         ("benchmark --batch_sise=2", "the nearest is --batch_size"),
         (
             "run m.eyr",
-            "unexpected argument 'm.eyr'; flags are written --name=value, and the nearest is --module",
+            "unexpected argument 'm.eyr'; flags are written --name=value, "
+            "and the nearest is --module",
         ),
         ("run --module m.eyr", "--module needs a value"),
         ("run --output_max_element_count=12x", "takes a whole number, not '12x'"),

@@ -177,7 +177,8 @@ def test_mismatches_are_described(eyrie, module):
         ).stdout
 
     assert compare("1xf32=123", "(ignored)") == (
-        "EXEC @main\n[FAILED] result[0]: element at index 0 (-2) does not match the expected (123); "
+        "EXEC @main\n"
+        "[FAILED] result[0]: element at index 0 (-2) does not match the expected (123); "
         "expected that the view is equal to contents of a view of 1xf32\n"
         "  expected:\n1xf32=123\n  actual:\n1xf32=-2\n"
     )
