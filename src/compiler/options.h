@@ -12,12 +12,20 @@ typedef struct {
   bool was_used;
 } ey_pinned_size_t;
 
+// `--bind=name=@path`. An importer sets `was_used` when the model has an input of that name.
+typedef struct {
+  const char *name;
+  const char *path;
+  bool was_used;
+} ey_bound_input_t;
+
 typedef struct {
   ey_arena_t *arena;
   ey_compile_options_t hooks;
 
   const char *input_type;  // "auto", "onnx", "stablehlo"...
   EY_LIST(ey_pinned_size_t) pinned_sizes;
+  EY_LIST(ey_bound_input_t) bound_inputs;
   bool demote_f64, demote_i64, demote_f32, promote_f16, promote_bf16;
   bool asynchronous;  // every export has the coarse-fences ABI
   bool optimize;

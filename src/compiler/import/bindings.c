@@ -1,0 +1,38 @@
+#include "compiler/import/bindings.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "io/npy.h"
+
+static void unmap_file(void *file) { ey_file_unmap(file); }
+
+static ey_node_t *read_constant(ey_graph_t *graph, const char *path) {
+  ey_mapped_file_t *file = EY_NEW(graph->arena, ey_mapped_file_t);
+  ey_arena_defer(graph->arena, unmap_file, file);
+  ey_arena_check(graph->arena, ey_file_map(path, file));
+  size_t position = 0;
+  ey_array_t array = ey_npy_read(graph->arena, path, file->data, file->size, &position);
+  if (array.is_opaque)
+    ey_fail(graph, EY_INVALID_ARGUMENT, "%s does not say which type its elements have", path);
+  return ey_constant(graph, array.dtype, ey_static_shape(graph, array.shape, (int)array.rank),
+                     array.data);
+}
+
+ey_node_t *ey_bound_input(ey_graph_t *graph, const ey_options_t *options, const char *name) {
+  const char *path = NULL;
+  for (int i = 0; i < options->bound_inputs.count; i++) {
+    ey_bound_input_t *binding = &options->bound_inputs.items[i];
+    if (strcmp(binding->name, name) != 0) continue;
+    binding->was_used = true;
+    path = binding->path;
+  }
+  return path ? read_constant(graph, path) : NULL;
+}
+
+void ey_check_bindings_used(ey_graph_t *graph, const ey_options_t *options) {
+  for (int i = 0; i < options->bound_inputs.count; i++)
+    if (!options->bound_inputs.items[i].was_used)
+      ey_fail(graph, EY_INVALID_ARGUMENT, "--bind names \"%s\", and the model has no such input",
+              options->bound_inputs.items[i].name);
+}

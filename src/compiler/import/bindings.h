@@ -1,0 +1,12 @@
+// Inputs that `--bind` turns into constants.
+#ifndef EY_COMPILER_IMPORT_BINDINGS_H
+#define EY_COMPILER_IMPORT_BINDINGS_H
+
+#include "compiler/import/import.h"
+
+// The array bound to the input of this name, as a constant; NULL if there is none.
+ey_node_t *ey_bound_input(ey_graph_t *graph, const ey_options_t *options, const char *name);
+// Fails if a binding names no input that an importer asked about.
+void ey_check_bindings_used(ey_graph_t *graph, const ey_options_t *options);
+
+#endif  // EY_COMPILER_IMPORT_BINDINGS_H

@@ -1,0 +1,91 @@
+#include "compiler/import/import.h"
+
+#include <string.h>
+
+#include "compiler/import/onnx/onnx.h"
+
+// Files that people mistake for a model, known by the bytes at an offset.
+typedef struct {
+  size_t offset;
+  const char *magic;
+  const char *explanation;
+} impostor_t;
+
+static const char lfs_pointer[] =
+    "this is a Git LFS pointer, not the model itself; fetch the file with `git lfs pull`";
+static const char web_page[] =
+    "this is a web page, not a model; download the file again from its raw link";
+static const char checkpoint[] =
+    "this is a PyTorch checkpoint, which holds no graph that Eyrie reads; load it in PyTorch and "
+    "export it with torch.onnx.export";
+static const char iree_module[] =
+    "this is an IREE module (.vmfb), which only the IREE release that wrote it can read; compile "
+    "the source model with `eyrie compile`";
+
+static const impostor_t impostors[] = {
+    {0, "version https://git-lfs", lfs_pointer},
+    {0, EY_MODULE_MAGIC, "this is already a compiled module; run it with `eyrie run`"},
+    {4, "IREE", iree_module},
+    {8, "IREE", iree_module},
+    {0, "\x80\x02", checkpoint},
+    {0, "\x80\x04\x95", "this is a Python pickle; export the model that it holds to ONNX"},
+    {0, "\x1F\x8B", "this is a gzip archive; unpack it first"},
+    {0, "ML\xEFR", "this is MLIR bytecode; print it as text with `mlir-opt` or `iree-opt`"},
+    {0, "GGUF", "this is a GGUF file, which holds weights and no graph; export the model to ONNX"},
+    {8, "{\"", "this is a safetensors file, with weights and no graph; export the model to ONNX"},
+    {0, "\x93NUMPY", "this is a NumPy array, not a model; pass it to `eyrie run --input=@FILE`"},
+    {4, "TFL3", "this is a TensorFlow Lite model; convert it to ONNX, for example with tf2onnx"},
+    {4, "ORTM", "this is ONNX Runtime's own .ort format; compile the .onnx file that it came from"},
+    {0, "\x89HDF", "this is an HDF5 (Keras) file; convert it to ONNX, for example with tf2onnx"},
+};
+
+static bool has_at(ey_source_t source, size_t offset, const char *magic) {
+  size_t length = strlen(magic);
+  return source.size >= offset + length && memcmp(source.data + offset, magic, length) == 0;
+}
+
+static bool mentions_early(ey_source_t source, const char *text) {
+  return memmem(source.data, EY_MIN(source.size, 512), text, strlen(text)) != NULL;
+}
+
+// The first byte after any byte order mark and white space, or 0.
+static char first_visible(ey_source_t source) {
+  for (size_t i = has_at(source, 0, "\xEF\xBB\xBF") ? 3 : 0; i < source.size; i++)
+    if (!source.data[i] || !strchr(" \t\r\n", source.data[i])) return (char)source.data[i];
+  return 0;
+}
+
+static bool is_text(ey_source_t source) {
+  for (size_t i = 0; i < EY_MIN(source.size, 256); i++)
+    if (source.data[i] < ' ' && (!source.data[i] || !strchr("\t\r\n", source.data[i])))
+      return false;
+  return true;
+}
+
+// What the file is and what to do about it, if it is plainly no model; otherwise NULL.
+static const char *explain_impostor(ey_source_t source) {
+  if (!source.size) return "the file is empty; download or export the model again";
+  if (has_at(source, 0, "PK\x03\x04")) {
+    if (mentions_early(source, "module.fb")) return iree_module;
+    if (mentions_early(source, ".pkl") || mentions_early(source, "/data/")) return checkpoint;
+    return "this is a zip archive; unpack it or, if PyTorch wrote it, use torch.onnx.export";
+  }
+  // An ONNX file begins with its IR version, and the producer's name after that could be anything.
+  if (source.size > 2 && source.data[0] == 0x08 && source.data[1] != 0) return NULL;
+  for (size_t i = 0; i < EY_COUNT_OF(impostors); i++)
+    if (has_at(source, impostors[i].offset, impostors[i].magic)) return impostors[i].explanation;
+  if (!is_text(source)) return NULL;
+  if (first_visible(source) == '<') return web_page;
+  if (first_visible(source) == '{' && !has_at(source, 0, "{-#"))
+    return "this is JSON, such as a configuration file or a server's error, and not a model";
+  return NULL;
+}
+
+void ey_import(ey_graph_t *graph, ey_source_t source, const ey_options_t *options) {
+  graph->location = source.path;
+  const char *explanation = explain_impostor(source);
+  if (explanation) ey_fail(graph, EY_INVALID_ARGUMENT, "%s", explanation);
+  if (is_text(source))
+    ey_fail(graph, EY_UNIMPLEMENTED, "this is text, and only binary ONNX files can be compiled");
+  ey_import_onnx(graph, source, options);
+}

@@ -1,0 +1,103 @@
+// What the parts of the ONNX importer share.
+#ifndef EY_COMPILER_IMPORT_ONNX_IMPORTER_H
+#define EY_COMPILER_IMPORT_ONNX_IMPORTER_H
+
+#include "compiler/import/onnx/model.h"
+#include "compiler/ops/indexing.h"
+
+typedef enum {
+  EY_ONNX_TENSOR,
+  EY_ONNX_LIST,     // a sequence whose length is known while compiling
+  EY_ONNX_STACK,    // any other sequence: `tensor`, whose first axis counts the items
+  EY_ONNX_NOTHING,  // an empty optional. A full one is just its contents.
+} ey_onnx_kind_t;
+
+// Values never change, except that an initializer becomes a tensor when it is first read.
+typedef struct {
+  ey_onnx_kind_t kind;
+  ey_node_t *tensor;
+  ey_nodes_t items;
+  ey_onnx_tensor_t *initializer;
+} ey_onnx_value_t;
+
+// NULL stands for an optional input or output that is left out.
+typedef EY_LIST(ey_onnx_value_t *) ey_onnx_values_t;
+
+typedef struct {
+  ey_graph_t *graph;
+  const ey_options_t *options;
+  ey_source_t source;
+  ey_map_t operators;         // rows, by ey_onnx_qualified_name
+  ey_map_t functions;         // by domain, name and overload
+  ey_map_t external_files;    // by location
+  ey_map_t named_sizes;       // the inputs' dynamic dimensions, by name
+  int64_t imported_count;     // of nodes, counting each inlined or unrolled copy
+  ey_status_t held_failure;   // freed with the arena, should memory run out while it is in hand
+  bool is_failure_described;  // the failure on its way out already lists a node's inputs
+} ey_onnx_importer_t;
+
+// The names that one import of a graph or a function sees.
+typedef struct ey_onnx_scope {
+  const struct ey_onnx_scope *parent;
+  const ey_onnx_graph_t *source;
+  ey_map_t values;
+  int64_t opset;
+  ey_onnx_attributes_t arguments;  // the attributes given to the enclosing function
+  const char *location;
+  const char *origin;  // the name of the outermost function call, or NULL
+  int depth;
+} ey_onnx_scope_t;
+
+// One node being imported.
+typedef struct {
+  ey_graph_t *graph;
+  ey_onnx_importer_t *importer;
+  const ey_onnx_scope_t *scope;
+  const ey_onnx_node_t *node;
+  ey_onnx_attributes_t attributes;  // with references resolved
+  ey_onnx_values_t inputs, outputs;
+  int64_t opset;
+  int variant;  // from the operator's row
+} ey_onnx_call_t;
+
+typedef struct {
+  const char *name;  // with its domain, unless that is the default
+  // Returns the first output, or NULL having set it. Any others it sets.
+  ey_node_t *(*import)(ey_graph_t *graph, ey_onnx_call_t *call);
+  int variant;  // tells apart operators that share a function
+} ey_onnx_operator_t;
+
+// nodes.c
+
+// Imports a graph's nodes into the current region, and returns its outputs. `scope` is new.
+ey_onnx_values_t ey_onnx_import_graph(ey_onnx_importer_t *importer, ey_onnx_scope_t *scope,
+                                      ey_onnx_values_t inputs);
+// The same for a subgraph of the node, which sees the values around it.
+ey_onnx_values_t ey_onnx_import_subgraph(ey_onnx_call_t *call, const ey_onnx_graph_t *subgraph,
+                                         ey_onnx_values_t inputs);
+ey_onnx_value_t *ey_onnx_value_of(ey_graph_t *graph, ey_node_t *tensor);
+const char *ey_onnx_value_text(ey_graph_t *graph, const ey_onnx_value_t *value);
+
+// support.c
+
+// Fills in the importer's operators and functions, and fails with a list of all that the model
+// uses and that is neither.
+void ey_onnx_check_support(ey_onnx_importer_t *importer, const ey_onnx_model_t *model);
+const char *ey_onnx_qualified_name(ey_arena_t *arena, const ey_onnx_node_t *node);
+// These give NULL if the node is not of that kind. A node that is neither is a host call.
+const ey_onnx_function_t *ey_onnx_find_function(ey_onnx_importer_t *importer,
+                                                const ey_onnx_node_t *node);
+const ey_onnx_operator_t *ey_onnx_find_operator(ey_onnx_importer_t *importer,
+                                                const ey_onnx_node_t *node);
+
+// host_call.c
+
+void ey_onnx_import_host_call(ey_graph_t *graph, ey_onnx_call_t *call);
+
+// tensors.c
+
+// The type for a TensorProto.DataType. Fails, naming it, if there is none.
+ey_dtype_t ey_onnx_dtype(ey_graph_t *graph, int64_t element_type);
+ey_node_t *ey_onnx_constant(ey_onnx_importer_t *importer, ey_onnx_tensor_t *tensor);
+
+#endif  // EY_COMPILER_IMPORT_ONNX_IMPORTER_H

@@ -1,0 +1,105 @@
+// Gathers, scatters and selections, whose positions come from data.
+#include "compiler/import/onnx/operators/operators.h"
+
+static ey_node_t *import_gather(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_input(call, 0);
+  return ey_gather(graph, x, ey_onnx_input(call, 1), ey_onnx_axis_of(call, x, 0));
+}
+
+static ey_node_t *import_gather_elements(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_input(call, 0);
+  return ey_gather_elements(graph, x, ey_onnx_input(call, 1), ey_onnx_axis_of(call, x, 0));
+}
+
+static ey_node_t *import_gather_nd(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_input(call, 0);
+  int batch_rank = ey_onnx_axis(call, ey_onnx_int(call, "batch_dims", 0), ey_rank_of(x));
+  return ey_gather_slices(graph, x, ey_onnx_input(call, 1), batch_rank);
+}
+
+static ey_op_t scatter_reduction(ey_onnx_call_t *call) {
+  static const ey_op_t numeric[] = {EY_SCATTER_ASSIGN, EY_OP_add, EY_OP_mul, EY_OP_max, EY_OP_min};
+  static const ey_op_t logical[] = {EY_SCATTER_ASSIGN, EY_OP_or, EY_OP_and, EY_OP_or, EY_OP_and};
+  int choice = ey_onnx_choice(call, "reduction", "none|add|mul|max|min");
+  return ey_onnx_input(call, 0)->dtype == EY_BOOL ? logical[choice] : numeric[choice];
+}
+
+static ey_node_t *import_scatter_elements(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_input(call, 0);
+  return ey_scatter_elements(graph, scatter_reduction(call), x, ey_onnx_input(call, 1),
+                             ey_onnx_input(call, 2), ey_onnx_axis_of(call, x, 0));
+}
+
+static ey_node_t *import_scatter_nd(ey_graph_t *graph, ey_onnx_call_t *call) {
+  return ey_scatter_slices(graph, scatter_reduction(call), ey_onnx_input(call, 0),
+                           ey_onnx_input(call, 1), ey_onnx_input(call, 2));
+}
+
+// Writes each batch item's new steps into a cache, from a position of its own.
+static ey_node_t *import_tensor_scatter(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *cache = ey_onnx_input(call, 0), *update = ey_onnx_input(call, 1);
+  int rank = ey_rank_of(cache), axis = ey_onnx_axis_of(call, cache, -2);
+  ey_require_rank(graph, update, rank, rank, "the update");
+  ey_require_shape(graph, update, ey_indices_with(cache->shape, axis, update->shape.at[axis]),
+                   "the update");
+  ey_node_t *positions = ey_iota(graph, EY_I64, update->shape, axis);
+  if (ey_onnx_optional(call, 2))
+    positions = ey_apply_onto(graph, EY_OP_add, positions,
+                              ey_along_axis(graph, ey_onnx_input(call, 2), 0, rank));
+  if (ey_onnx_choice(call, "mode", "linear|circular"))
+    positions = ey_apply_onto(graph, EY_OP_rem, positions,
+                              ey_scalar(graph, ey_from_index(graph, cache->shape.at[axis])));
+  return ey_scatter_elements(graph, EY_SCATTER_ASSIGN, cache, positions, update, axis);
+}
+
+static ey_node_t *import_reverse_sequence(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_ranked_input(call, 0, 2, EY_MAX_RANK), *lengths = ey_onnx_input(call, 1);
+  int batch = ey_onnx_axis(call, ey_onnx_int(call, "batch_axis", 1), 2);
+  int time = ey_onnx_axis(call, ey_onnx_int(call, "time_axis", 0), 2);
+  ey_require_shape(graph, lengths, EY_INDICES(x->shape.at[batch]), "the lengths");
+  ey_indices_t axes = ey_axes(graph, x->shape);
+  ey_expr_t length = ey_cast(graph, ey_load(graph, lengths, EY_INDICES(axes.at[batch])), EY_I64);
+  ey_expr_t step = ey_from_index(graph, axes.at[time]);
+  ey_expr_t mirrored = ey_plus(graph, ey_sub(graph, length, step), -1);
+  ey_expr_t source = ey_select(graph, ey_lt(graph, step, length), mirrored, step);
+  return ey_gather_elements(graph, x, ey_compute(graph, x->shape, source), time);
+}
+
+static ey_node_t *flattened(ey_graph_t *graph, ey_node_t *x) {
+  return ey_merge_axes(graph, x, 0, ey_rank_of(x));
+}
+
+static ey_node_t *import_non_zero(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_input(call, 0);
+  ey_node_t *offsets = ey_true_positions(graph, flattened(graph, ey_convert(graph, x, EY_BOOL)));
+  int rank = ey_rank_of(x);
+  if (!rank) return ey_zeros(graph, EY_I64, EY_INDICES(ey_int(graph, 0), offsets->shape.at[0]));
+  ey_node_t *rows[EY_MAX_RANK];
+  for (int axis = rank - 1; axis >= 0; axis--) {
+    ey_node_t *size = ey_scalar(graph, ey_from_index(graph, x->shape.at[axis]));
+    rows[axis] = axis ? ey_apply_onto(graph, EY_OP_rem, offsets, size) : offsets;
+    offsets = ey_apply_onto(graph, EY_OP_div, offsets, size);
+  }
+  return ey_stack(graph, rows, rank, 0);
+}
+
+static ey_node_t *import_compress(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_input(call, 0);
+  ey_node_t *mask = ey_convert(graph, ey_onnx_ranked_input(call, 1, 1, 1), EY_BOOL);
+  if (!ey_onnx_attribute(call, "axis")) x = flattened(graph, x);
+  return ey_gather(graph, x, ey_true_positions(graph, mask), ey_onnx_axis_of(call, x, 0));
+}
+
+const ey_onnx_operator_t ey_onnx_indexing_operators[] = {
+    {"Compress", import_compress},
+    {"Gather", import_gather},
+    {"GatherElements", import_gather_elements},
+    {"GatherND", import_gather_nd},
+    {"NonZero", import_non_zero},
+    {"ReverseSequence", import_reverse_sequence},
+    {"Scatter", import_scatter_elements},
+    {"ScatterElements", import_scatter_elements},
+    {"ScatterND", import_scatter_nd},
+    {"TensorScatter", import_tensor_scatter},
+    {0},
+};

@@ -1,0 +1,104 @@
+// Matrix products and determinants.
+#include <string.h>
+
+#include "compiler/import/onnx/operators/operators.h"
+#include "compiler/ops/determinant.h"
+
+static ey_node_t *import_matmul(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_input(call, 0);
+  return ey_convert(graph, ey_matmul(graph, x, ey_onnx_input(call, 1)), x->dtype);
+}
+
+ey_node_t *ey_onnx_matrix_product(ey_onnx_call_t *call, ey_node_t *x, ey_node_t *y) {
+  ey_graph_t *graph = call->graph;
+  if (ey_onnx_int(call, "transA", 0) && ey_rank_of(x) > 1) x = ey_transpose(graph, x);
+  if (ey_onnx_int(call, "transB", 0) && ey_rank_of(y) > 1) y = ey_transpose(graph, y);
+  return ey_matmul(graph, x, y);
+}
+
+// Y = alpha * op(A) op(B) + beta * C, where C is optional.
+static ey_node_t *import_gemm(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_ranked_input(call, 0, 2, 2), *bias = ey_onnx_optional(call, 2);
+  ey_node_t *y = ey_onnx_matrix_product(call, x, ey_onnx_ranked_input(call, 1, 2, 2));
+  y = ey_scaled(graph, y, ey_onnx_float(call, "alpha", 1));
+  double beta = ey_onnx_float(call, "beta", 1);
+  if (bias && beta != 0)
+    y = ey_apply_onto(graph, EY_OP_add, y, ey_scaled(graph, ey_widened(graph, bias), beta));
+  return ey_convert(graph, ey_onnx_fused_activation(call, y), x->dtype);
+}
+
+static ey_node_t *batch_operand(ey_graph_t *graph, ey_onnx_call_t *call, int position,
+                                const char *flag) {
+  if (!ey_onnx_int(call, flag, 0)) return ey_onnx_input(call, position);
+  ey_node_t *x = ey_onnx_ranked_input(call, position, 3, EY_MAX_RANK);
+  return ey_move_axis(graph, x, 0, ey_rank_of(x) - 2);
+}
+
+static ey_node_t *import_fused_matmul(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = batch_operand(graph, call, 0, "transBatchA");
+  ey_node_t *y = ey_onnx_matrix_product(call, x, batch_operand(graph, call, 1, "transBatchB"));
+  return ey_convert(graph, ey_scaled(graph, y, ey_onnx_float(call, "alpha", 1)), x->dtype);
+}
+
+// A letter is its own label. The axes of an ellipsis are labelled ..., -2, -1.
+static ey_ints_t parse_term(ey_graph_t *graph, const char *term, size_t length, int hidden_count) {
+  ey_ints_t labels = {0};
+  for (size_t i = 0; i < length; i++) {
+    char letter = term[i];
+    if (strncmp(term + i, "...", 3) == 0) {
+      for (int label = -hidden_count; label < 0; label++) ey_ints_append(graph, &labels, label);
+      i += 2;
+    } else if ((letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z')) {
+      ey_ints_append(graph, &labels, letter);
+    } else if (letter != ' ') {
+      ey_fail(graph, EY_INVALID_ARGUMENT, "'%c' cannot stand there in the equation", letter);
+    }
+  }
+  return labels;
+}
+
+// With no arrow, the result has the ellipsis and then the letters that occur once, in order.
+static ey_ints_t implied_result(ey_graph_t *graph, const char *equation, int hidden_count) {
+  ey_ints_t labels = parse_term(graph, "...", 3, hidden_count);
+  for (int letter = 'A'; letter <= 'z'; letter++)
+    if (strchr(equation, letter) && strchr(equation, letter) == strrchr(equation, letter))
+      ey_ints_append(graph, &labels, letter);
+  return labels;
+}
+
+static ey_node_t *import_einsum(ey_graph_t *graph, ey_onnx_call_t *call) {
+  const char *equation = ey_onnx_string(call, "equation", NULL), *term = equation;
+  ey_dtype_t dtype = ey_onnx_input(call, 0)->dtype;
+  int count = call->inputs.count, most_hidden = 0;
+  ey_labelled_t *operands = EY_NEW_ARRAY(graph->arena, ey_labelled_t, count);
+  for (int i = 0; i < count; i++) {
+    size_t length = strcspn(term, ",-");
+    if ((term[length] == ',') != (i + 1 < count))
+      ey_fail(graph, EY_INVALID_ARGUMENT, "\"%s\" does not have %d operands", equation, count);
+    ey_node_t *x = ey_onnx_input(call, i);
+    int hidden_count = ey_rank_of(x) - parse_term(graph, term, length, 0).count;
+    operands[i] = (ey_labelled_t){x, parse_term(graph, term, length, hidden_count)};
+    most_hidden = EY_MAX(most_hidden, hidden_count);
+    term += length + (i + 1 < count);
+  }
+  if (*term && term[1] != '>')
+    ey_fail(graph, EY_INVALID_ARGUMENT, "\"%s\" has a stray -", equation);
+  ey_ints_t result = *term ? parse_term(graph, term + 2, strlen(term + 2), most_hidden)
+                           : implied_result(graph, equation, most_hidden);
+  return ey_convert(graph, ey_einsum(graph, operands, count, result, ey_sum_dtype(dtype)), dtype);
+}
+
+static ey_node_t *import_det(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_ranked_input(call, 0, 2, EY_MAX_RANK);
+  return ey_convert(graph, ey_determinant(graph, ey_widened(graph, x)), x->dtype);
+}
+
+const ey_onnx_operator_t ey_onnx_matrix_operators[] = {
+    {"Det", import_det},
+    {"Einsum", import_einsum},
+    {"Gemm", import_gemm},
+    {"MatMul", import_matmul},
+    {"com.microsoft.FusedGemm", import_gemm},
+    {"com.microsoft.FusedMatMul", import_fused_matmul},
+    {0},
+};

@@ -1,0 +1,297 @@
+// Convolution and pooling.
+#include <inttypes.h>
+
+#include "compiler/import/onnx/operators/operators.h"
+
+typedef enum { EXPLICIT, VALID, SAME_UPPER, SAME_LOWER } auto_pad_t;
+
+static auto_pad_t auto_pad_of(ey_onnx_call_t *call) {
+  return (auto_pad_t)ey_onnx_choice(call, "auto_pad", "NOTSET|VALID|SAME_UPPER|SAME_LOWER");
+}
+
+// An attribute with `count` values of at least `least`, which is also the default.
+static ey_ints_t per_axis(ey_onnx_call_t *call, const char *name, int count, int64_t least) {
+  ey_ints_t values = ey_onnx_ints(call, name);
+  if (!values.count)
+    for (int i = 0; i < count; i++) ey_ints_append(call->graph, &values, least);
+  ey_onnx_require_length(call, name, values.count, count);
+  for (int i = 0; i < count; i++)
+    if (values.at[i] < least || values.at[i] > INT32_MAX)
+      ey_fail(call->graph, EY_INVALID_ARGUMENT, "%s cannot be %" PRId64, name, values.at[i]);
+  return values;
+}
+
+static ey_window_t explicit_window(ey_graph_t *graph, ey_onnx_call_t *call, ey_indices_t sizes) {
+  int count = sizes.count;
+  ey_ints_t strides = per_axis(call, "strides", count, 1);
+  ey_ints_t dilations = per_axis(call, "dilations", count, 1);
+  ey_ints_t pads = {0};
+  if (auto_pad_of(call) == EXPLICIT) pads = per_axis(call, "pads", 2 * count, 0);
+  ey_window_t window = {count};
+  for (int i = 0; i < count; i++)
+    window.at[i] =
+        (ey_window_axis_t){sizes.at[i], ey_int(graph, pads.at[i]),
+                           ey_int(graph, pads.at[count + i]), strides.at[i], dilations.at[i]};
+  return window;
+}
+
+// The size of an axis that exactly holds `count` windows.
+static ey_index_t covered_size(ey_graph_t *graph, const ey_window_axis_t *axis, ey_index_t count) {
+  ey_index_t last_start = ey_index_scale(graph, ey_index_offset(graph, count, -1), axis->stride);
+  return ey_index_add(graph, last_start, ey_window_span(graph, axis));
+}
+
+static void share_padding(ey_graph_t *graph, ey_window_axis_t *axis, ey_index_t total,
+                          bool has_more_after) {
+  total = ey_index_positive_part(graph, total);
+  ey_index_t less = ey_index_div(graph, total, ey_int(graph, 2));
+  axis->before = has_more_after ? less : ey_index_sub(graph, total, less);
+  axis->after = ey_index_sub(graph, total, axis->before);
+}
+
+ey_window_t ey_onnx_window(ey_onnx_call_t *call, ey_indices_t shape, ey_indices_t sizes) {
+  ey_graph_t *graph = call->graph;
+  ey_onnx_require_length(call, "the kernel's shape", sizes.count, shape.count - 2);
+  ey_window_t window = explicit_window(graph, call, sizes);
+  auto_pad_t auto_pad = auto_pad_of(call);
+  for (int i = 0; i < window.count && auto_pad >= SAME_UPPER; i++) {
+    ey_window_axis_t *axis = &window.at[i];
+    ey_index_t count = ey_index_ceil_div(graph, shape.at[2 + i], ey_int(graph, axis->stride));
+    ey_index_t total = ey_index_sub(graph, covered_size(graph, axis, count), shape.at[2 + i]);
+    share_padding(graph, axis, total, auto_pad == SAME_UPPER);
+  }
+  return window;
+}
+
+static ey_node_t *add_channel_bias(ey_graph_t *graph, ey_node_t *x, ey_node_t *bias) {
+  return bias ? ey_apply_onto(graph, EY_OP_add, x, ey_along_axis(graph, bias, 1, ey_rank_of(x)))
+              : x;
+}
+
+static ey_indices_t spatial_sizes(const ey_node_t *x) {
+  return ey_indices_part(x->shape, 2, ey_rank_of(x));
+}
+
+ey_node_t *ey_onnx_convolve(ey_onnx_call_t *call, ey_node_t *x, ey_node_t *weights,
+                            ey_node_t *bias) {
+  ey_window_t window = ey_onnx_window(call, x->shape, spatial_sizes(weights));
+  ey_node_t *y = ey_convolve(call->graph, x, weights, &window, ey_onnx_count(call, "group", 1));
+  return add_channel_bias(call->graph, y, bias);
+}
+
+// The fused form adds a fourth input and then applies an activation.
+static ey_node_t *import_conv(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_input(call, 0);
+  ey_node_t *y = ey_onnx_convolve(call, x, ey_onnx_input(call, 1), ey_onnx_optional(call, 2));
+  y = ey_apply_onto(graph, EY_OP_add, y, ey_onnx_optional(call, 3));
+  return ey_convert(graph, ey_onnx_fused_activation(call, y), x->dtype);
+}
+
+static ey_window_t transposed_window(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *x,
+                                     ey_indices_t sizes) {
+  ey_onnx_require_length(call, "the kernel's shape", sizes.count, ey_rank_of(x) - 2);
+  ey_window_t window = explicit_window(graph, call, sizes);
+  ey_ints_t extra = per_axis(call, "output_padding", window.count, 0);
+  ey_ints_t wanted = ey_onnx_ints(call, "output_shape");
+  if (wanted.count && wanted.count != ey_rank_of(x))
+    ey_onnx_require_length(call, "output_shape", wanted.count, window.count);
+  auto_pad_t auto_pad = auto_pad_of(call);
+  for (int i = 0; i < window.count; i++) {
+    ey_window_axis_t *axis = &window.at[i];
+    if (wanted.count || auto_pad >= SAME_UPPER) {
+      ey_index_t size = wanted.count ? ey_int(graph, wanted.at[wanted.count - window.count + i])
+                                     : ey_index_scale(graph, x->shape.at[2 + i], axis->stride);
+      ey_index_t whole = covered_size(graph, axis, x->shape.at[2 + i]);
+      ey_index_t total = ey_index_sub(graph, ey_index_offset(graph, whole, extra.at[i]), size);
+      share_padding(graph, axis, total, auto_pad == SAME_UPPER);
+      axis->after = ey_index_sub(graph, total, axis->before);
+    }
+    axis->after = ey_index_offset(graph, axis->after, -extra.at[i]);
+  }
+  return window;
+}
+
+static ey_node_t *import_conv_transpose(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_input(call, 0), *weights = ey_onnx_input(call, 1);
+  ey_window_t window = transposed_window(graph, call, x, spatial_sizes(weights));
+  ey_node_t *y =
+      ey_convolve_transposed(graph, x, weights, &window, ey_onnx_count(call, "group", 1));
+  return ey_convert(graph, add_channel_bias(graph, y, ey_onnx_optional(call, 2)), x->dtype);
+}
+
+static ey_indices_t kernel_shape(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *x) {
+  if (!ey_onnx_ints(call, "kernel_shape").count)
+    ey_fail(graph, EY_INVALID_ARGUMENT, "attribute \"kernel_shape\" is missing");
+  ey_ints_t sizes = per_axis(call, "kernel_shape", ey_rank_of(x) - 2, 1);
+  return ey_static_shape(graph, sizes.at, sizes.count);
+}
+
+// With ceil_mode a last window may overhang the padding, but may not start in it.
+static ey_window_t pooling_window(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *x) {
+  ey_window_t window = ey_onnx_window(call, x->shape, kernel_shape(graph, call, x));
+  for (int i = 0; i < window.count && ey_onnx_int(call, "ceil_mode", 0); i++) {
+    ey_window_axis_t *axis = &window.at[i];
+    ey_index_t starts = ey_index_add(graph, x->shape.at[2 + i], axis->before);
+    axis->after = ey_index_offset(graph, axis->after, axis->stride - 1);
+    ey_index_t count = ey_index_min(graph, ey_window_count(graph, axis, x->shape.at[2 + i]),
+                                    ey_index_ceil_div(graph, starts, ey_int(graph, axis->stride)));
+    axis->after = ey_index_sub(graph, covered_size(graph, axis, count), starts);
+  }
+  return window;
+}
+
+// How many elements each window averages over.
+static ey_node_t *window_populations(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *x,
+                                     ey_window_t window) {
+  ey_indices_t kernel = kernel_shape(graph, call, x), counted = spatial_sizes(x);
+  ey_window_t declared = ey_onnx_window(call, x->shape, kernel);
+  bool is_uniform = true;
+  for (int i = 0; i < window.count; i++) {
+    ey_window_axis_t *axis = &window.at[i];
+    if (ey_onnx_int(call, "count_include_pad", 0)) {
+      ey_index_t padding = ey_index_add(graph, axis->before, declared.at[i].after);
+      counted.at[i] = ey_index_add(graph, counted.at[i], padding);
+      axis->before = ey_int(graph, 0);
+      axis->after = ey_index_sub(graph, axis->after, declared.at[i].after);
+    }
+    is_uniform &= axis->before->high <= 0 && axis->after->high <= 0;
+  }
+  if (is_uniform) return ey_scalar(graph, ey_index_as(graph, ey_product(graph, kernel), x->dtype));
+  return ey_pool(graph, EY_OP_add, ey_compute(graph, counted, ey_float(graph, x->dtype, 1)),
+                 &window);
+}
+
+ey_node_t *ey_onnx_average_pool(ey_onnx_call_t *call, ey_node_t *x) {
+  ey_graph_t *graph = call->graph;
+  x = ey_widened(graph, x);
+  ey_window_t window = pooling_window(graph, call, x);
+  ey_node_t *sums = ey_pool(graph, EY_OP_add, x, &window);
+  return ey_apply_onto(graph, EY_OP_div, sums, window_populations(graph, call, x, window));
+}
+
+static ey_node_t *import_average_pool(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_input(call, 0);
+  return ey_convert(graph, ey_onnx_average_pool(call, x), x->dtype);
+}
+
+static ey_node_t *magnitude_to_power(ey_graph_t *graph, ey_node_t *x, double exponent) {
+  ey_expr_t base = ey_unary(graph, EY_OP_abs, ey_widen(graph, ey_each(graph, x)));
+  return ey_compute(graph, x->shape, ey_power(graph, base, ey_number(graph, base, exponent)));
+}
+
+enum { WINDOWED, GLOBAL };
+
+static ey_node_t *import_lp_pool(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_ranked_input(call, 0, 2, EY_MAX_RANK);
+  double order = (double)ey_onnx_count(call, "p", 2);
+  ey_window_t window = call->variant == GLOBAL ? ey_window_of(graph, spatial_sizes(x))
+                                               : pooling_window(graph, call, x);
+  ey_node_t *sums = ey_pool(graph, EY_OP_add, magnitude_to_power(graph, x, order), &window);
+  return ey_convert(graph, magnitude_to_power(graph, sums, 1 / order), x->dtype);
+}
+
+// The offset in `x` of each element, in row-major order or with the spatial axes reversed.
+static ey_node_t *element_offsets(ey_graph_t *graph, ey_node_t *x, bool is_column_major) {
+  ey_indices_t axes = ey_axes(graph, x->shape), position = axes, shape = x->shape;
+  for (int i = 2; i < axes.count && is_column_major; i++) {
+    position.at[i] = axes.at[axes.count + 1 - i];
+    shape.at[i] = x->shape.at[axes.count + 1 - i];
+  }
+  return ey_compute(graph, x->shape, ey_from_index(graph, ey_ravel(graph, position, shape)));
+}
+
+// The row-major offset in `x` of the first maximum in each window.
+static ey_node_t *maximum_offsets(ey_graph_t *graph, ey_node_t *x, ey_node_t *maxima,
+                                  const ey_window_t *window) {
+  ey_expr_t nowhere = ey_identity(graph, EY_OP_min, EY_I64);
+  ey_node_t *offsets = ey_pad_for_window(graph, element_offsets(graph, x, false), window, nowhere);
+  ey_sliding_t sliding = ey_slide(graph, x->shape, window);
+  ey_expr_t element = ey_load(graph, ey_pad_for_window(graph, x, window, NULL), sliding.position);
+  ey_expr_t is_maximum =
+      ey_or(graph, ey_eq(graph, element, ey_each(graph, maxima)), ey_is_nan(graph, element));
+  ey_expr_t offset =
+      ey_select(graph, is_maximum, ey_load(graph, offsets, sliding.position), nowhere);
+  return ey_compute(graph, sliding.shape, ey_reduce(graph, EY_OP_min, sliding.offsets, offset));
+}
+
+static ey_node_t *import_max_pool(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_input(call, 0);
+  ey_window_t window = pooling_window(graph, call, x);
+  ey_node_t *maxima = ey_pool(graph, EY_OP_max, x, &window);
+  if (!ey_onnx_wants(call, 1)) return maxima;
+  ey_node_t *offsets = maximum_offsets(graph, x, maxima, &window);
+  if (ey_onnx_int(call, "storage_order", 0)) {
+    ey_node_t *table = ey_merge_axes(graph, element_offsets(graph, x, true), 0, ey_rank_of(x));
+    offsets = ey_gather(graph, table, offsets, 0);
+  }
+  ey_onnx_set_output(call, 1, offsets);
+  return maxima;
+}
+
+// The indices count within the shape that the window implies, and a given shape pads that.
+static ey_node_t *import_max_unpool(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_input(call, 0), *indices = ey_onnx_input(call, 1);
+  int rank = ey_rank_of(x);
+  ey_window_t window = explicit_window(graph, call, kernel_shape(graph, call, x));
+  ey_indices_t shape = x->shape;
+  for (int i = 0; i < window.count; i++) {
+    ey_index_t padding = ey_index_add(graph, window.at[i].before, window.at[i].after);
+    ey_index_t whole = covered_size(graph, &window.at[i], shape.at[2 + i]);
+    shape.at[2 + i] = ey_index_positive_part(graph, ey_index_sub(graph, whole, padding));
+  }
+  ey_require_shape(graph, indices, x->shape, "the indices");
+  ey_node_t *y = ey_zeros(graph, x->dtype, EY_INDICES(ey_product(graph, shape)));
+  y = ey_scatter_elements(graph, EY_SCATTER_ASSIGN, y, ey_merge_axes(graph, indices, 0, rank),
+                          ey_merge_axes(graph, x, 0, rank), 0);
+  y = ey_reshape(graph, y, shape);
+  if (!ey_onnx_optional(call, 2)) return y;
+  ey_indices_t wanted = ey_onnx_sizes(call, 2, 0);
+  ey_onnx_require_length(call, "the output's shape", wanted.count, rank);
+  for (int axis = 0; axis < rank; axis++) y = ey_pad_to(graph, y, axis, wanted.at[axis], NULL);
+  return y;
+}
+
+// Each pixel sums, over the offsets in a block, the one column that covers it at that offset.
+static ey_node_t *import_col2im(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_ranked_input(call, 0, 3, 3);
+  ey_indices_t image = ey_onnx_sizes(call, 1, 0), block = ey_onnx_sizes(call, 2, 1), counts = {0};
+  ey_onnx_require_length(call, "the block's shape", block.count, image.count);
+  ey_window_t window = explicit_window(graph, call, block);
+  ey_index_t area = ey_product(graph, block);
+  ey_index_t channels =
+      ey_exact_quotient(graph, x->shape.at[1], area, "the rows do not divide into blocks");
+  ey_indices_t shape = ey_indices_join(graph, EY_INDICES(x->shape.at[0], channels), image);
+  ey_indices_t axes = ey_axes(graph, shape), offsets = ey_new_axes(graph, block), column = {0};
+  ey_expr_t is_covered = ey_integer(graph, EY_BOOL, 1);
+  for (int i = 0; i < window.count; i++) {
+    const ey_window_axis_t *axis = &window.at[i];
+    ey_index_t stride = ey_int(graph, axis->stride);
+    ey_index_t start = ey_index_sub(graph, ey_index_add(graph, axes.at[2 + i], axis->before),
+                                    ey_index_scale(graph, offsets.at[i], axis->dilation));
+    ey_append(graph, &counts, ey_window_count(graph, axis, image.at[i]));
+    ey_append(graph, &column, ey_index_div(graph, start, stride));
+    is_covered = ey_and(graph, is_covered,
+                        ey_at_most(graph, ey_index_mod(graph, start, stride), ey_int(graph, 0)));
+  }
+  ey_require_equal(graph, x->shape.at[2], ey_product(graph, counts),
+                   "the columns are not as many as the blocks in the image");
+  ey_index_t row =
+      ey_index_add(graph, ey_index_mul(graph, axes.at[1], area), ey_ravel(graph, offsets, block));
+  ey_expr_t element =
+      ey_load_if(graph, x, EY_INDICES(axes.at[0], row, ey_ravel(graph, column, counts)),
+                 ey_and(graph, is_covered, ey_in_bounds(graph, column, counts)));
+  return ey_compute(graph, shape, ey_reduce(graph, EY_OP_add, offsets, element));
+}
+
+const ey_onnx_operator_t ey_onnx_window_operators[] = {
+    {"AveragePool", import_average_pool},
+    {"Col2Im", import_col2im},
+    {"Conv", import_conv},
+    {"ConvTranspose", import_conv_transpose},
+    {"GlobalLpPool", import_lp_pool, GLOBAL},
+    {"LpPool", import_lp_pool, WINDOWED},
+    {"MaxPool", import_max_pool},
+    {"MaxUnpool", import_max_unpool},
+    {"com.microsoft.FusedConv", import_conv},
+    {0},
+};

@@ -1,0 +1,10 @@
+// The determinant, by elimination with partial pivoting.
+#ifndef EY_COMPILER_OPS_DETERMINANT_H
+#define EY_COMPILER_OPS_DETERMINANT_H
+
+#include "compiler/ops/sizes.h"
+
+// The last two axes of `x`, which is f32 or f64, hold square matrices.
+ey_node_t *ey_determinant(ey_graph_t *graph, ey_node_t *x);
+
+#endif  // EY_COMPILER_OPS_DETERMINANT_H

@@ -1,0 +1,36 @@
+#include "compiler/ops/loops.h"
+
+// The carried values begin with these.
+enum { CONDITION, COUNTER, FIRST_VALUE };
+
+static void push_control(ey_graph_t *graph, ey_nodes_t *values, ey_expr_t counter,
+                         ey_index_t count) {
+  EY_PUSH(graph->arena, *values,
+          ey_scalar(graph, ey_lt(graph, counter, ey_from_index(graph, count))));
+  EY_PUSH(graph->arena, *values, ey_scalar(graph, counter));
+}
+
+ey_loop_t ey_loop_begin(ey_graph_t *graph, ey_index_t count, ey_node_t **values, int value_count) {
+  ey_loop_t loop = {.count = count};
+  push_control(graph, &loop.initial, ey_integer(graph, EY_I64, 0), count);
+  for (int i = 0; i < value_count; i++) EY_PUSH(graph->arena, loop.initial, values[i]);
+  loop.body = ey_region_begin(graph);
+  for (int i = 0; i < loop.initial.count; i++) {
+    ey_node_t *argument = ey_argument(graph, ey_type_of(loop.initial.items[i]), NULL);
+    if (i >= FIRST_VALUE) values[i - FIRST_VALUE] = argument;
+  }
+  loop.step = ey_index_value(graph, ey_each(graph, loop.body->arguments.items[COUNTER]),
+                             ey_int(graph, 0), ey_index_offset(graph, count, -1));
+  return loop;
+}
+
+void ey_loop_end(ey_graph_t *graph, const ey_loop_t *loop, ey_node_t **values) {
+  int value_count = loop->initial.count - FIRST_VALUE;
+  ey_nodes_t next = {0};
+  ey_expr_t counter = ey_each(graph, loop->body->arguments.items[COUNTER]);
+  push_control(graph, &next, ey_plus(graph, counter, 1), loop->count);
+  for (int i = 0; i < value_count; i++) EY_PUSH(graph->arena, next, values[i]);
+  ey_region_end(graph, next.items, next.count);
+  ey_node_t *node = ey_while(graph, loop->initial.items, loop->body);
+  for (int i = 0; i < value_count; i++) values[i] = ey_result(graph, node, FIRST_VALUE + i);
+}

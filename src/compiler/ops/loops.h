@@ -1,0 +1,22 @@
+// A loop with a count, over tensors that keep their shapes.
+//
+//   ey_loop_t loop = ey_loop_begin(graph, count, values, 2);  // values are now the body's
+//   values[0] = ...;
+//   ey_loop_end(graph, &loop, values);                        // and now the results
+#ifndef EY_COMPILER_OPS_LOOPS_H
+#define EY_COMPILER_OPS_LOOPS_H
+
+#include "compiler/ops/elementwise.h"
+
+typedef struct {
+  // The trip's number, from 0. It reads data, so it can be part of a position but not of a size.
+  ey_index_t step;
+  ey_index_t count;
+  ey_region_t *body;
+  ey_nodes_t initial;
+} ey_loop_t;
+
+ey_loop_t ey_loop_begin(ey_graph_t *graph, ey_index_t count, ey_node_t **values, int value_count);
+void ey_loop_end(ey_graph_t *graph, const ey_loop_t *loop, ey_node_t **values);
+
+#endif  // EY_COMPILER_OPS_LOOPS_H

@@ -1,0 +1,126 @@
+#include "compiler/ops/reductions.h"
+
+#include <math.h>
+
+typedef struct {
+  ey_indices_t shape;     // of the result
+  ey_indices_t axes;      // those reduced over
+  ey_indices_t position;  // in the operand
+} reduction_t;
+
+static reduction_t begin_reduction(ey_graph_t *graph, ey_indices_t shape, ey_axis_mask_t axes) {
+  reduction_t reduction = {shape};
+  for (int i = 0; i < shape.count; i++)
+    if (ey_mask_has(axes, i)) reduction.shape.at[i] = ey_int(graph, 1);
+  reduction.position = ey_axes(graph, reduction.shape);
+  for (int i = 0; i < shape.count; i++) {
+    if (!ey_mask_has(axes, i)) continue;
+    reduction.position.at[i] = ey_axis(graph, shape.at[i]);
+    ey_append(graph, &reduction.axes, reduction.position.at[i]);
+  }
+  return reduction;
+}
+
+ey_node_t *ey_reduce_along(ey_graph_t *graph, ey_op_t op, ey_node_t *x, ey_axis_mask_t axes) {
+  reduction_t reduction = begin_reduction(graph, x->shape, axes);
+  ey_expr_t element = ey_load(graph, x, reduction.position);
+  return ey_compute(graph, reduction.shape, ey_reduce(graph, op, reduction.axes, element));
+}
+
+ey_node_t *ey_mean_along(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes) {
+  ey_node_t *sum = ey_reduce_along(graph, EY_OP_add, ey_widened(graph, x), axes);
+  ey_index_t count = ey_product(graph, ey_indices_pick(x->shape, axes));
+  return ey_compute(graph, sum->shape,
+                    ey_div(graph, ey_each(graph, sum), ey_index_as(graph, count, sum->dtype)));
+}
+
+// Two plain reductions, the extreme and then its position, vectorise where one fold would not.
+ey_node_t *ey_find_extreme(ey_graph_t *graph, ey_op_t op, ey_node_t *x, int axis, bool takes_last) {
+  ey_node_t *extreme = ey_reduce_along(graph, op, x, ey_axis_bit(axis));
+  ey_index_t results = ey_product(graph, extreme->shape);
+  ey_require_at_most(graph, ey_index_min(graph, results, ey_int(graph, 1)), x->shape.at[axis],
+                     "an empty axis has no extreme");
+  reduction_t reduction = begin_reduction(graph, x->shape, ey_axis_bit(axis));
+  ey_expr_t element = ey_load(graph, x, reduction.position);
+  ey_expr_t is_extreme = ey_eq(graph, element, ey_each(graph, extreme));
+  if (ey_dtype_is_float(x->dtype)) is_extreme = ey_or(graph, is_extreme, ey_is_nan(graph, element));
+  ey_op_t choice = takes_last ? EY_OP_max : EY_OP_min;
+  ey_expr_t candidate =
+      ey_select(graph, is_extreme, ey_from_index(graph, reduction.position.at[axis]),
+                ey_identity(graph, choice, EY_I64));
+  return ey_compute(graph, reduction.shape, ey_reduce(graph, choice, reduction.axes, candidate));
+}
+
+ey_node_t *ey_scan_along(ey_graph_t *graph, ey_op_t op, ey_node_t *x, int axis) {
+  if (x->shape.at[axis]->high <= 1) return x;
+  ey_node_t *state = ey_state(graph, ey_widened(graph, x));
+  ey_indices_t rows = ey_new_axes(graph, ey_indices_pick(x->shape, ~ey_axis_bit(axis)));
+  ey_index_t step =
+      ey_axis(graph, ey_index_positive_part(graph, ey_index_offset(graph, x->shape.at[axis], -1)));
+  ey_indices_t previous = ey_indices_insert(graph, rows, axis, step);
+  ey_indices_t current = ey_indices_with(previous, axis, ey_index_offset(graph, step, 1));
+  ey_expr_t so_far = ey_load(graph, state, previous);
+  ey_expr_t combined = ey_binary(graph, op, so_far, ey_load(graph, state, current));
+  ey_expr_t store = ey_store(graph, state, current, combined, NULL);
+  ey_node_t *update = ey_update(graph, rows, EY_INDICES(step), &store, 1);
+  return ey_convert(graph, ey_updated(graph, update, state), x->dtype);
+}
+
+static ey_node_t *exp_of_difference(ey_graph_t *graph, ey_node_t *x, ey_node_t *y) {
+  ey_expr_t element = ey_each(graph, x);
+  ey_expr_t difference = ey_sub(graph, element, ey_each_in(graph, y, x->shape));
+  return ey_compute(graph, x->shape, ey_unary(graph, EY_OP_exp, difference));
+}
+
+ey_node_t *ey_softmax(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes) {
+  x = ey_widened(graph, x);
+  ey_node_t *powers = exp_of_difference(graph, x, ey_reduce_along(graph, EY_OP_max, x, axes));
+  ey_node_t *sum = ey_reduce_along(graph, EY_OP_add, powers, axes);
+  ey_node_t *inverse = ey_compute(graph, sum->shape, ey_reciprocal(graph, ey_each(graph, sum)));
+  return ey_apply_onto(graph, EY_OP_mul, powers, inverse);
+}
+
+static ey_node_t *log_of_shifted_sum(ey_graph_t *graph, ey_node_t *x, ey_node_t *shift,
+                                     ey_axis_mask_t axes) {
+  ey_node_t *sum = ey_reduce_along(graph, EY_OP_add, exp_of_difference(graph, x, shift), axes);
+  return ey_apply_unary(graph, EY_OP_log, sum);
+}
+
+ey_node_t *ey_log_softmax(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes) {
+  x = ey_widened(graph, x);
+  ey_node_t *largest = ey_reduce_along(graph, EY_OP_max, x, axes);
+  ey_node_t *shifted = ey_apply_onto(graph, EY_OP_sub, x, largest);
+  return ey_apply_onto(graph, EY_OP_sub, shifted, log_of_shifted_sum(graph, x, largest, axes));
+}
+
+ey_node_t *ey_log_sum_exp(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes) {
+  x = ey_widened(graph, x);
+  ey_node_t *largest = ey_reduce_along(graph, EY_OP_max, x, axes);
+  // Shifting by an infinity would turn an infinite answer into NaN.
+  ey_expr_t peak = ey_each(graph, largest);
+  ey_expr_t is_finite =
+      ey_lt(graph, ey_unary(graph, EY_OP_abs, peak), ey_number(graph, peak, INFINITY));
+  ey_node_t *shift = ey_compute(graph, largest->shape,
+                                ey_select(graph, is_finite, peak, ey_number(graph, peak, 0)));
+  return ey_apply_onto(graph, EY_OP_add, log_of_shifted_sum(graph, x, shift, axes), shift);
+}
+
+ey_normalised_t ey_normalise_by_rms(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes,
+                                    double epsilon) {
+  x = ey_widened(graph, x);
+  ey_node_t *variance = ey_mean_along(graph, ey_apply_onto(graph, EY_OP_mul, x, x), axes);
+  ey_expr_t padded = ey_plus(graph, ey_each(graph, variance), epsilon);
+  ey_node_t *inverse = ey_compute(graph, variance->shape, ey_reciprocal_root(graph, padded));
+  return (ey_normalised_t){ey_apply_onto(graph, EY_OP_mul, x, inverse), NULL, variance, inverse};
+}
+
+// Centring before squaring keeps the variance of large, close values.
+ey_normalised_t ey_standardise(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes,
+                               double epsilon) {
+  x = ey_widened(graph, x);
+  ey_node_t *mean = ey_mean_along(graph, x, axes);
+  ey_normalised_t normalised =
+      ey_normalise_by_rms(graph, ey_apply_onto(graph, EY_OP_sub, x, mean), axes, epsilon);
+  normalised.mean = mean;
+  return normalised;
+}

@@ -1,0 +1,39 @@
+// Reductions along axes, running reductions, softmax and normalisation.
+//
+// A reduced axis stays, with size 1, so that the result broadcasts against the operand. ey_squeeze
+// drops it.
+#ifndef EY_COMPILER_OPS_REDUCTIONS_H
+#define EY_COMPILER_OPS_REDUCTIONS_H
+
+#include "compiler/ops/views.h"
+
+// `op` is one that ey_reduce takes.
+ey_node_t *ey_reduce_along(ey_graph_t *graph, ey_op_t op, ey_node_t *x, ey_axis_mask_t axes);
+// In ey_working_dtype.
+ey_node_t *ey_mean_along(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes);
+// The i64 position of the first or last extreme, where `op` is min or max. A NaN wins.
+ey_node_t *ey_find_extreme(ey_graph_t *graph, ey_op_t op, ey_node_t *x, int axis, bool takes_last);
+// Each element combined with all before it along `axis`, in linear time.
+ey_node_t *ey_scan_along(ey_graph_t *graph, ey_op_t op, ey_node_t *x, int axis);
+
+// These three give ey_working_dtype.
+ey_node_t *ey_softmax(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes);
+ey_node_t *ey_log_softmax(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes);
+ey_node_t *ey_log_sum_exp(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes);
+
+// All in ey_working_dtype, and before any scale or bias.
+typedef struct {
+  ey_node_t *result;
+  ey_node_t *mean;      // NULL if the operand was not centred
+  ey_node_t *variance;  // or the mean square
+  ey_node_t *inverse_deviation;
+} ey_normalised_t;
+
+// (x - mean) / sqrt(variance + epsilon).
+ey_normalised_t ey_standardise(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes,
+                               double epsilon);
+// x / sqrt(mean(x * x) + epsilon).
+ey_normalised_t ey_normalise_by_rms(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes,
+                                    double epsilon);
+
+#endif  // EY_COMPILER_OPS_REDUCTIONS_H

@@ -1,0 +1,117 @@
+#include "compiler/ops/sizes.h"
+
+#include "compiler/graph/evaluate.h"
+#include "compiler/graph/print.h"
+
+void ey_ints_append(ey_graph_t *graph, ey_ints_t *list, int64_t value) {
+  if (list->count == (int)EY_COUNT_OF(list->at))
+    ey_fail(graph, EY_UNIMPLEMENTED, "a list of axes or sizes has more than %d items", list->count);
+  list->at[list->count++] = value;
+}
+
+int ey_ints_find(const ey_ints_t *list, int64_t value) {
+  for (int i = 0; i < list->count; i++)
+    if (list->at[i] == value) return i;
+  return -1;
+}
+
+ey_ints_t ey_ints_upto(int count) {
+  ey_ints_t list = {count};
+  for (int i = 0; i < count; i++) list.at[i] = i;
+  return list;
+}
+
+ey_indices_t ey_indices_part(ey_indices_t list, int first, int end) {
+  ey_indices_t part = {0};
+  for (int i = first; i < end; i++) part.at[part.count++] = list.at[i];
+  return part;
+}
+
+ey_indices_t ey_indices_join(ey_graph_t *graph, ey_indices_t first, ey_indices_t second) {
+  for (int i = 0; i < second.count; i++) ey_append(graph, &first, second.at[i]);
+  return first;
+}
+
+ey_indices_t ey_indices_with(ey_indices_t list, int position, ey_index_t value) {
+  list.at[position] = value;
+  return list;
+}
+
+ey_indices_t ey_indices_insert(ey_graph_t *graph, ey_indices_t list, int position,
+                               ey_index_t value) {
+  ey_indices_t head = ey_indices_part(list, 0, position);
+  ey_append(graph, &head, value);
+  return ey_indices_join(graph, head, ey_indices_part(list, position, list.count));
+}
+
+ey_indices_t ey_indices_pick(ey_indices_t list, ey_axis_mask_t positions) {
+  ey_indices_t picked = {0};
+  for (int i = 0; i < list.count; i++)
+    if (ey_mask_has(positions, i)) picked.at[picked.count++] = list.at[i];
+  return picked;
+}
+
+ey_indices_t ey_indices_repeat(ey_graph_t *graph, int64_t value, int count) {
+  ey_indices_t list = {0};
+  for (int i = 0; i < count; i++) ey_append(graph, &list, ey_int(graph, value));
+  return list;
+}
+
+ey_index_t ey_index_clamp(ey_graph_t *graph, ey_index_t index, ey_index_t low, ey_index_t high) {
+  return ey_index_min(graph, ey_index_max(graph, index, low), high);
+}
+
+ey_index_t ey_index_positive_part(ey_graph_t *graph, ey_index_t index) {
+  return ey_index_max(graph, index, ey_int(graph, 0));
+}
+
+ey_index_t ey_index_is_negative(ey_graph_t *graph, ey_index_t index) {
+  return ey_index_clamp(graph, ey_index_scale(graph, index, -1), ey_int(graph, 0),
+                        ey_int(graph, 1));
+}
+
+ey_index_t ey_index_is_zero(ey_graph_t *graph, ey_index_t index) {
+  ey_index_t magnitude = ey_index_max(graph, index, ey_index_scale(graph, index, -1));
+  return ey_index_positive_part(graph, ey_index_sub(graph, ey_int(graph, 1), magnitude));
+}
+
+ey_index_t ey_size_from(ey_graph_t *graph, ey_expr_t value, int64_t low, int64_t high) {
+  ey_node_t *holder = ey_compute(graph, EY_NO_INDICES, ey_cast(graph, value, EY_I64));
+  return ey_size_at(graph, holder, 0, low, high);
+}
+
+ey_index_t ey_exact_quotient(ey_graph_t *graph, ey_index_t size, ey_index_t parts,
+                             const char *message) {
+  if (parts->high < 1)
+    ey_fail(graph, EY_INVALID_ARGUMENT, "%s: %s and %s", message, ey_index_text(graph, size),
+            ey_index_text(graph, parts));
+  ey_index_t quotient = ey_index_div(graph, size, parts);
+  ey_require_equal(graph, size, ey_index_mul(graph, quotient, parts), message);
+  return quotient;
+}
+
+int64_t ey_static_size(ey_graph_t *graph, ey_index_t size, const char *what) {
+  if (!ey_is_static(size))
+    ey_fail(graph, EY_UNIMPLEMENTED,
+            "%s must be known while compiling, but is %s; pin it with --dim=NAME=SIZE", what,
+            ey_index_text(graph, size));
+  return size->constant;
+}
+
+void ey_require_rank(ey_graph_t *graph, const ey_node_t *node, int least, int most,
+                     const char *what) {
+  int rank = ey_rank_of(node);
+  if (rank >= least && rank <= most) return;
+  const char *bound = least == most ? "" : rank < least ? "at least " : "at most ";
+  ey_fail(graph, EY_INVALID_ARGUMENT, "%s must have %s%d dimensions, but is %s", what, bound,
+          rank < least ? least : most, ey_type_text(graph, node));
+}
+
+void ey_require_shape(ey_graph_t *graph, const ey_node_t *node, ey_indices_t shape,
+                      const char *what) {
+  ey_require_rank(graph, node, shape.count, shape.count, what);
+  for (int i = 0; i < shape.count; i++)
+    if (node->shape.at[i] != shape.at[i])
+      ey_require_equal(graph, node->shape.at[i], shape.at[i],
+                       ey_arena_format(graph->arena, "dimension %d of %s does not fit", i, what));
+}
