@@ -96,7 +96,7 @@ static const char *suggest_bindings(ey_graph_t *graph, ey_node_t *value) {
     ey_node_t *node = pending.items[--pending.count];
     if (ey_map_get(&seen, node)) continue;
     ey_map_put(&seen, node, node);
-    if (node->kind == EY_NODE_ARGUMENT && node->name)
+    if (node->kind == EY_NODE_ARGUMENT && *node->name)
       ey_text_printf(&flags, " --bind=%s=@FILE.npy", node->name);
     for (int i = 0; i < node->inputs.count; i++)
       EY_PUSH(graph->arena, pending, node->inputs.items[i]);
