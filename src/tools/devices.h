@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
   ey_device_t **items;  // at least one
   int count;
+  ey_device_t *lead;  // the one that allocates inputs
   ey_session_options_t session_options;
   EY_LIST(ey_cli_parameter_file_t) parameter_files;  // for a replay to refer to
   struct ey_device_flags *flags;

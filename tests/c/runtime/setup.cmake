@@ -1,0 +1,11 @@
+# The runtime's tests load real kernels.
+set(kernels ${CMAKE_CURRENT_BINARY_DIR}/test_kernels.so)
+add_custom_command(
+  OUTPUT ${kernels}
+  COMMAND ${CMAKE_C_COMPILER} -O2 -shared -nostdlib -fPIC -Wl,-z,defs -Wl,--hash-style=sysv
+          $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},aarch64>:-mno-outline-atomics>
+          -I${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_LIST_DIR}/programs/kernels.c -o ${kernels}
+  DEPENDS ${CMAKE_CURRENT_LIST_DIR}/programs/kernels.c
+  COMMAND_EXPAND_LISTS)
+target_sources(runtime_test_support PRIVATE ${kernels})
+target_compile_definitions(runtime_test_support PRIVATE TEST_KERNELS_PATH="${kernels}")
