@@ -23,6 +23,8 @@ typedef struct ey_compile_options {
   void (*warning)(void *user, const char *message);
   // Receives text that a flag asked for, such as the IR of `--compile-to`.
   void (*report)(void *user, const char *text, size_t size);
+  // The same for text that belongs with diagnostics, such as statistics with no file named.
+  void (*note)(void *user, const char *text, size_t size);
   void *user;
   ey_allocator_t heap;
 } ey_compile_options_t;

@@ -28,7 +28,7 @@ typedef struct {
   EY_LIST(ey_bound_input_t) bound_inputs;
   bool demote_f64, demote_i64, demote_f32, promote_f16, promote_bf16;
   bool asynchronous;  // every export has the coarse-fences ABI
-  bool optimize;
+  bool skips_passes;
 
   ey_strings_t targets;  // "cpu", "vmvx", "cuda", "vulkan", in order of preference
   ey_strings_t cpus;     // one variant for each

@@ -53,6 +53,11 @@ static void print_report(void *user, const char *text, size_t size) {
   fflush(stdout);
 }
 
+static void print_note(void *user, const char *text, size_t size) {
+  erase_progress(user);
+  fwrite(text, 1, size, stderr);
+}
+
 typedef struct {
   const char *source;
   const char *output;
@@ -110,6 +115,7 @@ void ey_verb_compile(ey_cli_t *cli) {
       .progress = isatty(STDERR_FILENO) ? draw_progress : NULL,
       .warning = print_warning,
       .report = print_report,
+      .note = print_note,
       .user = &line,
   };
   ey_status_t status = ey_compile(request.source, request.output ? request.output : "-", &options);

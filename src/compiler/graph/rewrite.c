@@ -64,8 +64,11 @@ static ey_expr_t rewrite_parts(ey_rewriter_t *rewriter, ey_expr_t expr) {
     indices[i] = is_loop(expr) ? expr->indices[i] : ey_rewrite_index(rewriter, expr->indices[i]);
     changes |= indices[i] != expr->indices[i];
   }
-  if (changes) expr = ey_expr_like(rewriter->graph, expr, expr->node, operands, indices);
-  return rewriter->after ? rewriter->after(rewriter, expr) : expr;
+  ey_expr_t rebuilt =
+      changes ? ey_expr_like(rewriter->graph, expr, expr->node, operands, indices) : expr;
+  // If it has simplified to one of its own parts, that part has had its turn.
+  return rewriter->after && rebuilt->kind == expr->kind ? rewriter->after(rewriter, rebuilt)
+                                                        : rebuilt;
 }
 
 ey_expr_t ey_rewrite(ey_rewriter_t *rewriter, ey_expr_t expr) {

@@ -27,6 +27,20 @@ ey_index_t ey_lower_workgroup(ey_lowering_t *lowering, ey_index_t count) {
   return workgroup;
 }
 
+ey_indices_t ey_lower_grid(ey_lowering_t *lowering, ey_indices_t counts) {
+  ey_graph_t *graph = lowering->graph;
+  ey_index_t workgroup = ey_lower_workgroup(lowering, ey_product(graph, counts));
+  ey_indices_t position = ey_unravel(graph, workgroup, counts);
+  // Axes of their own keep the divisions out of every index that uses them.
+  for (int i = 0; i < counts.count; i++) {
+    if (ey_is_static(position.at[i])) continue;
+    ey_value_t *value = ey_lower_index(lowering, position.at[i]);
+    position.at[i] = ey_axis(graph, counts.at[i]);
+    ey_lower_bind(lowering, position.at[i], value);
+  }
+  return position;
+}
+
 ey_index_t ey_lower_loop(ey_lowering_t *lowering, ey_index_t count) {
   if (ey_is_int(count, 1)) return ey_int(lowering->graph, 0);
   ey_index_t counter = ey_axis(lowering->graph, count);

@@ -36,7 +36,8 @@ void ey_lower_point(ey_lowering_t *lowering, ey_node_t *node, ey_index_t point,
   ey_graph_t *graph = lowering->graph;
   ey_indices_t axes = parallel_axes(graph, node);
   ey_indices_t position = ey_unravel(graph, point, ey_extents(axes));
-  ey_expr_t exists = ey_within(graph, point, ey_point_count(graph, node));
+  ey_expr_t exists = varying ? ey_within(graph, point, ey_point_count(graph, node))
+                             : ey_bits(graph, EY_BOOL, true);
   ey_expr_t *exprs = EY_NEW_ARRAY(graph->arena, ey_expr_t, node->exprs.count);
   for (int i = 0; i < node->exprs.count; i++) {
     exprs[i] = ey_substitute(graph, ey_flatten(graph, node->exprs.items[i]), axes, position);

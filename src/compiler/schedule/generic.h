@@ -6,7 +6,8 @@
 
 // How many points of a computed node, check or update can run at the same time.
 ey_index_t ey_point_count(ey_graph_t *graph, const ey_node_t *node);
-// Does the node's work for one point. `point` may pass the end if it depends on `varying`.
+// Does the node's work for one point. If `varying` is not NULL, `point` may pass the end for some
+// values of that axis.
 void ey_lower_point(ey_lowering_t *lowering, ey_node_t *node, ey_index_t point, ey_index_t varying);
 // Whether two points of an update may write to halves of one byte, and so must not run together.
 bool ey_points_share_bytes(const ey_node_t *node);

@@ -1,0 +1,84 @@
+// The compiler's pipeline, from a model's bytes to a module file.
+#include <string.h>
+
+#include "base/file.h"
+#include "compiler/graph/print.h"
+#include "compiler/host/program.h"
+#include "compiler/host/statistics.h"
+#include "compiler/import/import.h"
+#include "compiler/passes/passes.h"
+#include "compiler/toolchain/dump.h"
+
+typedef struct {
+  ey_arena_t arena;
+  const char *source_path, *output_path;
+  ey_compile_options_t hooks;
+  ey_mapped_file_t file;
+} job_t;
+
+typedef enum { PHASE_IMPORTED, PHASE_OPTIMISED, PHASE_KERNELS, PHASE_END } phase_t;
+
+// Where --compile-to stops, by the nearest of IREE's phases.
+static phase_t last_phase(const ey_options_t *options) {
+  const char *name = options->compile_to;
+  if (!name || !strcmp(name, "end")) return PHASE_END;
+  if (strstr("start input abi preprocessing", name)) return PHASE_IMPORTED;
+  return strstr("global-optimization dispatch-creation flow stream", name) ? PHASE_OPTIMISED
+                                                                           : PHASE_KERNELS;
+}
+
+static ey_source_t open_source(job_t *job) {
+  if (job->hooks.source_data)
+    return (ey_source_t){job->source_path, job->hooks.source_data, job->hooks.source_size};
+  ey_arena_check(&job->arena, ey_file_map(job->source_path, &job->file));
+  return (ey_source_t){job->source_path, job->file.data, job->file.size};
+}
+
+static void optimise(ey_graph_t *graph, const ey_options_t *options) {
+  ey_progress(options, "optimising", 0, 0);
+  ey_pass_fuse(graph);
+  ey_pass_layout(graph);  // after fusion: only what is still stored needs a layout
+}
+
+static void compile(void *context) {
+  job_t *job = context;
+  ey_options_t *options = ey_options_parse(&job->arena, &job->hooks);
+  ey_backends_t backends = ey_select_backends(options);
+  phase_t phase = last_phase(options);
+  if (phase == PHASE_KERNELS) options->dump_sources = "-";
+
+  ey_graph_t *graph = ey_graph_create(&job->arena);
+  ey_progress(options, "reading the model", 0, 0);
+  ey_import(graph, open_source(job), options);
+  graph->location = job->source_path;
+  if (phase > PHASE_IMPORTED && !options->skips_passes) optimise(graph, options);
+  if (phase < PHASE_KERNELS) {
+    ey_report(options, ey_graph_text(graph));
+    return;
+  }
+  if (options->dump_configurations) {
+    ey_text_t text = {graph->arena};
+    ey_text_printf(&text, "%s", ey_graph_text(graph));
+    ey_dump(options, options->dump_configurations, "graph.txt", text);
+  }
+
+  ey_module_builder_t *module = ey_module_builder_create(graph, options);
+  for (int i = 0; i < graph->functions.count; i++)
+    ey_module_add_function(module, &graph->functions.items[i]);
+  for (int i = 0; i < backends.count; i++) ey_add_variant(module, backends.items[i]);
+  ey_report_statistics(module);
+  if (phase == PHASE_END) ey_module_write(module, job->output_path);
+}
+
+ey_status_t ey_compile(const char *source_path, const char *output_path,
+                       const ey_compile_options_t *options) {
+  if (!source_path || !output_path)
+    return ey_status_make(EY_INVALID_ARGUMENT, "ey_compile needs a source path and an output path");
+  job_t job = {.source_path = source_path, .output_path = output_path};
+  if (options) memcpy(&job.hooks, options, EY_MIN(options->size, sizeof job.hooks));
+  job.arena.heap = job.hooks.heap;
+  ey_status_t status = ey_arena_run(&job.arena, compile, &job);
+  ey_arena_free(&job.arena);
+  ey_file_unmap(&job.file);
+  return status;
+}

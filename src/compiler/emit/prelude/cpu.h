@@ -1,0 +1,234 @@
+// Vectors of EY_LANES elements for generated C, and the kernel calling convention. A vector bool is
+// a vi32 whose lanes are 0 or -1. It follows scalar.h.
+//
+// Compilers disagree on builtins and on how well they lower generic vectors, so the operations that
+// matter are spelled out for each instruction set.
+typedef struct {
+  void *const *bindings;
+  const u64 *lengths;
+  const i64 *sizes;
+  f64 (*const *unary_math)(f64);
+  f64 (*const *binary_math)(f64, f64);
+} ey_call_t;
+
+// clang-format off
+#define EY_VECTOR_TYPES(type)                                                 \
+  typedef type v##type __attribute__((vector_size(EY_LANES * sizeof(type)))); \
+  typedef v##type __attribute__((aligned(1), may_alias)) unaligned_##type;
+EY_VECTOR_TYPES(i8) EY_VECTOR_TYPES(u8) EY_VECTOR_TYPES(i16) EY_VECTOR_TYPES(u16)
+EY_VECTOR_TYPES(i32) EY_VECTOR_TYPES(u32) EY_VECTOR_TYPES(i64) EY_VECTOR_TYPES(u64)
+EY_VECTOR_TYPES(f32) EY_VECTOR_TYPES(f64)
+
+#define EY_4(f, x, y, i) f(x, y, i), f(x, y, (i + 1)), f(x, y, (i + 2)), f(x, y, (i + 3))
+#if EY_LANES == 4
+#define EY_EACH(f, x, y) {EY_4(f, x, y, 0)}
+#elif EY_LANES == 8
+#define EY_EACH(f, x, y) {EY_4(f, x, y, 0), EY_4(f, x, y, 4)}
+#else
+#define EY_EACH(f, x, y) {EY_4(f, x, y, 0), EY_4(f, x, y, 4), EY_4(f, x, y, 8), EY_4(f, x, y, 12)}
+#endif
+// clang-format on
+#define EY_SAME(x, y, i) x
+#define EY_NUMBER(x, y, i) i
+#define EY_STRIDED(pointer, step, i) (pointer)[i * (step)]
+#define EY_SPLAT(type, x) ((type)EY_EACH(EY_SAME, x, 0))
+#define EY_COUNTING(type) ((type)EY_EACH(EY_NUMBER, 0, 0))
+#define EY_GATHER(type, pointer, step) ((type)EY_EACH(EY_STRIDED, pointer, step))
+#define EY_FOR_LANES for (int lane = 0; lane < EY_LANES; lane++)
+#define EY_SELECT(type, mask, x, y) ((type)(((vi32)(x) & (mask)) | ((vi32)(y) & ~(mask))))
+#define EY_AT(type, pointer) (*(unaligned_##type *)(pointer))
+#define EY_WIDEN(type, pointer) __builtin_convertvector(EY_AT(type, pointer), vi32)
+#define EY_CONVERT(type, x) __builtin_convertvector(x, type)
+#define EY_PREFETCH(pointer) __builtin_prefetch(pointer, 0, 2)
+#define ey_sqrt_f32 __builtin_sqrtf
+#define ey_sqrt_f64 __builtin_sqrt
+
+    // Every unit declares it; the linker keeps one.
+    __attribute__((weak, visibility("hidden"), aligned(64))) u64 ey_zeros[EY_ZERO_ELEMENTS];
+
+// Arithmetic rather than a choice, which compilers would turn into a branch for every row.
+EY_INLINE void *ey_or_zeros(const void *pointer, i32 is_valid) {
+  return (void *)((u64)ey_zeros + (((u64)pointer - (u64)ey_zeros) & -(u64)is_valid));
+}
+
+// Compilers may call these for large copies, and kernels link to nothing.
+__attribute__((weak, visibility("hidden"))) void *memcpy(void *target, const void *source,
+                                                         __SIZE_TYPE__ size) {
+  for (__SIZE_TYPE__ i = 0; i < size; i++) ((volatile u8 *)target)[i] = ((const u8 *)source)[i];
+  return target;
+}
+
+__attribute__((weak, visibility("hidden"))) void *memset(void *target, int byte,
+                                                         __SIZE_TYPE__ size) {
+  for (__SIZE_TYPE__ i = 0; i < size; i++) ((volatile u8 *)target)[i] = (u8)byte;
+  return target;
+}
+
+// clang-format off
+#define EY_BY_LANE_1(name, type)                              \
+  EY_INLINE v##type ey_##name##_v##type(v##type x) {          \
+    EY_FOR_LANES x[lane] = ey_##name##_##type(x[lane]);       \
+    return x;                                                 \
+  }
+
+#if defined(__AVX2__) && defined(__FMA__)
+#define EY_ASM_1(name, result_type, type, instruction)        \
+  EY_INLINE result_type name(type x) {                        \
+    result_type result;                                       \
+    __asm__(instruction " %1, %0" : "=v"(result) : "v"(x));   \
+    return result;                                            \
+  }
+#define EY_ASM_2(name, type, instruction)                                 \
+  EY_INLINE type name(type x, type y) {                                   \
+    type result;                                                          \
+    __asm__(instruction " %2, %1, %0" : "=v"(result) : "v"(x), "v"(y));   \
+    return result;                                                        \
+  }
+#define EY_ASM_LOAD(name, result_type, type, instruction)                       \
+  EY_INLINE result_type name(const type *pointer) {                             \
+    result_type result;                                                         \
+    __asm__(instruction " %1, %0" : "=v"(result) : "m"(EY_AT(type, pointer)));  \
+    return result;                                                              \
+  }
+#if EY_LANES == 16
+#define EY_ROUND "vrndscaleps"
+#define ey_fma_vf32(x, y, z) __builtin_ia32_vfmaddps512_mask(x, y, z, (u16)-1, 4)
+#define EY_BITS(mask) __builtin_ia32_cvtd2mask512(mask)
+#define ey_load_masked(pointer, mask) __builtin_ia32_loadups512_mask((const f32 *)(pointer), (vf32){0}, EY_BITS(mask))
+#define ey_store_masked(pointer, mask, x) __builtin_ia32_storeups512_mask((f32 *)(pointer), (vf32)(x), EY_BITS(mask))
+#else
+#define EY_ROUND "vroundps"
+#define ey_fma_vf32 __builtin_ia32_vfmaddps256
+#define ey_load_masked(pointer, mask) __builtin_ia32_maskloadps256((const vf32 *)(pointer), mask)
+#define ey_store_masked(pointer, mask, x) __builtin_ia32_maskstoreps256((vf32 *)(pointer), mask, (vf32)(x))
+#endif
+#define ey_fma_f32 __builtin_fmaf
+EY_ASM_2(ey_lesser, vf32, "vminps") EY_ASM_2(ey_greater, vf32, "vmaxps")
+EY_ASM_2(ey_min_vi32, vi32, "vpminsd") EY_ASM_2(ey_max_vi32, vi32, "vpmaxsd")
+EY_ASM_1(ey_sqrt_vf32, vf32, vf32, "vsqrtps")
+EY_ASM_1(ey_round_even_vf32, vf32, vf32, EY_ROUND " $8,") EY_ASM_1(ey_floor_vf32, vf32, vf32, EY_ROUND " $9,")
+EY_ASM_1(ey_ceil_vf32, vf32, vf32, EY_ROUND " $10,") EY_ASM_1(ey_trunc_vf32, vf32, vf32, EY_ROUND " $11,")
+EY_ASM_1(ey_narrow_halves, vu16, vf32, "vcvtps2ph $0,") EY_ASM_1(ey_widen_halves, vi32, vu16, "vpmovzxwd")
+EY_ASM_LOAD(ey_load_vi8, vi32, i8, "vpmovsxbd") EY_ASM_LOAD(ey_load_vu8, vi32, u8, "vpmovzxbd")
+EY_ASM_LOAD(ey_load_vi16, vi32, i16, "vpmovsxwd") EY_ASM_LOAD(ey_load_vu16, vi32, u16, "vpmovzxwd")
+EY_ASM_LOAD(ey_load_f16_as_vf32, vf32, u16, "vcvtph2ps")
+#define ey_encode_vf16(x) ey_widen_halves(ey_narrow_halves(x))
+
+#else
+#if defined(__aarch64__)
+#define EY_ASM_1(name, instruction)                                 \
+  EY_INLINE vf32 name(vf32 x) {                                     \
+    __asm__(instruction " %0.4s, %0.4s" : "+w"(x));                 \
+    return x;                                                       \
+  }
+EY_ASM_1(ey_sqrt_vf32, "fsqrt") EY_ASM_1(ey_round_even_vf32, "frintn") EY_ASM_1(ey_floor_vf32, "frintm")
+EY_ASM_1(ey_ceil_vf32, "frintp") EY_ASM_1(ey_trunc_vf32, "frintz")
+#define ey_fma_f32 __builtin_fmaf
+EY_INLINE vf32 ey_fma_vf32(vf32 x, vf32 y, vf32 z) {
+  __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(z) : "w"(x), "w"(y));
+  return z;
+}
+#else
+EY_BY_LANE_1(sqrt, f32) EY_BY_LANE_1(round_even, f32) EY_BY_LANE_1(floor, f32)
+EY_BY_LANE_1(ceil, f32) EY_BY_LANE_1(trunc, f32)
+#define ey_fma_f32(x, y, z) ((x) * (y) + (z))
+#define ey_fma_vf32 ey_fma_f32
+#endif
+// x < y ? x : y and y < x ? x : y, so a NaN on either side gives y.
+EY_INLINE vf32 ey_lesser(vf32 x, vf32 y) { return EY_SELECT(vf32, x < y, x, y); }
+EY_INLINE vf32 ey_greater(vf32 x, vf32 y) { return EY_SELECT(vf32, y < x, x, y); }
+EY_INLINE vi32 ey_min_vi32(vi32 x, vi32 y) { return EY_SELECT(vi32, x < y, x, y); }
+EY_INLINE vi32 ey_max_vi32(vi32 x, vi32 y) { return EY_SELECT(vi32, y < x, x, y); }
+#define ey_load_vi8(pointer) EY_WIDEN(i8, pointer)
+#define ey_load_vu8(pointer) EY_WIDEN(u8, pointer)
+#define ey_load_vi16(pointer) EY_WIDEN(i16, pointer)
+#define ey_load_vu16(pointer) EY_WIDEN(u16, pointer)
+#define ey_load_f16_as_vf32(pointer) ey_decode_vf16(EY_WIDEN(u16, pointer))
+// clang-format on
+typedef u32 __attribute__((may_alias)) any_word_t;
+
+EY_INLINE vf32 ey_load_masked(const void *pointer, vi32 mask) {
+  vu32 result = {0};
+  EY_FOR_LANES if (mask[lane]) result[lane] = ((const any_word_t *)pointer)[lane];
+  return (vf32)result;
+}
+
+#define ey_store_masked(pointer, mask, x) \
+  EY_FOR_LANES if ((mask)[lane])((any_word_t *)(pointer))[lane] = ((vu32)(x))[lane]
+
+EY_INLINE vi32 ey_encode_vf16(vf32 x) {
+  vi32 result;
+  EY_FOR_LANES result[lane] = ey_encode(x[lane], EY_FORMAT_f16);
+  return result;
+}
+#endif
+
+    // Trying both orders lets a NaN or a zero's sign through from either side.
+    EY_INLINE vf32 ey_min_vf32(vf32 x, vf32 y) {
+  return (vf32)((vi32)ey_lesser(x, y) | (vi32)ey_lesser(y, x));
+}
+
+EY_INLINE vf32 ey_max_vf32(vf32 x, vf32 y) {
+  return (vf32)(((vi32)ey_greater(x, y) & (vi32)ey_greater(y, x)) | (x != x) | (y != y));
+}
+
+EY_INLINE vf32 ey_abs_vf32(vf32 x) { return (vf32)((vi32)x & 0x7FFFFFFF); }
+
+EY_INLINE vf32 ey_decode_vf16(vi32 bits) {
+  vi32 magnitude = bits & 0x7FFF;
+  vi32 finite = (vi32)((vf32)(magnitude << 13) * 0x1p112f);
+  return (vf32)(finite | ((magnitude > 0x7BFF) & 0x7F800000) | (bits ^ magnitude) << 16);
+}
+
+EY_INLINE vf32 ey_decode_vbf16(vi32 bits) { return (vf32)(bits << 16); }
+
+EY_INLINE vi32 ey_encode_vbf16(vf32 x) {
+  vu32 bits = (vu32)x;
+  return EY_SELECT(vi32, x != x, bits >> 16 | 0x40, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
+// `high` is the greatest float that fits; only for an i32 is the greatest integer above it.
+EY_INLINE vi32 ey_saturate_vf32(vf32 x, f32 low, f32 high) {
+  vf32 clamped = ey_lesser(ey_greater(x, EY_SPLAT(vf32, low)), EY_SPLAT(vf32, high));
+  vi32 result = EY_CONVERT(vi32, clamped) & (x == x);
+  return high > 65536 ? result | ((x > high) & 0x7FFFFFFF) : result;
+}
+
+#define EY_WORD_OF(words, y, i) words[i / 8]
+
+// Each lane's four bits, at the top of the lane.
+EY_INLINE vu32 ey_spread_nibbles(const u8 *bytes) {
+  u32 words[2] = {0};
+  __builtin_memcpy(words, bytes, EY_LANES / 2);
+  return (vu32)EY_EACH(EY_WORD_OF, words, 0) << (28 - (EY_COUNTING(vu32) & 7) * 4);
+}
+
+#define ey_load_vi4(bytes) ((vi32)ey_spread_nibbles(bytes) >> 28)
+#define ey_load_vu4(bytes) ((vi32)(ey_spread_nibbles(bytes) >> 28))
+
+#define EY_PARTNER(distance, y, i) (i ^ distance) % EY_LANES
+#if defined(__clang__)
+#define EY_LIST_4(f, x) EY_4(f, x, 0, 0)
+#define EY_LIST_8(f, x) EY_LIST_4(f, x), EY_4(f, x, 0, 4)
+#define EY_LIST_16(f, x) EY_LIST_8(f, x), EY_4(f, x, 0, 8), EY_4(f, x, 0, 12)
+#define EY_LIST_OF(count, f, x) EY_LIST_##count(f, x)
+#define EY_LIST(count, f, x) EY_LIST_OF(count, f, x)
+#define EY_SWAP(x, distance) __builtin_shufflevector(x, x, EY_LIST(EY_LANES, EY_PARTNER, distance))
+#else
+#define EY_SWAP(x, distance) __builtin_shuffle(x, (vi32)EY_EACH(EY_PARTNER, distance, 0))
+#endif
+
+// clang-format off
+#define EY_PLUS(x, y) ((x) + (y))
+#define EY_HORIZONTAL(name, combine)                   \
+  EY_INLINE f32 ey_horizontal_##name(vf32 x) {         \
+    if (EY_LANES > 8) x = combine(x, EY_SWAP(x, 8));   \
+    if (EY_LANES > 4) x = combine(x, EY_SWAP(x, 4));   \
+    x = combine(x, EY_SWAP(x, 2));                     \
+    return combine(x, EY_SWAP(x, 1))[0];               \
+  }
+EY_HORIZONTAL(add, EY_PLUS) EY_HORIZONTAL(min, ey_min_vf32) EY_HORIZONTAL(max, ey_max_vf32)
+// clang-format on
+
+#define EY_MATH_1(name, position, x) call->unary_math[position](x)
+#define EY_MATH_2(name, position, x, y) call->binary_math[position](x, y)

@@ -1,0 +1,84 @@
+// Transcendental functions on vectors of f32. It follows cpu.h.
+// The coefficients are minimax fits of relative error on the ranges named.
+#define EY_F(x) EY_SPLAT(vf32, x)
+#define EY_HORNER(sum, x, coefficient) sum = ey_fma_vf32(sum, x, EY_F(coefficient))
+
+// A NaN passes through.
+EY_INLINE vf32 ey_clamp(vf32 x, f32 low, f32 high) {
+  return ey_lesser(EY_F(high), ey_greater(EY_F(low), x));
+}
+
+// e^x = 2^n * e^r, with |r| <= ln(2) / 2.
+EY_INLINE vf32 ey_exp_vf32(vf32 x) {
+  // Masked scores land here, and reaching zero by underflow is very slow on some processors.
+  vi32 is_zero = x < -104.0f;
+  x = ey_lesser(EY_F(89.0f), (vf32)((vi32)x & ~is_zero));
+  vf32 shifted = ey_fma_vf32(x, EY_F(1.44269504f), EY_F(12582912.0f));
+  vf32 n = shifted - 12582912.0f;
+  vf32 r = ey_fma_vf32(n, EY_F(-0.693359375f), x);
+  r = ey_fma_vf32(n, EY_F(2.12194440e-4f), r);
+  vf32 sum = EY_F(0.00138152228f);
+  EY_HORNER(sum, r, 0.00836874824f);
+  EY_HORNER(sum, r, 0.0416683815f);
+  EY_HORNER(sum, r, 0.166665196f);
+  EY_HORNER(sum, r, 0.49999994f);
+  EY_HORNER(sum, r, 1.0f);
+  EY_HORNER(sum, r, 1.0f);
+  // Two factors, since 2^n alone may lie outside the normal range.
+  vi32 power = (vi32)shifted - (0x4B400000 - 254), half = power >> 1;
+  return sum * (vf32)(half << 23) * (vf32)((power - half) << 23 & ~is_zero);
+}
+
+// log(x) = n * ln(2) + log(1 + r), with 1 + r between sqrt(1/2) and sqrt(2).
+EY_INLINE vf32 ey_log_vf32(vf32 x) {
+  vi32 is_tiny = x < 0x1p-126f;
+  vi32 bits = EY_SELECT(vi32, is_tiny, x * 0x1p24f, x) - 0x3F3504F3;
+  vf32 n = EY_CONVERT(vf32, (bits >> 23) - (is_tiny & 24));
+  vf32 r = (vf32)((bits & 0x7FFFFF) + 0x3F3504F3) - 1.0f;
+  vf32 sum = EY_F(-0.0763227642f);
+  EY_HORNER(sum, r, 0.127608627f);
+  EY_HORNER(sum, r, -0.13160637f);
+  EY_HORNER(sum, r, 0.142018825f);
+  EY_HORNER(sum, r, -0.166233271f);
+  EY_HORNER(sum, r, 0.200012207f);
+  EY_HORNER(sum, r, -0.250008225f);
+  EY_HORNER(sum, r, 0.333333313f);
+  EY_HORNER(sum, r, -0.5f);
+  sum = ey_fma_vf32(sum, r * r, n * -2.12194440e-4f) + r;
+  sum = ey_fma_vf32(n, EY_F(0.693359375f), sum);
+  sum = EY_SELECT(vf32, x == 0.0f, EY_F(-__builtin_inff()), sum);
+  return (vf32)(EY_SELECT(vi32, x < __builtin_inff(), sum, x) | (x < 0.0f));
+}
+
+// Below 0.55, the [5/4] Pade approximant. Above, its rounding errors would show, and 1 - 2 / (e^2x
+// + 1) no longer cancels.
+EY_INLINE vf32 ey_tanh_vf32(vf32 x) {
+  vf32 size = ey_abs_vf32(x), square = x * x;
+  vf32 growth = ey_exp_vf32(ey_lesser(EY_F(20.0f), size + size));
+  vf32 above = square * size * ey_fma_vf32(square, EY_F(0.0148148148f), EY_F(0.333333333f));
+  vf32 below = ey_fma_vf32(square, EY_F(0.0158730159f), EY_F(0.444444444f));
+  EY_HORNER(below, square, 1.0f);
+  vi32 is_small = size < 0.55f;
+  vf32 loss = EY_SELECT(vf32, is_small, above, EY_F(2.0f)) /
+              EY_SELECT(vf32, is_small, below, growth + 1.0f);
+  vf32 result = EY_SELECT(vf32, is_small, size, EY_F(1.0f)) - loss;
+  return (vf32)((vi32)result | ((vi32)x ^ (vi32)size));
+}
+
+// x * P(x^2) / Q(x^2) up to 3.92, where erf reaches 1 in f32.
+EY_INLINE vf32 ey_erf_vf32(vf32 x) {
+  x = ey_clamp(x, -4.5f, 4.5f);
+  vf32 square = ey_lesser(EY_F(15.3664f), x * x);
+  vf32 above = EY_F(2.05008632e-06f), below = EY_F(3.80917409e-05f);
+  EY_HORNER(above, square, 0.000284883427f);
+  EY_HORNER(below, square, 0.00116254133f);
+  EY_HORNER(above, square, 0.00376563915f);
+  EY_HORNER(below, square, 0.0149692614f);
+  EY_HORNER(above, square, 0.0527487919f);
+  EY_HORNER(below, square, 0.114109315f);
+  EY_HORNER(above, square, 0.190406963f);
+  EY_HORNER(below, square, 0.502076507f);
+  EY_HORNER(above, square, 1.12837911f);
+  EY_HORNER(below, square, 1.0f);
+  return ey_clamp(x * above / below, -1.0f, 1.0f);
+}

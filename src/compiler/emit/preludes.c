@@ -1,0 +1,9 @@
+#include "compiler/emit/preludes.h"
+
+#define EMBED(name, file)                                                                          \
+  __asm__(".pushsection .rodata\n.globl " #name "\n.hidden " #name "\n" #name ":\n.incbin \"" file \
+          "\"\n.byte 0\n.popsection")
+
+EMBED(ey_prelude_scalar, "scalar.h");
+EMBED(ey_prelude_cpu, "cpu.h");
+EMBED(ey_prelude_cpu_math, "cpu_math.h");

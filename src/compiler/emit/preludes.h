@@ -1,0 +1,7 @@
+// The files of emit/prelude, which begin every generated unit.
+#ifndef EY_COMPILER_EMIT_PRELUDES_H
+#define EY_COMPILER_EMIT_PRELUDES_H
+
+extern const char ey_prelude_scalar[], ey_prelude_cpu[], ey_prelude_cpu_math[];
+
+#endif  // EY_COMPILER_EMIT_PRELUDES_H

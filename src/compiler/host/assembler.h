@@ -1,0 +1,47 @@
+// Writes the instructions of one function (format/bytecode.h), and works out indices in registers.
+#ifndef EY_COMPILER_HOST_ASSEMBLER_H
+#define EY_COMPILER_HOST_ASSEMBLER_H
+
+#include "compiler/host/module_builder.h"
+
+typedef struct {
+  ey_module_builder_t *module;
+  ey_graph_t *graph;
+  ey_words_t code;
+  int instruction;  // where the open one starts
+  uint32_t integer_count, buffer_count, block_count;
+  ey_map_t symbols, known;  // the registers of symbols, and of other indices
+  ey_words_t symbols_read;  // the registers of those used since ey_forget_indices
+} ey_assembler_t;
+
+ey_assembler_t ey_assembler_create(ey_module_builder_t *module);
+// Adds the function's code and its body record to the module.
+void ey_assembler_finish(ey_assembler_t *assembler);
+
+// Starts an instruction. ey_word adds to it, up to the next one.
+void ey_instruction(ey_assembler_t *assembler, ey_vm_opcode_t opcode, const uint32_t *words,
+                    int count);
+#define EY_ASSEMBLE(assembler, opcode, ...)                                            \
+  do {                                                                                 \
+    uint32_t operand_words[] = {__VA_ARGS__};                                          \
+    ey_instruction(assembler, opcode, operand_words, (int)EY_COUNT_OF(operand_words)); \
+  } while (0)
+void ey_word(ey_assembler_t *assembler, uint32_t word);
+void ey_words(ey_assembler_t *assembler, ey_words_t words);
+
+// The register that holds an index, emitting whatever is needed to work it out.
+uint32_t ey_register(ey_assembler_t *assembler, ey_index_t index);
+ey_words_t ey_registers(ey_assembler_t *assembler, ey_indices_t indices);
+// Makes later indices start again from the symbols, as they must wherever control flow joins.
+void ey_forget_indices(ey_assembler_t *assembler);
+
+// Whether `index` is a symbol that has no register yet.
+bool ey_is_undefined(const ey_assembler_t *assembler, ey_index_t index);
+void ey_define_symbol(ey_assembler_t *assembler, ey_index_t symbol, uint32_t integer);
+void ey_assemble_require(ey_assembler_t *assembler, ey_vm_opcode_t opcode, uint32_t x, uint32_t y,
+                         const char *message);
+// Defines a symbol from a value that has yet to be checked against the symbol's range.
+void ey_define_checked(ey_assembler_t *assembler, ey_index_t symbol, uint32_t integer,
+                       const char *message);
+
+#endif  // EY_COMPILER_HOST_ASSEMBLER_H

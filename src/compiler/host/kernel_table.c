@@ -1,0 +1,75 @@
+// Numbers and names the kernels of a variant.
+#include <string.h>
+
+#include "compiler/graph/contraction.h"
+#include "compiler/host/program.h"
+
+static const char *kind_of(ey_graph_t *graph, const ey_step_t *step, ey_indices_t *sizes) {
+  const ey_node_t *node = step->node;
+  if (node->kind == EY_NODE_UPDATE) return *sizes = ey_extents(node->shape), "update";
+  *sizes = node->shape;
+  if (node->kind == EY_NODE_CHECK) return "check";
+  ey_contraction_t contraction;
+  bool contracts = ey_find_contraction(graph, ey_body(node), &contraction);
+  if (step->group.stages.count > 1) return contracts ? "rows_contraction" : "rows";
+  if (!contracts) return ey_body(node)->has_loop ? "reduction" : "elementwise";
+  if (sizes->count < EY_MAX_AXES)
+    ey_append(graph, sizes, ey_product(graph, ey_extents(ey_expr_indices(contraction.sum))));
+  return ey_reuses_data(&contraction) ? "contraction" : "filter";
+}
+
+// Such as contraction_128x768x3072, with D for a dynamic size and without sizes of 1.
+static const char *name_of(ey_graph_t *graph, const ey_step_t *step) {
+  ey_indices_t sizes;
+  ey_text_t name = {graph->arena};
+  ey_text_printf(&name, "%s", kind_of(graph, step, &sizes));
+  char separator = '_';
+  for (int i = 0; i < sizes.count; i++) {
+    if (ey_is_int(sizes.at[i], 1)) continue;
+    if (ey_is_static(sizes.at[i]))
+      ey_text_printf(&name, "%c%lld", separator, (long long)sizes.at[i]->constant);
+    else
+      ey_text_printf(&name, "%cD", separator);
+    separator = 'x';
+  }
+  return name.data;
+}
+
+uint32_t ey_kernel_number(ey_program_t *program, const ey_step_t *step) {
+  ey_kernel_table_t *table = program->kernels;
+  ey_module_builder_t *module = program->assembler->module;
+  ey_arena_t *arena = module->graph->arena;
+  ey_text_t encoded = table->backend->encode(table->backend, step->kernel);
+  const uint32_t *known = ey_map_get_bytes(&table->numbers, encoded.data, encoded.length);
+  if (known) return *known;
+  uint32_t number = (uint32_t)table->encoded.count;
+  ey_map_put_bytes(&table->numbers, encoded.data, encoded.length,
+                   EY_COPY_ARRAY(arena, uint32_t, &number, 1));
+  EY_PUSH(arena, table->encoded, encoded);
+  ey_kernel_record_t record = {ey_module_string(module, name_of(module->graph, step)),
+                               (uint32_t)step->kernel->bindings.count,
+                               (uint32_t)step->kernel->sizes.count};
+  EY_PUSH(arena, module->kernels, record);
+  return number;
+}
+
+const char *ey_step_origin(ey_graph_t *graph, const ey_step_t *step) {
+  ey_text_t names = {graph->arena};
+  ey_map_t seen = {graph->arena};
+  for (int i = 0; i < step->group.stages.count; i++)
+    for (const char *at = step->group.stages.items[i]->origin; *at; at += *at == '\n') {
+      size_t length = strcspn(at, "\n");
+      if (!ey_map_get_bytes(&seen, at, length))
+        ey_text_printf(&names, "%s%.*s", names.length ? "\n" : "", (int)length, at);
+      ey_map_put_bytes(&seen, at, length, at);
+      at += length;
+    }
+  return ey_text_string(&names);
+}
+
+ey_index_t ey_step_operations(ey_graph_t *graph, const ey_step_t *step) {
+  ey_index_t total = ey_int(graph, 0);
+  for (int i = 0; i < step->group.stages.count; i++)
+    total = ey_index_add(graph, total, ey_operation_count(graph, step->group.stages.items[i]));
+  return total;
+}

@@ -1,0 +1,203 @@
+#include "compiler/host/plan.h"
+
+#include <limits.h>
+
+#include "compiler/kernel/lower.h"
+
+// A constant that is both larger than this and far larger than its sources is made at run time.
+#define ALWAYS_STORED_BYTES (1 << 20)
+#define MOST_GROWTH 4
+
+static bool is_stored(ey_graph_t *graph, const ey_node_t *node) {
+  if (!node->is_constant) return node->kind == EY_NODE_PARAMETER;
+  int64_t bytes = ey_byte_size(graph, node)->constant;
+  return bytes <= ALWAYS_STORED_BYTES || bytes / MOST_GROWTH <= node->source_bytes;
+}
+
+// The node whose bytes this one has, in the same order; or NULL.
+static ey_node_t *aliased_node(ey_graph_t *graph, const ey_node_t *node) {
+  if (node->kind == EY_NODE_BARRIER) return node->inputs.items[0];
+  if (node->kind != EY_NODE_COMPUTE || ey_body(node)->kind != EY_EXPR_LOAD) return NULL;
+  ey_expr_t load = ey_body(node);
+  ey_indices_t position = ey_axes(graph, node->shape);
+  for (int i = 0; i < position.count; i++)
+    if (ey_is_int(node->shape.at[i], 1)) position.at[i] = ey_int(graph, 0);
+  bool is_same = !ey_guard_of(load) && !load->is_flat &&
+                 ey_product(graph, node->shape) == ey_product(graph, load->node->shape) &&
+                 ey_ravel(graph, ey_expr_indices(load), load->node->shape) ==
+                     ey_ravel(graph, position, node->shape);
+  return is_same ? load->node : NULL;
+}
+
+static int depth_of(const ey_sequence_t *sequence) {
+  int depth = 0;
+  for (; sequence->owner; sequence = sequence->owner->home) depth++;
+  return depth;
+}
+
+static ey_sequence_t *common_ancestor(ey_sequence_t *first, ey_sequence_t *second) {
+  while (first != second) {
+    if (depth_of(first) > depth_of(second))
+      first = first->owner->home;
+    else
+      second = second->owner->home;
+  }
+  return first;
+}
+
+static ey_step_t *add_step(ey_plan_t *plan, ey_node_t *node, ey_sequence_t *home) {
+  ey_step_t *step = EY_NEW(plan->graph->arena, ey_step_t);
+  *step = (ey_step_t){node, home};
+  ey_map_put(&plan->steps, node, step);
+  return step;
+}
+
+// A pure node runs in the innermost region that holds all its users.
+static void need(ey_plan_t *plan, ey_nodes_t nodes, ey_sequence_t *where) {
+  for (int i = 0; i < nodes.count; i++) {
+    ey_step_t *step = ey_step_of(plan, nodes.items[i]);
+    if (step)
+      step->home = common_ancestor(step->home, where);
+    else if (!is_stored(plan->graph, nodes.items[i]))
+      add_step(plan, nodes.items[i], where);
+  }
+}
+
+static ey_sequence_t *add_sequence(ey_plan_t *plan, const ey_region_t *region, ey_step_t *owner) {
+  ey_sequence_t *sequence = EY_NEW(plan->graph->arena, ey_sequence_t);
+  *sequence = (ey_sequence_t){region, owner};
+  ey_map_put(&plan->sequences, region, sequence);
+  need(plan, region->arguments, sequence);
+  need(plan, region->effects, sequence);
+  need(plan, region->results, sequence);
+  return sequence;
+}
+
+static void schedule_step(ey_plan_t *plan, const ey_backend_t *backend, const ey_map_t *groups,
+                          ey_step_t *step) {
+  ey_node_t *node = step->node;
+  for (int i = 0; i < 2 && node->regions[i]; i++) add_sequence(plan, node->regions[i], step);
+  if (!node->exprs.count || aliased_node(plan->graph, node)) {
+    need(plan, node->inputs, step->home);
+    return;
+  }
+  const ey_group_t *group = ey_map_get(groups, node);
+  step->group = group ? *group : (ey_group_t){{&step->node, 1}};
+  step->kernel = backend->schedule(backend, plan->graph, &step->group);
+  need(plan, step->kernel->bindings, step->home);
+  for (int i = 0; i < node->inputs.count && node->inputs.items[i]->kind == EY_NODE_STATE; i++)
+    need(plan, (ey_nodes_t){&node->inputs.items[i], 1}, step->home);
+}
+
+static ey_storage_t *new_storage(ey_plan_t *plan, ey_node_t *node, const ey_step_t *step) {
+  ey_storage_t *storage = EY_NEW(plan->graph->arena, ey_storage_t);
+  *storage = (ey_storage_t){node, !step, step ? step->home : NULL, step ? step->position : 0};
+  return storage;
+}
+
+ey_storage_t *ey_storage_of(ey_plan_t *plan, ey_node_t *node) {
+  ey_step_t *step = ey_step_of(plan, node);
+  if (!step) (step = add_step(plan, node, NULL))->storage = new_storage(plan, node, NULL);
+  return step->storage;
+}
+
+static void assign_storage(ey_plan_t *plan, ey_step_t *step, ey_storages_t *all) {
+  ey_graph_t *graph = plan->graph;
+  ey_node_t *node = step->node, *aliased = step->kernel ? NULL : aliased_node(graph, node);
+  if (aliased) {
+    step->storage = ey_storage_of(plan, aliased);
+  } else if (node->kind == EY_NODE_RESULT) {
+    const ey_step_t *source = ey_step_of(plan, node->inputs.items[0]);
+    step->storage = source->node->kind == EY_NODE_UPDATE
+                        ? ey_storage_of(plan, source->node->inputs.items[node->number])
+                        : source->results.items[node->number];
+  } else if (node->dtype != EY_DTYPE_NONE) {
+    EY_PUSH(graph->arena, *all, step->storage = new_storage(plan, node, step));
+  }
+  for (int i = 0; i < node->result_types.count; i++) {
+    EY_PUSH(graph->arena, step->results, new_storage(plan, ey_result(graph, node, i), step));
+    EY_PUSH(graph->arena, *all, step->results.items[i]);
+  }
+}
+
+// A use inside an if or a while counts as a use by that whole step.
+static void record_uses(ey_plan_t *plan, ey_nodes_t nodes, const ey_sequence_t *where,
+                        int position) {
+  for (int i = 0; i < nodes.count; i++) {
+    ey_storage_t *storage = ey_storage_of(plan, nodes.items[i]);
+    if (!storage || storage->is_constant) continue;
+    const ey_sequence_t *sequence = where;
+    int lifted = position;
+    for (; sequence != storage->home; sequence = sequence->owner->home) {
+      if (!sequence->owner) ey_fail(plan->graph, EY_INTERNAL, "a value is used outside its region");
+      lifted = sequence->owner->position;
+    }
+    storage->last_use = EY_MAX(storage->last_use, lifted);
+  }
+}
+
+static void record_reads(ey_plan_t *plan, const ey_step_t *step) {
+  const ey_node_t *node = step->node;
+  if (step->kernel) record_uses(plan, step->kernel->bindings, step->home, step->position);
+  if (!step->kernel && node->kind >= EY_NODE_ARGUMENT)
+    record_uses(plan, node->inputs, step->home, step->position);
+  // A state is filled only when its update runs.
+  for (int i = 0; node->kind == EY_NODE_UPDATE && i < node->inputs.count; i++) {
+    ey_node_t *state = node->inputs.items[i];
+    if (state->kind != EY_NODE_STATE) break;
+    record_uses(plan, (ey_nodes_t){&state, 1}, step->home, step->position);
+    record_uses(plan, state->inputs, step->home, step->position);
+  }
+  for (int i = 0; i < 2 && node->regions[i]; i++)
+    record_uses(plan, node->regions[i]->results, ey_sequence_of(plan, node->regions[i]), INT_MAX);
+}
+
+// A state can take over its initial value if this is the only way in which that is read for the
+// last time.
+static void plan_in_place(ey_plan_t *plan, const ey_step_t *step) {
+  ey_nodes_t inputs = step->node->inputs, bindings = step->kernel->bindings;
+  for (int i = 0; i < inputs.count && inputs.items[i]->kind == EY_NODE_STATE; i++) {
+    ey_storage_t *initial = ey_storage_of(plan, inputs.items[i]->inputs.items[0]);
+    bool is_free =
+        initial->home == step->home && initial->last_use == step->position && !initial->successor;
+    for (int j = 0; j < bindings.count; j++)
+      is_free &= ey_storage_of(plan, bindings.items[j]) != initial;
+    if (is_free) initial->successor = ey_storage_of(plan, inputs.items[i]);
+  }
+}
+
+ey_plan_t *ey_plan_function(ey_graph_t *graph, const ey_backend_t *backend, ey_region_t *body) {
+  ey_arena_t *arena = graph->arena;
+  ey_plan_t *plan = EY_NEW(arena, ey_plan_t);
+  *plan = (ey_plan_t){graph, {arena}, {arena}};
+  ey_order_t order = ey_order_region(graph, body);
+  ey_map_t groups = backend->group ? backend->group(graph, order) : (ey_map_t){arena};
+  ey_sequence_t *top = add_sequence(plan, body, NULL);
+  EY_LIST(ey_step_t *) steps = {0};
+  for (int i = order.nodes.count - 1; i >= 0; i--) {
+    ey_step_t *step = ey_step_of(plan, order.nodes.items[i]);
+    if (!step) continue;
+    ey_progress(backend->options, "scheduling", (size_t)(order.nodes.count - i),
+                (size_t)order.nodes.count);
+    schedule_step(plan, backend, &groups, step);
+    EY_PUSH(arena, steps, step);
+  }
+
+  ey_storages_t storages = {0};
+  for (int i = steps.count - 1; i >= 0; i--) {
+    ey_step_t *step = steps.items[i];
+    step->position = step->home->steps.count;
+    EY_PUSH(arena, step->home->steps, step);
+    assign_storage(plan, step, &storages);
+  }
+  for (int i = 0; i < steps.count; i++) record_reads(plan, steps.items[i]);
+  record_uses(plan, body->results, top, INT_MAX);
+  for (int i = 0; i < steps.count; i++)
+    if (steps.items[i]->node->kind == EY_NODE_UPDATE) plan_in_place(plan, steps.items[i]);
+  for (int i = 0; i < storages.count; i++) {
+    ey_storage_t *storage = storages.items[i];
+    if (storage->last_use < INT_MAX && !storage->successor)
+      EY_PUSH(arena, storage->home->steps.items[storage->last_use]->dying, storage);
+  }
+  return plan;
+}

@@ -1,0 +1,59 @@
+// Turns a function's nodes into steps: where each runs, what it reads, and how long memory lives.
+#ifndef EY_COMPILER_HOST_PLAN_H
+#define EY_COMPILER_HOST_PLAN_H
+
+#include "compiler/targets/backend.h"
+
+typedef struct ey_sequence ey_sequence_t;
+
+// The memory behind a tensor, which its reshapes share.
+typedef struct ey_storage {
+  ey_node_t *node;  // gives its size; for a constant, its contents too
+  bool is_constant;
+  ey_sequence_t *home;
+  int last_use;  // the position in `home` of the last step that reads it; INT_MAX for a result
+  struct ey_storage *successor;  // the state that takes it over in place, if any
+
+  // The rest is filled in as the code is written.
+  bool has_buffer;
+  uint32_t buffer;  // its register
+  int slot;         // in its block's slab, counting from 1; otherwise 0
+} ey_storage_t;
+
+typedef EY_LIST(ey_storage_t *) ey_storages_t;
+
+typedef struct {
+  ey_node_t *node;
+  ey_sequence_t *home;
+  int position;
+  ey_group_t group;
+  ey_kernel_t *kernel;  // NULL if the host does the step itself
+  ey_storage_t *storage;
+  ey_storages_t results;  // of a node that has several
+  ey_storages_t dying;    // read here for the last time, or never
+} ey_step_t;
+
+// A region's steps, in order.
+struct ey_sequence {
+  const ey_region_t *region;
+  ey_step_t *owner;  // the if or while; NULL for the function's body
+  EY_LIST(ey_step_t *) steps;
+};
+
+typedef struct {
+  ey_graph_t *graph;
+  ey_map_t steps, sequences;  // by node and by region
+} ey_plan_t;
+
+// Schedules the kernels of every node that is needed.
+ey_plan_t *ey_plan_function(ey_graph_t *graph, const ey_backend_t *backend, ey_region_t *body);
+ey_storage_t *ey_storage_of(ey_plan_t *plan, ey_node_t *node);
+
+static inline ey_step_t *ey_step_of(const ey_plan_t *plan, const ey_node_t *node) {
+  return ey_map_get(&plan->steps, node);
+}
+static inline ey_sequence_t *ey_sequence_of(const ey_plan_t *plan, const ey_region_t *region) {
+  return ey_map_get(&plan->sequences, region);
+}
+
+#endif  // EY_COMPILER_HOST_PLAN_H

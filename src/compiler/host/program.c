@@ -1,0 +1,346 @@
+// The parts of a host program that lie between blocks: inputs, outputs, control flow and effects.
+#include "compiler/host/program.h"
+
+#include <string.h>
+
+#include "compiler/graph/print.h"
+#include "compiler/toolchain/dump.h"
+
+static void assemble_sequence(ey_program_t *program, const ey_region_t *region);
+
+static uint32_t new_buffer(ey_program_t *program, ey_storage_t *storage) {
+  storage->has_buffer = true;
+  return storage->buffer = program->assembler->buffer_count++;
+}
+
+static uint32_t buffer_of(ey_program_t *program, ey_node_t *node) {
+  ey_assembler_t *assembler = program->assembler;
+  const ey_storage_t *storage = ey_storage_of(program->plan, node);
+  if (!storage->is_constant) return storage->buffer;
+  EY_ASSEMBLE(assembler, EY_VM_CONSTANT, assembler->buffer_count,
+              ey_module_constant(assembler->module, storage->node));
+  return assembler->buffer_count++;
+}
+
+static uint32_t allocate(ey_program_t *program, ey_storage_t *storage) {
+  ey_assembler_t *assembler = program->assembler;
+  uint32_t bytes = ey_register(assembler, ey_byte_size(assembler->graph, storage->node));
+  EY_ASSEMBLE(assembler, EY_VM_ALLOCATE, new_buffer(program, storage), bytes);
+  return storage->buffer;
+}
+
+static uint32_t read_first_element(ey_program_t *program, ey_node_t *node) {
+  ey_assembler_t *assembler = program->assembler;
+  EY_ASSEMBLE(assembler, EY_VM_READ, assembler->integer_count, buffer_of(program, node),
+              node->dtype);
+  assembler->module->statistics.waits++;
+  return assembler->integer_count++;
+}
+
+// Defines `size` if it is a new symbol, and otherwise checks it.
+static void bind_size(ey_assembler_t *assembler, ey_index_t size, uint32_t integer,
+                      const char *message) {
+  if (ey_is_undefined(assembler, size))
+    ey_define_checked(assembler, size, integer, message);
+  else
+    ey_assemble_require(assembler, EY_VM_REQUIRE_EQUAL, integer, ey_register(assembler, size),
+                        message);
+}
+
+static void bind_input_size(ey_program_t *program, const ey_node_t *argument, int input, int axis) {
+  ey_assembler_t *assembler = program->assembler;
+  ey_index_t size = argument->shape.at[axis];
+  uint32_t integer = assembler->integer_count++;
+  EY_ASSEMBLE(assembler, EY_VM_INPUT_SIZE, integer, (uint32_t)input, (uint32_t)axis);
+  const char *message = ey_arena_format(
+      assembler->graph->arena, "dimension %d of input %d \"%s\" %s %s", axis, input, argument->name,
+      ey_is_undefined(assembler, size) ? "is out of range for" : "must match the other inputs'",
+      ey_index_text(assembler->graph, size));
+  bind_size(assembler, size, integer, message);
+}
+
+static void assemble_inputs(ey_program_t *program, ey_nodes_t arguments) {
+  for (int i = 0; i < arguments.count; i++)
+    EY_ASSEMBLE(program->assembler, EY_VM_INPUT,
+                new_buffer(program, ey_storage_of(program->plan, arguments.items[i])), (uint32_t)i);
+  // Plain symbols go first, since other sizes are formulas in them.
+  for (int round = 0; round < 2; round++)
+    for (int i = 0; i < arguments.count; i++)
+      for (int axis = 0; axis < arguments.items[i]->shape.count; axis++) {
+        ey_index_t size = arguments.items[i]->shape.at[axis];
+        bool is_symbol = ey_as_atom(size) && ey_as_atom(size)->kind == EY_ATOM_SYMBOL;
+        if (!ey_is_static(size) && is_symbol == (round == 0))
+          bind_input_size(program, arguments.items[i], i, axis);
+      }
+}
+
+static void assemble_outputs(ey_program_t *program, const ey_graph_function_t *function) {
+  for (int i = 0; i < function->body->results.count; i++) {
+    ey_node_t *result = function->body->results.items[i];
+    ey_indices_t shape = result->shape;
+    shape.count -= function->outputs[i].complex_dtype != EY_DTYPE_NONE;
+    ey_words_t sizes = ey_registers(program->assembler, shape);
+    EY_ASSEMBLE(program->assembler, EY_VM_OUTPUT, (uint32_t)i, buffer_of(program, result));
+    ey_words(program->assembler, sizes);
+  }
+}
+
+static void release(ey_program_t *program, ey_storage_t *storage) {
+  if (storage->has_buffer) EY_ASSEMBLE(program->assembler, EY_VM_RELEASE, storage->buffer);
+  storage->has_buffer = false;
+}
+
+// Gives registers to the symbols that an if or a while defines, and marks them in the map.
+static ey_map_t define_result_sizes(ey_program_t *program, const ey_step_t *step) {
+  ey_assembler_t *assembler = program->assembler;
+  ey_map_t varying = {assembler->graph->arena};
+  for (int i = 0; i < step->results.count; i++) {
+    ey_indices_t shape = step->results.items[i]->node->shape;
+    new_buffer(program, step->results.items[i]);
+    for (int axis = 0; axis < shape.count; axis++) {
+      if (!ey_is_undefined(assembler, shape.at[axis])) continue;
+      ey_define_symbol(assembler, shape.at[axis], assembler->integer_count++);
+      ey_map_put(&varying, shape.at[axis], shape.at[axis]);
+    }
+  }
+  return varying;
+}
+
+// Every new size is worked out before any is assigned, since each may depend on the old ones.
+static void pass_sizes(ey_program_t *program, const ey_step_t *step, const ey_map_t *varying,
+                       ey_nodes_t values) {
+  ey_assembler_t *assembler = program->assembler;
+  ey_map_t assigned = {assembler->graph->arena};
+  ey_words_t moves = {0};
+  for (int i = 0; i < values.count; i++)
+    for (int axis = 0; axis < values.items[i]->shape.count; axis++) {
+      ey_index_t target = step->results.items[i]->node->shape.at[axis];
+      ey_index_t size = values.items[i]->shape.at[axis];
+      ey_index_t expected = ey_map_get(varying, target) ? ey_map_get(&assigned, target) : target;
+      if (size == expected) continue;
+      uint32_t integer = ey_register(assembler, size);
+      if (expected) {
+        ey_assemble_require(assembler, EY_VM_REQUIRE_EQUAL, integer,
+                            ey_register(assembler, expected), step->node->name);
+        continue;
+      }
+      ey_map_put(&assigned, target, size);
+      EY_ASSEMBLE(assembler, EY_VM_MOVE, assembler->integer_count, integer);
+      EY_PUSH(assembler->graph->arena, moves, assembler->integer_count++);
+      EY_PUSH(assembler->graph->arena, moves, ey_register(assembler, target));
+    }
+  for (int i = 0; i < moves.count; i += 2)
+    EY_ASSEMBLE(assembler, EY_VM_MOVE, moves.items[i + 1], moves.items[i]);
+  ey_forget_indices(assembler);
+}
+
+// Moves values into a step's results, dropping the references that `from` held, so that a loop can
+// update what it carries in place.
+static void pass_values(ey_program_t *program, const ey_step_t *step, const ey_map_t *varying,
+                        ey_nodes_t values, const ey_sequence_t *from) {
+  ey_assembler_t *assembler = program->assembler;
+  pass_sizes(program, step, varying, values);
+  for (int i = 0; i < values.count; i++)
+    EY_ASSEMBLE(assembler, EY_VM_ALIAS, step->results.items[i]->buffer,
+                buffer_of(program, values.items[i]));
+  for (int i = 0; i < values.count; i++) {
+    ey_storage_t *storage = ey_storage_of(program->plan, values.items[i]);
+    if (from && storage->home == from) release(program, storage);
+  }
+}
+
+static int jump_if_zero(ey_assembler_t *assembler, uint32_t integer) {
+  EY_ASSEMBLE(assembler, EY_VM_JUMP_IF_ZERO, integer, 0);
+  return assembler->code.count - 1;
+}
+
+static void land_here(ey_assembler_t *assembler, int target_word) {
+  assembler->code.items[target_word] = (uint32_t)assembler->code.count;
+  ey_forget_indices(assembler);
+}
+
+static void assemble_if(ey_program_t *program, const ey_step_t *step) {
+  ey_assembler_t *assembler = program->assembler;
+  ey_map_t varying = define_result_sizes(program, step);
+  int skip = jump_if_zero(assembler, read_first_element(program, step->node->inputs.items[0]));
+  for (int i = 0; i < 2; i++) {
+    const ey_region_t *branch = step->node->regions[i];
+    assemble_sequence(program, branch);
+    pass_values(program, step, &varying, branch->results, ey_sequence_of(program->plan, branch));
+    if (i == 0) EY_ASSEMBLE(assembler, EY_VM_JUMP, 0);
+    land_here(assembler, skip);
+    skip = assembler->code.count - 1;
+  }
+}
+
+// Between trips, the carried values are in the registers of the loop's results.
+static void assemble_while(ey_program_t *program, const ey_step_t *step) {
+  ey_assembler_t *assembler = program->assembler;
+  const ey_region_t *body = step->node->regions[0];
+  ey_map_t varying = define_result_sizes(program, step);
+  pass_values(program, step, &varying, step->node->inputs, NULL);
+  uint32_t start = (uint32_t)assembler->code.count, condition = assembler->integer_count++;
+  EY_ASSEMBLE(assembler, EY_VM_READ, condition, step->results.items[0]->buffer, EY_BOOL);
+  assembler->module->statistics.waits++;
+  int exit = jump_if_zero(assembler, condition);
+  for (int i = 0; i < body->arguments.count; i++) {
+    uint32_t carried = step->results.items[i]->buffer;
+    EY_ASSEMBLE(assembler, EY_VM_ALIAS,
+                new_buffer(program, ey_storage_of(program->plan, body->arguments.items[i])),
+                carried);
+    EY_ASSEMBLE(assembler, EY_VM_RELEASE, carried);
+  }
+  assemble_sequence(program, body);
+  pass_values(program, step, &varying, body->results, ey_sequence_of(program->plan, body));
+  EY_ASSEMBLE(assembler, EY_VM_JUMP, start);
+  land_here(assembler, exit);
+}
+
+static void assemble_global_load(ey_program_t *program, const ey_step_t *step) {
+  ey_assembler_t *assembler = program->assembler;
+  const ey_node_t *node = step->node;
+  uint32_t first = assembler->integer_count;
+  EY_ASSEMBLE(assembler, EY_VM_GLOBAL_LOAD, (uint32_t)node->number,
+              new_buffer(program, step->storage));
+  for (int i = 0; i < node->shape.count; i++) ey_word(assembler, assembler->integer_count++);
+  for (int i = 0; i < node->shape.count; i++)
+    bind_size(assembler, node->shape.at[i], first + (uint32_t)i, node->name);
+}
+
+static void assemble_global_store(ey_program_t *program, const ey_node_t *node) {
+  ey_node_t *value = node->inputs.items[0];
+  ey_words_t sizes = ey_registers(program->assembler, value->shape);
+  EY_ASSEMBLE(program->assembler, EY_VM_GLOBAL_STORE, (uint32_t)node->number,
+              buffer_of(program, value));
+  ey_words(program->assembler, sizes);
+}
+
+static void add_tensor(ey_assembler_t *assembler, ey_words_t *words, uint32_t buffer,
+                       const ey_node_t *node) {
+  ey_arena_t *arena = assembler->graph->arena;
+  EY_PUSH(arena, *words, buffer);
+  EY_PUSH(arena, *words, node->dtype);
+  EY_PUSH(arena, *words, (uint32_t)node->shape.count);
+  for (int i = 0; i < node->shape.count; i++)
+    EY_PUSH(arena, *words, ey_register(assembler, node->shape.at[i]));
+}
+
+static void assemble_host_call(ey_program_t *program, const ey_step_t *step) {
+  ey_assembler_t *assembler = program->assembler;
+  const ey_node_t *node = step->node;
+  ey_words_t tensors = {0};
+  for (int i = 0; i < node->inputs.count; i++)
+    add_tensor(assembler, &tensors, buffer_of(program, node->inputs.items[i]),
+               node->inputs.items[i]);
+  for (int i = 0; i < step->results.count; i++)
+    add_tensor(assembler, &tensors, allocate(program, step->results.items[i]),
+               step->results.items[i]->node);
+  uint32_t name = ey_module_string(assembler->module, node->name);
+  EY_ASSEMBLE(assembler, EY_VM_HOST_CALL, name, ey_module_string(assembler->module, node->detail),
+              (uint32_t)node->inputs.count, (uint32_t)step->results.count);
+  ey_words(assembler, tensors);
+  assembler->module->statistics.host_calls++;
+}
+
+static void assemble_collective(ey_program_t *program, const ey_step_t *step) {
+  ey_assembler_t *assembler = program->assembler;
+  const ey_collective_t *collective = &step->node->collective;
+  ey_node_t *value = step->node->inputs.items[0];
+  uint32_t send = buffer_of(program, value), receive = allocate(program, step->storage);
+  uint32_t count = ey_register(assembler, ey_product(assembler->graph, value->shape));
+  EY_ASSEMBLE(assembler, EY_VM_COLLECTIVE, collective->kind, collective->reduction, value->dtype,
+              send, receive, count, (uint32_t)collective->group_count,
+              (uint32_t)collective->group_size);
+  for (int i = 0; i < collective->group_count * collective->group_size; i++)
+    ey_word(assembler, collective->ranks[i]);
+}
+
+static void assemble_requirement(ey_assembler_t *assembler, const ey_node_t *node) {
+  uint32_t x = ey_register(assembler, node->sizes[0]), y = ey_register(assembler, node->sizes[1]);
+  ey_assemble_require(assembler, node->number ? EY_VM_REQUIRE_EQUAL : EY_VM_REQUIRE_AT_MOST, x, y,
+                      node->name);
+}
+
+static void assemble_rank(ey_assembler_t *assembler, const ey_node_t *node) {
+  EY_ASSEMBLE(assembler, EY_VM_RANK, assembler->integer_count, assembler->integer_count + 1);
+  for (int i = 0; i < 2; i++)
+    ey_define_symbol(assembler, node->sizes[i], assembler->integer_count++);
+}
+
+static void assemble_effect(ey_program_t *program, const ey_step_t *step) {
+  const ey_node_t *node = step->node;
+  switch (node->kind) {
+    case EY_NODE_REQUIRE: assemble_requirement(program->assembler, node); break;
+    case EY_NODE_READ_SIZE:
+      ey_define_checked(program->assembler, node->sizes[0],
+                        read_first_element(program, node->inputs.items[0]), node->name);
+      break;
+    case EY_NODE_IF: assemble_if(program, step); break;
+    case EY_NODE_WHILE: assemble_while(program, step); break;
+    case EY_NODE_GLOBAL_LOAD: assemble_global_load(program, step); break;
+    case EY_NODE_GLOBAL_STORE: assemble_global_store(program, node); break;
+    case EY_NODE_HOST_CALL: assemble_host_call(program, step); break;
+    case EY_NODE_RANK: assemble_rank(program->assembler, node); break;
+    default: assemble_collective(program, step);
+  }
+}
+
+static bool needs_host(const ey_step_t *step) { return !step->kernel && ey_is_effect(step->node); }
+
+static void assemble_sequence(ey_program_t *program, const ey_region_t *region) {
+  const ey_sequence_t *sequence = ey_sequence_of(program->plan, region);
+  ey_step_t *const *steps = sequence->steps.items;
+  for (int first = 0, end; first < sequence->steps.count; first = end) {
+    end = first + 1;
+    if (needs_host(steps[first])) {
+      assemble_effect(program, steps[first]);
+    } else if (steps[first]->kernel) {
+      while (end < sequence->steps.count && !needs_host(steps[end])) end++;
+      ey_assemble_block(program, sequence, first, end);
+    }
+    for (int i = first; i < end; i++)
+      for (int j = 0; j < steps[i]->dying.count; j++) release(program, steps[i]->dying.items[j]);
+  }
+}
+
+static void assemble_function(ey_module_builder_t *module, ey_kernel_table_t *kernels,
+                              const ey_graph_function_t *function) {
+  ey_assembler_t assembler = ey_assembler_create(module);
+  ey_program_t program = {
+      &assembler, ey_plan_function(module->graph, kernels->backend, function->body), kernels};
+  assemble_inputs(&program, function->body->arguments);
+  assemble_sequence(&program, function->body);
+  assemble_outputs(&program, function);
+  ey_assembler_finish(&assembler);
+}
+
+static void add_executable(ey_module_builder_t *module, ey_variant_record_t *variant,
+                           ey_text_t executable) {
+  static const char padding[EY_MODULE_ALIGNMENT] = {0};
+  variant->executable_offset = module->executables.length;
+  variant->executable_size = executable.length;
+  ey_text_append(&module->executables, executable.data, executable.length);
+  ey_text_append(&module->executables, padding,
+                 ey_align_up(executable.length, sizeof padding) - executable.length);
+}
+
+void ey_add_variant(ey_module_builder_t *module, const ey_backend_t *backend) {
+  ey_graph_t *graph = module->graph;
+  ey_statistics_t first_statistics = module->statistics;
+  ey_kernel_table_t kernels = {backend, {graph->arena}};
+  ey_variant_record_t variant = {ey_module_string(module, backend->format),
+                                 .first_kernel = (uint32_t)module->kernels.count};
+  variant.features = ey_module_string(module, backend->features);
+  for (int i = 0; i < graph->functions.count; i++)
+    assemble_function(module, &kernels, &graph->functions.items[i]);
+  variant.kernel_count = (uint32_t)kernels.encoded.count;
+  if (variant.kernel_count) {
+    ey_text_t executable = backend->link(backend, kernels.encoded.items, kernels.encoded.count);
+    add_executable(module, &variant, executable);
+    const char *suffix = strncmp(backend->format, "elf-", 4) ? "bin" : "so";
+    ey_dump(module->options, module->options->dump_binaries,
+            ey_arena_format(graph->arena, "%s.%s", backend->name, suffix), executable);
+  }
+  if (module->variants.count) module->statistics = first_statistics;
+  EY_PUSH(graph->arena, module->variants, variant);
+}

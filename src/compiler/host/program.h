@@ -1,0 +1,31 @@
+// Writes the host program and the executable of one variant.
+#ifndef EY_COMPILER_HOST_PROGRAM_H
+#define EY_COMPILER_HOST_PROGRAM_H
+
+#include "compiler/host/assembler.h"
+#include "compiler/host/plan.h"
+
+// The distinct kernels of one variant.
+typedef struct {
+  const ey_backend_t *backend;
+  ey_map_t numbers;
+  EY_LIST(ey_text_t) encoded;
+} ey_kernel_table_t;
+
+typedef struct {
+  ey_assembler_t *assembler;
+  ey_plan_t *plan;
+  ey_kernel_table_t *kernels;
+} ey_program_t;
+
+void ey_add_variant(ey_module_builder_t *module, const ey_backend_t *backend);
+
+// Writes the steps from `first` to `end`, of which those that do anything are kernels, as a block.
+void ey_assemble_block(ey_program_t *program, const ey_sequence_t *sequence, int first, int end);
+// The number of a step's kernel within its variant.
+uint32_t ey_kernel_number(ey_program_t *program, const ey_step_t *step);
+// The names of the model's nodes that a step's kernel covers, and the arithmetic that it does.
+const char *ey_step_origin(ey_graph_t *graph, const ey_step_t *step);
+ey_index_t ey_step_operations(ey_graph_t *graph, const ey_step_t *step);
+
+#endif  // EY_COMPILER_HOST_PROGRAM_H

@@ -1,0 +1,122 @@
+// Layout choice. A contraction puts the axes of its weights last, which makes convolutions
+// channels-last. Any other node follows the largest tensor that it reads.
+#include "compiler/graph/contraction.h"
+#include "compiler/passes/passes.h"
+
+// Axis i of `node` is axis source[i] of the node that it replaces.
+typedef struct {
+  ey_node_t *node;
+  int source[EY_MAX_AXES];
+} layout_t;
+
+typedef struct {
+  ey_graph_t *graph;
+  ey_map_t pinned, layouts, replacements;
+} chooser_t;
+
+static ey_indices_t permuted(ey_indices_t indices, const layout_t *layout) {
+  ey_indices_t result = {indices.count};
+  for (int i = 0; i < indices.count; i++) result.at[i] = indices.at[layout->source[i]];
+  return result;
+}
+
+static ey_expr_t redirect_load(ey_rewriter_t *rewriter, ey_expr_t expr) {
+  const chooser_t *chooser = rewriter->context;
+  const layout_t *layout = expr->node ? ey_map_get(&chooser->layouts, expr->node) : NULL;
+  if (!layout) return expr;
+  return ey_load_if(rewriter->graph, layout->node, permuted(ey_expr_indices(expr), layout),
+                    ey_guard_of(expr));
+}
+
+static void rank_for_contraction(const ey_contraction_t *contraction, ey_indices_t axes,
+                                 int *ranks) {
+  for (int i = 0; i < axes.count; i++) {
+    bool in_weights = ey_expr_uses(contraction->weights, axes.at[i]);
+    ranks[i] = !in_weights ? 1 : ey_expr_uses(contraction->data, axes.at[i]) ? 0 : 2;
+  }
+}
+
+// Ranks each axis by the last dimension of `load` that it moves. False if it leaves one out.
+static bool rank_like_load(ey_expr_t load, ey_indices_t axes, int *ranks) {
+  for (int i = 0; i < axes.count; i++) {
+    ranks[i] = load->index_count - 1;
+    while (ranks[i] >= 0 && !ey_index_uses(load->indices[ranks[i]], axes.at[i])) ranks[i]--;
+    if (ranks[i] < 0 && !ey_is_int(ey_extent(axes.at[i]), 1)) return false;
+  }
+  return true;
+}
+
+static bool rank_like_largest_load(ey_graph_t *graph, ey_expr_t body, ey_indices_t axes,
+                                   int *ranks) {
+  ey_exprs_t loads = ey_parts_of_kind(graph, body, EY_EXPR_LOAD);
+  ey_expr_t largest = NULL;
+  for (int i = 0; i < loads.count; i++) {
+    ey_expr_t load = loads.items[i];
+    if (load->is_constant || !rank_like_load(load, axes, ranks)) continue;
+    if (!largest ||
+        ey_estimate_product(load->node->shape) > ey_estimate_product(largest->node->shape))
+      largest = load;
+  }
+  return largest && rank_like_load(largest, axes, ranks);
+}
+
+// A stable sort by rank, in which axes of one element keep their places.
+static void sort_axes(layout_t *layout, ey_indices_t shape, const int *ranks) {
+  int *source = layout->source;
+  for (int i = 1; i < shape.count; i++) {
+    if (ey_is_int(shape.at[i], 1)) continue;
+    for (int at = i, before = i - 1; before >= 0; before--) {
+      if (ey_is_int(shape.at[before], 1)) continue;
+      if (ranks[source[before]] <= ranks[source[at]]) break;
+      int moved = source[at];
+      source[at] = source[before];
+      source[at = before] = moved;
+    }
+  }
+}
+
+static void choose(chooser_t *chooser, const ey_node_t *node, ey_expr_t body, layout_t *layout) {
+  ey_graph_t *graph = chooser->graph;
+  for (int i = 0; i < node->shape.count; i++) layout->source[i] = i;
+  if (node->is_constant) return;
+  ey_indices_t axes = ey_axes(graph, node->shape);
+  ey_contraction_t contraction;
+  int ranks[EY_MAX_AXES];
+  if (ey_find_contraction(graph, body, &contraction) && ey_reuses_data(&contraction))
+    rank_for_contraction(&contraction, axes, ranks);
+  else if ((ey_map_get(&chooser->pinned, node) && !body->has_loop) ||
+           !rank_like_largest_load(graph, body, axes, ranks))
+    return;
+  sort_axes(layout, node->shape, ranks);
+}
+
+static void rebuild(chooser_t *chooser, ey_rewriter_t *loads, ey_node_t *node) {
+  ey_graph_t *graph = chooser->graph;
+  ey_expr_t body = ey_rewrite(loads, ey_body(node));
+  layout_t *layout = EY_NEW(graph->arena, layout_t);
+  choose(chooser, node, body, layout);
+  ey_indices_t shape = permuted(node->shape, layout);
+  ey_indices_t position = permuted(ey_axes(graph, node->shape), layout);
+  graph->origin = node->origin;
+  layout->node =
+      ey_compute(graph, shape, ey_substitute(graph, body, position, ey_axes(graph, shape)));
+  ey_map_put(&chooser->layouts, node, layout);
+  if (ey_map_get(&chooser->pinned, node))
+    ey_map_put(&chooser->replacements, node,
+               ey_compute(graph, node->shape, ey_load(graph, layout->node, position)));
+}
+
+void ey_pass_layout(ey_graph_t *graph) {
+  ey_order_t order = ey_order_graph(graph);
+  chooser_t chooser = {graph, ey_find_pinned(graph, order), {graph->arena}, {graph->arena}};
+  ey_rewriter_t loads = ey_rewriter(graph, &chooser);
+  loads.after = redirect_load;
+  for (int i = 0; i < order.nodes.count; i++) {
+    ey_node_t *node = order.nodes.items[i];
+    if (node->kind == EY_NODE_COMPUTE)
+      rebuild(&chooser, &loads, node);
+    else
+      ey_retarget_node(&loads, &chooser.replacements, node);
+  }
+  ey_retarget_results(&chooser.replacements, order);
+}

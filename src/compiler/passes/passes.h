@@ -1,0 +1,19 @@
+// The passes over the graph. Each replaces computed nodes, and changes the others in place.
+#ifndef EY_COMPILER_PASSES_PASSES_H
+#define EY_COMPILER_PASSES_PASSES_H
+
+#include "compiler/graph/order.h"
+#include "compiler/graph/rewrite.h"
+
+// Substitutes nodes into their users, so that each node left is worth a place in memory.
+void ey_pass_fuse(ey_graph_t *graph);
+// Permutes the axes of intermediate tensors, so that the one to vectorise comes last.
+void ey_pass_layout(ey_graph_t *graph);
+
+// The nodes that something other than an expression refers to, which must exist as they are.
+ey_map_t ey_find_pinned(ey_graph_t *graph, ey_order_t order);
+// Points a node that is not computed at the replacements of its inputs.
+void ey_retarget_node(ey_rewriter_t *loads, const ey_map_t *replacements, ey_node_t *node);
+void ey_retarget_results(const ey_map_t *replacements, ey_order_t order);
+
+#endif  // EY_COMPILER_PASSES_PASSES_H

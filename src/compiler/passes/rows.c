@@ -1,0 +1,116 @@
+#include "compiler/passes/rows.h"
+
+#include "compiler/graph/contraction.h"
+#include "compiler/passes/passes.h"
+
+#define MAX_STAGES 12
+// A row has to stay in cache from one stage to the next.
+#define MAX_ROW_ELEMENTS 32768
+// With fewer rows than this, a group of more than SERIAL_WORK steps would leave cores idle.
+#define FEW_ROWS 8
+#define SERIAL_WORK 65536
+
+// What the users of a node ask of it.
+typedef struct {
+  ey_group_t *group;  // the group of them all
+  bool has_other_users;
+  int aligned_rank;  // how many leading axes they all read at their own position
+} demand_t;
+
+typedef struct {
+  ey_graph_t *graph;
+  ey_map_t pinned, demands;
+} grouper_t;
+
+static int aligned_rank(ey_graph_t *graph, const ey_node_t *user, ey_expr_t load) {
+  ey_indices_t axes = ey_axes(graph, user->shape);
+  int rank = 0;
+  while (rank < axes.count && rank < load->index_count &&
+         load->node->shape.at[rank] == user->shape.at[rank] &&
+         (load->indices[rank] == axes.at[rank] || ey_is_int(user->shape.at[rank], 1)))
+    rank++;
+  return rank;
+}
+
+static void add_demands(grouper_t *grouper, const ey_node_t *user, ey_group_t *group) {
+  ey_exprs_t parts = ey_expr_parts(grouper->graph, user->exprs.items, user->exprs.count);
+  for (int i = 0; i < parts.count; i++) {
+    ey_expr_t load = parts.items[i];
+    if (load->kind != EY_EXPR_LOAD) continue;
+    demand_t *demand = ey_map_get(&grouper->demands, load->node);
+    if (!demand) {
+      demand = EY_NEW(grouper->graph->arena, demand_t);
+      *demand = (demand_t){group, false, EY_MAX_AXES};
+      ey_map_put(&grouper->demands, load->node, demand);
+    }
+    demand->has_other_users |= !group || demand->group != group;
+    int rank = group ? aligned_rank(grouper->graph, user, load) : 0;
+    demand->aligned_rank = EY_MIN(demand->aligned_rank, rank);
+  }
+}
+
+// A contraction with shared weights is better tiled by itself, where it reads them only once.
+static bool can_be_stage(ey_graph_t *graph, const ey_node_t *node) {
+  if (node->kind != EY_NODE_COMPUTE || node->is_constant || node->unrolled_axes ||
+      ey_dtype_bits(node->dtype) == 4)
+    return false;
+  ey_contraction_t contraction;
+  if (!ey_find_contraction(graph, ey_body(node), &contraction)) return true;
+  if (contraction.weights->is_constant) return false;
+  if (!ey_reuses_data(&contraction)) return true;
+  ey_axis_set_t axes = contraction.sum->axes;
+  for (int i = 0; i < axes.count; i++)
+    if (ey_expr_uses(contraction.data, axes.items[i]) &&
+        ey_expr_uses(contraction.weights, axes.items[i]))
+      return true;
+  return false;
+}
+
+static bool suits_rows(ey_graph_t *graph, const ey_node_t *node, int row_rank) {
+  ey_indices_t rows = node->shape;
+  rows.count = row_rank;
+  double row_count = EY_MAX(ey_estimate_product(rows), 1);
+  return ey_estimate_product(node->shape) / row_count <= MAX_ROW_ELEMENTS &&
+         (row_count >= FEW_ROWS || ey_estimate(ey_operation_count(graph, node)) <= SERIAL_WORK);
+}
+
+static ey_group_t *group_to_join(grouper_t *grouper, const ey_node_t *node) {
+  const demand_t *demand = ey_map_get(&grouper->demands, node);
+  if (!demand || demand->has_other_users || ey_map_get(&grouper->pinned, node)) return NULL;
+  ey_group_t *group = demand->group;
+  int row_rank = EY_MIN(group->row_rank, demand->aligned_rank);
+  if (row_rank == 0 || group->stages.count == MAX_STAGES ||
+      !suits_rows(grouper->graph, node, row_rank))
+    return NULL;
+  for (int i = 0; i < group->stages.count; i++)
+    if (!suits_rows(grouper->graph, group->stages.items[i], row_rank)) return NULL;
+  group->row_rank = row_rank;
+  return group;
+}
+
+static void put_first(ey_arena_t *arena, ey_nodes_t *nodes, ey_node_t *node) {
+  EY_PUSH(arena, *nodes, node);
+  for (int i = nodes->count - 1; i > 0; i--) nodes->items[i] = nodes->items[i - 1];
+  nodes->items[0] = node;
+}
+
+ey_map_t ey_group_rows(ey_graph_t *graph, ey_order_t order) {
+  grouper_t grouper = {graph, ey_find_pinned(graph, order), {graph->arena}};
+  ey_map_t groups = {graph->arena};
+  for (int i = order.nodes.count - 1; i >= 0; i--) {
+    ey_node_t *node = order.nodes.items[i];
+    ey_group_t *group = NULL;
+    if (can_be_stage(graph, node)) {
+      group = group_to_join(&grouper, node);
+      if (group) {
+        ey_map_put(&groups, group->stages.items[group->stages.count - 1], group);
+      } else {
+        group = EY_NEW(graph->arena, ey_group_t);
+        group->row_rank = node->shape.count;
+      }
+      put_first(graph->arena, &group->stages, node);
+    }
+    add_demands(&grouper, node, group);
+  }
+  return groups;
+}

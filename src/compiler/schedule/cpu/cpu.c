@@ -1,0 +1,202 @@
+// Divides a kernel's work into workgroups.
+#include "compiler/schedule/cpu/cpu.h"
+
+#include "compiler/schedule/cpu/tiling.h"
+#include "compiler/schedule/generic.h"
+
+// A workgroup should outlast the cost of handing it out, and yet leave some for every core.
+#define LEAST_WORKGROUP_CYCLES 12000.0
+#define MOST_WORKGROUP_CYCLES 200000.0
+#define WANTED_WORKGROUPS 64
+// Rows enough to repay fetching or copying a block of weights.
+#define TILES_PER_BLOCK 10
+#define ROWS_PER_CONTRACTING_GROUP 72
+// The part of the first-level cache that a group's stages may fill.
+#define STAGE_BYTES 16384
+
+// A run of `size` out of `total`, and how many such runs there are.
+typedef struct {
+  ey_index_t total, size, count;
+} share_t;
+
+// Runs of about `wanted`, evened out where the total is known.
+static share_t share_out(ey_graph_t *graph, ey_index_t total, double wanted) {
+  int64_t size = (int64_t)EY_MAX(EY_MIN(wanted, (double)EY_MIN(total->high, EY_MAX_SIZE)), 1);
+  if (ey_is_static(total) && total->constant > 0)
+    size = ey_ceil_div(total->constant, ey_ceil_div(total->constant, size));
+  return (share_t){total, ey_int(graph, size),
+                   ey_index_ceil_div(graph, total, ey_int(graph, size))};
+}
+
+static ey_index_t start_of(ey_graph_t *graph, share_t share, ey_index_t run) {
+  return ey_index_mul(graph, run, share.size);
+}
+
+static ey_index_t length_of(ey_graph_t *graph, share_t share, ey_index_t run) {
+  if (ey_is_int(ey_index_mod(graph, share.total, share.size), 0)) return share.size;
+  return ey_index_min(graph, share.size,
+                      ey_index_sub(graph, share.total, start_of(graph, share, run)));
+}
+
+static double workgroup_cycles(double total_cycles) {
+  if (total_cycles < 2 * LEAST_WORKGROUP_CYCLES) return 2 * LEAST_WORKGROUP_CYCLES;
+  return EY_MIN(EY_MAX(total_cycles / WANTED_WORKGROUPS, LEAST_WORKGROUP_CYCLES),
+                MOST_WORKGROUP_CYCLES);
+}
+
+static void distribute_nest(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest_t nest) {
+  ey_graph_t *graph = lowering->graph;
+  ey_tiling_t tiling = ey_plan_tiling(lowering, cpu, nest);
+  ey_index_t batch_count = ey_product(graph, ey_extents(tiling.batch));
+  double tiles =
+      ey_estimate_product((ey_indices_t){3, {batch_count, tiling.row_tiles, tiling.panels}});
+  double room = workgroup_cycles(tiles * tiling.tile_cycles) / tiling.tile_cycles;
+
+  share_t panels = share_out(graph, tiling.panels, room);
+  if (tiling.sum) {
+    panels.size = ey_int(graph, tiling.block_panels);
+    panels.count = ey_index_ceil_div(graph, panels.total, panels.size);
+  }
+  room /= (double)EY_MAX(EY_MIN(panels.size->constant, ey_estimate(tiling.panels)), 1);
+  bool revisits_weights = tiling.sum && !tiling.streams_weights && !ey_is_int(panels.count, 1);
+  if (tiling.is_promoted || revisits_weights) room = EY_MAX(room, TILES_PER_BLOCK);
+  if (tiling.is_promoted && ey_estimate(panels.count) * ey_estimate(batch_count) >= 8) room *= 4;
+  share_t rows = share_out(graph, tiling.row_tiles, room);
+  room /= (double)EY_MAX(ey_estimate(tiling.row_tiles), 1);
+  share_t batches =
+      share_out(graph, batch_count, room / (double)EY_MAX(ey_estimate(panels.count), 1));
+
+  int at_panels = tiling.streams_weights ? 1 : 2, at_rows = 3 - at_panels;
+  ey_indices_t counts = {3, {batches.count}};
+  counts.at[at_panels] = panels.count;
+  counts.at[at_rows] = rows.count;
+  ey_indices_t runs = ey_lower_grid(lowering, counts);
+  ey_index_t counter = ey_lower_loop(lowering, length_of(graph, batches, runs.at[0]));
+  ey_emit_box(
+      &tiling,
+      (ey_box_t){ey_index_add(graph, start_of(graph, batches, runs.at[0]), counter),
+                 start_of(graph, rows, runs.at[at_rows]), length_of(graph, rows, runs.at[at_rows]),
+                 start_of(graph, panels, runs.at[at_panels]),
+                 length_of(graph, panels, runs.at[at_panels])});
+  ey_lower_end_loop(lowering, counter);
+}
+
+// One point after another, for checks, ordered updates and types that pack two to a byte.
+static void distribute_points(ey_lowering_t *lowering, ey_node_t *node) {
+  ey_graph_t *graph = lowering->graph;
+  ey_index_t points = ey_point_count(graph, node);
+  ey_indices_t all = node->kind == EY_NODE_UPDATE ? ey_extents(node->shape) : node->shape;
+  double cycles =
+      4 * ey_estimate_product(all) + (double)ey_estimate(ey_operation_count(graph, node));
+  double wanted = workgroup_cycles(cycles) / EY_MAX(cycles, 1) * (double)ey_estimate(points);
+  int64_t size = (int64_t)EY_MAX(EY_MIN(wanted, (double)EY_MAX_SIZE), 1);
+  if (ey_dtype_bits(node->dtype) == 4) size += size % 2;
+  share_t share = {points, ey_points_share_bytes(node)
+                               ? ey_index_max(graph, points, ey_int(graph, 1))
+                               : ey_int(graph, size)};
+  ey_index_t run = ey_lower_workgroup(lowering, ey_index_ceil_div(graph, points, share.size));
+  ey_index_t counter = ey_lower_loop(lowering, length_of(graph, share, run));
+  ey_lower_point(lowering, node, ey_index_add(graph, start_of(graph, share, run), counter), NULL);
+  ey_lower_end_loop(lowering, counter);
+}
+
+// One workgroup's rows of a group: fixed leading positions, and a run along the last row axis.
+typedef struct {
+  ey_lowering_t *lowering;
+  int row_rank;
+  ey_indices_t position;
+  ey_index_t row;  // an axis, counting within the run
+  ey_map_t scratch;
+} block_t;
+
+static ey_indices_t within_block(const block_t *block, ey_indices_t indices, ey_index_t row) {
+  ey_indices_t local = {1, {row}};
+  for (int i = block->row_rank; i < indices.count; i++) local.at[local.count++] = indices.at[i];
+  return local;
+}
+
+static ey_expr_t load_from_scratch(ey_rewriter_t *rewriter, ey_expr_t expr) {
+  const block_t *block = rewriter->context;
+  ey_node_t *scratch = expr->kind == EY_EXPR_LOAD ? ey_map_get(&block->scratch, expr->node) : NULL;
+  if (!scratch) return expr;
+  return ey_load_if(rewriter->graph, scratch,
+                    within_block(block, ey_expr_indices(expr), block->row), ey_guard_of(expr));
+}
+
+static ey_nest_t stage_nest(block_t *block, ey_node_t *stage) {
+  ey_graph_t *graph = block->lowering->graph;
+  ey_rewriter_t rewriter = ey_rewriter(graph, block);
+  rewriter.after = load_from_scratch;
+  ey_expr_t body = ey_rewrite(&rewriter, ey_body(stage));
+  ey_indices_t axes = ey_axes(graph, stage->shape), local = within_block(block, axes, block->row);
+  ey_node_t *scratch = ey_map_get(&block->scratch, stage);
+  ey_expr_t store = ey_store(graph, scratch ? scratch : stage, scratch ? local : axes, body, NULL);
+  axes.count = block->row_rank;
+  return ey_make_nest(graph, local, (ey_indices_t){0},
+                      ey_substitute(graph, store, axes, block->position));
+}
+
+static double rows_per_block(ey_graph_t *graph, const ey_group_t *group, ey_indices_t rows) {
+  double row_count = EY_MAX(ey_estimate_product(rows), 1), bytes = 0;
+  for (int i = 0; i < group->stages.count; i++) {
+    const ey_node_t *stage = group->stages.items[i];
+    ey_contraction_t contraction;
+    if (ey_find_contraction(graph, ey_body(stage), &contraction) && ey_reuses_data(&contraction))
+      return ROWS_PER_CONTRACTING_GROUP;
+    bytes += ey_estimate_product(stage->shape) * 4 / row_count;
+  }
+  return STAGE_BYTES / EY_MAX(bytes, 1);
+}
+
+static void distribute_group(ey_lowering_t *lowering, const ey_cpu_t *cpu,
+                             const ey_group_t *group) {
+  ey_graph_t *graph = lowering->graph;
+  ey_indices_t rows = group->stages.items[0]->shape;
+  rows.count = group->row_rank;
+  while (rows.count > 1 && ey_is_int(rows.at[rows.count - 1], 1)) rows.count--;
+  int last = rows.count - 1;
+  share_t share = share_out(graph, rows.at[last], rows_per_block(graph, group, rows));
+  rows.at[last] = share.count;
+  block_t block = {lowering, rows.count, ey_lower_grid(lowering, rows), .scratch = {graph->arena}};
+  ey_index_t run = block.position.at[last];
+  block.row = ey_axis(graph, length_of(graph, share, run));
+  block.position.at[last] = ey_index_add(graph, start_of(graph, share, run), block.row);
+  for (int i = 0; i < group->stages.count; i++) {
+    ey_node_t *stage = group->stages.items[i];
+    if (i + 1 < group->stages.count)
+      ey_map_put(
+          &block.scratch, stage,
+          ey_lower_scratch(lowering, stage->dtype, within_block(&block, stage->shape, share.size)));
+    ey_emit_nest(lowering, cpu, stage_nest(&block, stage));
+  }
+}
+
+// An update that assigns each point once, reading no state, is tiled like any other store.
+static bool is_plain_update(ey_graph_t *graph, const ey_node_t *node) {
+  if (node->kind != EY_NODE_UPDATE || node->number < node->shape.count || node->exprs.count != 1 ||
+      ey_points_share_bytes(node) || ey_body(node)->has_loop)
+    return false;
+  ey_exprs_t loads = ey_parts_of_kind(graph, ey_body(node), EY_EXPR_LOAD);
+  for (int i = 0; i < loads.count; i++)
+    if (loads.items[i]->node->kind == EY_NODE_STATE) return false;
+  return true;
+}
+
+ey_kernel_t *ey_schedule_cpu(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_group_t *group) {
+  ey_node_t *node = group->stages.items[group->stages.count - 1];
+  ey_lowering_t lowering = ey_lowering_create(graph, cpu->lanes);
+  lowering.has_pointers = true;
+  lowering.has_fma = cpu->has_fma;
+  lowering.unroll_budget = 6 * cpu->registers;
+  lowering.fuses_all_products = node->unrolled_axes != 0;
+  if (group->stages.count > 1)
+    distribute_group(&lowering, cpu, group);
+  else if (node->kind == EY_NODE_COMPUTE && ey_dtype_bits(node->dtype) != 4)
+    distribute_nest(&lowering, cpu, ey_nest_of_node(graph, node));
+  else if (is_plain_update(graph, node))
+    distribute_nest(&lowering, cpu,
+                    ey_make_nest(graph, node->shape, (ey_indices_t){0}, ey_body(node)));
+  else
+    distribute_points(&lowering, node);
+  return lowering.kernel;
+}

@@ -1,0 +1,145 @@
+// Puts the operands of reductions in the order in which tiles read them: panel by panel, then step
+// by step. Constants are packed while compiling, and anything else a block at a time as it runs.
+#include "compiler/schedule/cpu/tiling.h"
+
+typedef struct {
+  const ey_tiling_t *tiling;
+  ey_expr_t reduction;
+} packer_t;
+
+static void append_used(ey_graph_t *graph, ey_indices_t *used, ey_indices_t axes, ey_expr_t expr) {
+  for (int i = 0; i < axes.count; i++)
+    if (ey_expr_uses(expr, axes.at[i])) ey_append(graph, used, axes.at[i]);
+}
+
+static ey_indices_t axes_in_reading_order(const packer_t *packer, ey_expr_t expr) {
+  const ey_tiling_t *tiling = packer->tiling;
+  ey_graph_t *graph = tiling->lowering->graph;
+  ey_indices_t axes = {0};
+  append_used(graph, &axes, tiling->batch, expr);
+  append_used(graph, &axes, tiling->rows, expr);
+  append_used(graph, &axes, (ey_indices_t){1, {tiling->panel}}, expr);
+  append_used(graph, &axes, ey_expr_indices(packer->reduction), expr);
+  ey_append(graph, &axes, tiling->within);
+  return axes;
+}
+
+// Whether a packed copy would be larger than its sources, apart from its last panel's padding.
+static bool would_expand(const ey_tiling_t *tiling, ey_expr_t expr, ey_indices_t shape) {
+  ey_graph_t *graph = tiling->lowering->graph;
+  ey_exprs_t loads = ey_parts_of_kind(graph, expr, EY_EXPR_LOAD);
+  double source_bytes = 0;
+  for (int i = 0; i < loads.count; i++)
+    source_bytes += (double)ey_byte_size(graph, loads.items[i]->node)->constant;
+  double used_share =
+      (double)tiling->column_count->constant / (double)(tiling->panels->constant * tiling->width);
+  return ey_estimate_product(shape) * used_share * ey_dtype_bits(expr->dtype) / 8 >
+         source_bytes + 1;
+}
+
+static ey_expr_t pack_operand(ey_rewriter_t *rewriter, ey_expr_t expr) {
+  const packer_t *packer = rewriter->context;
+  const ey_tiling_t *tiling = packer->tiling;
+  ey_graph_t *graph = rewriter->graph;
+  if (!ey_expr_uses(expr, tiling->within) || expr->has_loop) return expr;
+  if (!expr->is_constant || expr->has_accumulator) return NULL;
+  ey_indices_t axes = axes_in_reading_order(packer, expr), shape = ey_extents(axes);
+  if (axes.count != expr->axes.count || !ey_is_static(ey_product(graph, shape)) ||
+      would_expand(tiling, expr, shape))
+    return NULL;
+  ey_expr_t padded = ey_guarded(graph, expr, ey_column_exists(tiling));
+  if (ey_find(&axes, tiling->panel) < 0)
+    padded = ey_substitute_one(graph, padded, tiling->panel, ey_int(graph, 0));
+  ey_node_t *packed =
+      ey_compute(graph, shape, ey_substitute(graph, padded, axes, ey_axes(graph, shape)));
+  packed->source_bytes = ey_byte_size(graph, packed)->constant;
+  return ey_flat_access(graph, EY_EXPR_LOAD, packed, ey_ravel(graph, axes, shape), NULL, 0);
+}
+
+static ey_expr_t pack_reduction(ey_rewriter_t *outer, ey_expr_t expr) {
+  if (expr->kind != EY_EXPR_REDUCE) return expr->has_loop ? NULL : expr;
+  ey_rewriter_t rewriter = ey_rewriter(outer->graph, &(packer_t){outer->context, expr});
+  rewriter.before = pack_operand;
+  ey_expr_t body = ey_rewrite(&rewriter, expr->operands[0]);
+  return ey_expr_like(outer->graph, expr, NULL, &body, expr->indices);
+}
+
+void ey_pack_constants(ey_tiling_t *tiling) {
+  if (!ey_is_static(tiling->column_count)) return;
+  ey_rewriter_t rewriter = ey_rewriter(tiling->lowering->graph, tiling);
+  rewriter.before = pack_reduction;
+  tiling->store = ey_rewrite(&rewriter, tiling->store);
+}
+
+static void emit_panel_copy(const ey_tiling_t *tiling, ey_expr_t store, ey_indices_t steps) {
+  ey_lowering_t *lowering = tiling->lowering;
+  ey_graph_t *graph = lowering->graph;
+  ey_indices_t counters = {steps.count};
+  for (int i = 0; i < steps.count; i++)
+    counters.at[i] = ey_lower_loop(lowering, ey_extent(steps.at[i]));
+  store = ey_substitute(graph, store, steps, counters);
+  for (int i = 0; i < tiling->tile_vectors; i++) {
+    ey_expr_t part =
+        ey_substitute_one(graph, store, tiling->within,
+                          ey_index_offset(graph, lowering->lane, (int64_t)i * tiling->lanes));
+    ey_lower_stores(lowering, &part, 1, false);
+  }
+  for (int i = steps.count - 1; i >= 0; i--) ey_lower_end_loop(lowering, counters.at[i]);
+}
+
+typedef struct {
+  ey_expr_t sum, replacement;
+} swap_t;
+
+static ey_expr_t swap_sum(ey_rewriter_t *rewriter, ey_expr_t expr) {
+  const swap_t *swap = rewriter->context;
+  return expr == swap->sum ? swap->replacement : expr->has_loop ? NULL : expr;
+}
+
+static ey_expr_t read_weights_from(const ey_tiling_t *tiling, ey_expr_t store, ey_expr_t load) {
+  ey_graph_t *graph = tiling->lowering->graph;
+  ey_expr_t product = tiling->sum->operands[0];
+  ey_expr_t body = ey_mul(graph, product->operands[product->operands[0] == tiling->weights], load);
+  swap_t swap = {tiling->sum, ey_expr_like(graph, tiling->sum, NULL, &body, tiling->sum->indices)};
+  ey_rewriter_t rewriter = ey_rewriter(graph, &swap);
+  rewriter.before = swap_sum;
+  return ey_rewrite(&rewriter, store);
+}
+
+ey_expr_t ey_promote_weights(const ey_tiling_t *tiling, ey_box_t box, ey_expr_t store) {
+  ey_lowering_t *lowering = tiling->lowering;
+  ey_graph_t *graph = lowering->graph;
+  ey_index_t slot = ey_axis(graph, ey_int(graph, tiling->block_panels));
+  ey_indices_t steps = {0}, axes = {1, {slot}};
+  append_used(graph, &steps, ey_expr_indices(tiling->sum), tiling->weights);
+  append_used(graph, &axes, steps, tiling->weights);
+  ey_append(graph, &axes, tiling->within);
+  ey_node_t *scratch = ey_lower_scratch(lowering, tiling->weights->dtype, ey_extents(axes));
+  ey_index_t offset = ey_ravel(graph, axes, scratch->shape);
+
+  ey_index_t counter = ey_lower_loop(lowering, box.panel_count);
+  ey_index_t panel = ey_index_add(graph, box.first_panel, counter);
+  ey_indices_t from = tiling->batch, to = ey_unravel(graph, box.batch, ey_extents(tiling->batch));
+  ey_append(graph, &from, tiling->panel), ey_append(graph, &to, panel);
+  ey_append(graph, &from, slot), ey_append(graph, &to, counter);
+  ey_expr_t values[] = {tiling->weights, ey_mask_accesses(graph, tiling->weights, tiling->within,
+                                                          ey_column_exists(tiling))};
+  bool has_tail = values[0] != values[1];
+  if (has_tail) {
+    ey_index_t end = ey_index_scale(graph, ey_index_offset(graph, panel, 1), tiling->width);
+    ey_k_if(lowering->kernel, ey_lower(lowering, ey_at_most(graph, end, tiling->column_count)));
+  }
+  for (int i = 0; i <= has_tail; i++) {
+    if (i) ey_k_else(lowering->kernel);
+    ey_expr_t copy = ey_flat_access(graph, EY_EXPR_STORE, scratch, offset, &values[i], 1);
+    emit_panel_copy(tiling, ey_substitute(graph, copy, from, to), steps);
+  }
+  if (has_tail) ey_k_end(lowering->kernel);
+  ey_lower_end_loop(lowering, counter);
+
+  // Stated with the slot, so that masking can tell that it is in bounds.
+  ey_index_t in_block = ey_index_mod(graph, tiling->panel, ey_extent(slot));
+  offset = ey_index_substitute(graph, offset, slot, in_block);
+  return read_weights_from(tiling, store,
+                           ey_flat_access(graph, EY_EXPR_LOAD, scratch, offset, NULL, 0));
+}

@@ -1,0 +1,105 @@
+// Vectorises reductions along their own last axis.
+#include "compiler/schedule/cpu/tiling.h"
+
+// Independent partial results, to hide the latency of combining.
+#define PARTIAL_VECTORS 4
+
+static ey_index_t last_axis(ey_expr_t reduction) {
+  return reduction->indices[reduction->index_count - 1];
+}
+
+static bool is_contiguous(ey_graph_t *graph, ey_expr_t load, ey_index_t axis) {
+  ey_index_t stride = ey_index_stride(graph, load->indices[0], axis);
+  return stride && stride->low >= -1 && stride->high <= 1;
+}
+
+static int count_gathers(ey_graph_t *graph, ey_exprs_t loads, ey_index_t axis, bool packs) {
+  int gathers = 0;
+  for (int i = 0; i < loads.count; i++)
+    gathers +=
+        !is_contiguous(graph, loads.items[i], axis) && !(packs && loads.items[i]->is_constant);
+  return gathers;
+}
+
+// Gathering the weights once is cheap if enough rows then share them.
+static bool shares_weights(ey_graph_t *graph, const ey_nest_t *nest, ey_index_t column) {
+  ey_contraction_t contraction;
+  if (!ey_find_contraction(graph, nest->store, &contraction) ||
+      ey_expr_uses(contraction.data, column))
+    return false;
+  double rows = 1;
+  for (int i = 0; i < nest->axes.count; i++)
+    if (!ey_expr_uses(contraction.weights, nest->axes.at[i]))
+      rows *= (double)ey_estimate(ey_extent(nest->axes.at[i]));
+  return rows >= 8;
+}
+
+bool ey_prefers_vector_reductions(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_nest_t *nest) {
+  if (!nest->store->has_loop || ey_parts_of_kind(graph, nest->store, EY_EXPR_FOLD).count)
+    return false;
+  ey_exprs_t reductions = ey_parts_of_kind(graph, nest->store, EY_EXPR_REDUCE);
+  if (reductions.count != 1) return false;
+  ey_expr_t reduction = reductions.items[0];
+  ey_index_t along = last_axis(reduction);
+  if (ey_extent(along)->high < cpu->lanes || !ey_expr_uses(reduction->operands[0], along))
+    return false;
+  if (!nest->axes.count) return true;
+  ey_index_t column = nest->axes.at[nest->axes.count - 1];
+  ey_exprs_t loads = ey_parts_of_kind(graph, reduction, EY_EXPR_LOAD);
+  int gathers_along = count_gathers(graph, loads, along, false);
+  if (ey_extent(column)->high <= 2 && !gathers_along) return true;
+  return gathers_along < count_gathers(graph, loads, column, true) &&
+         !shares_weights(graph, nest, column);
+}
+
+static ey_expr_t combine(ey_graph_t *graph, ey_op_t op, ey_expr_t first, ey_expr_t second) {
+  return !first ? second : !second ? first : ey_binary(graph, op, first, second);
+}
+
+// Reduces `trips` runs of `vectors` vectors from `start` on, lane by lane. NULL if there are none.
+static ey_expr_t reduce_span(ey_lowering_t *lowering, ey_expr_t reduction, ey_index_t start,
+                             ey_index_t trips, int vectors, bool may_overrun) {
+  ey_graph_t *graph = lowering->graph;
+  if (ey_is_int(trips, 0)) return NULL;
+  int lanes = lowering->kernel->lanes;
+  ey_indices_t axes = ey_expr_indices(reduction);
+  ey_index_t along = last_axis(reduction), trip = ey_axis(graph, trips);
+  axes.at[axes.count - 1] = trip;
+  start = ey_index_add(graph, start, ey_index_scale(graph, trip, (int64_t)vectors * lanes));
+  ey_expr_t halves[2] = {NULL, NULL};
+  for (int i = 0; i < vectors; i++) {
+    ey_index_t position =
+        ey_index_add(graph, start, ey_index_offset(graph, lowering->lane, (int64_t)i * lanes));
+    ey_expr_t body = ey_substitute_one(graph, reduction->operands[0], along, position);
+    if (may_overrun) {
+      ey_expr_t exists = ey_at_most(graph, ey_index_offset(graph, position, 1), ey_extent(along));
+      body = ey_select(graph, exists, ey_mask_accesses(graph, body, lowering->lane, exists),
+                       ey_identity(graph, reduction->op, body->dtype));
+    }
+    halves[i % 2] =
+        combine(graph, reduction->op, halves[i % 2], ey_reduce(graph, reduction->op, axes, body));
+  }
+  return combine(graph, reduction->op, halves[0], halves[1]);
+}
+
+static ey_expr_t vectorize(ey_rewriter_t *rewriter, ey_expr_t reduction) {
+  if (reduction->kind != EY_EXPR_REDUCE) return NULL;
+  ey_lowering_t *lowering = rewriter->context;
+  ey_graph_t *graph = rewriter->graph;
+  ey_index_t extent = ey_extent(last_axis(reduction)),
+             lanes = ey_int(graph, lowering->kernel->lanes);
+  int vectors = ey_expr_cost(graph, reduction) > 16 ? 1 : PARTIAL_VECTORS;
+  ey_index_t run = ey_index_scale(graph, lanes, vectors), runs = ey_index_div(graph, extent, run);
+  ey_index_t rest = ey_index_mod(graph, extent, run);
+  ey_expr_t whole = reduce_span(lowering, reduction, ey_int(graph, 0), runs, vectors, false);
+  ey_expr_t tail = reduce_span(lowering, reduction, ey_index_mul(graph, runs, run),
+                               ey_index_ceil_div(graph, rest, lanes), 1, true);
+  return ey_reduce(graph, reduction->op, (ey_indices_t){1, {lowering->lane}},
+                   combine(graph, reduction->op, whole, tail));
+}
+
+ey_expr_t ey_vectorize_reductions(ey_lowering_t *lowering, ey_expr_t store) {
+  ey_rewriter_t rewriter = ey_rewriter(lowering->graph, lowering);
+  rewriter.before = vectorize;
+  return ey_rewrite(&rewriter, store);
+}

@@ -1,0 +1,206 @@
+// Emits the loops over a box's tiles, with a copy of the body for each kind of edge.
+#include "compiler/schedule/cpu/tiling.h"
+
+// With more row tiles than this, the one that waits for the weights hardly matters.
+#define MAX_TILES_TO_PREFETCH 64
+// A loop prefetches once in four steps, and a cache line holds 16 weights.
+#define MAX_PREFETCH_STEP 4
+
+typedef struct {
+  const ey_tiling_t *tiling;
+  ey_box_t box;
+  ey_expr_t store, masked_store;  // the second is safe in a panel that passes the last column
+  ey_index_t tile;
+  ey_index_t first_row;
+  int row_count;
+  bool repeats_last_row;  // in place of rows past the end
+} tile_t;
+
+static void add_copies(const tile_t *tile, ey_expr_t store, ey_exprs_t *copies) {
+  ey_graph_t *graph = tile->tiling->lowering->graph;
+  ey_indices_t axes = tile->tiling->unrolled, extents = ey_extents(axes);
+  int64_t count = ey_product(graph, extents)->constant;
+  for (int64_t i = 0; i < count; i++) {
+    ey_indices_t position = ey_unravel(graph, ey_int(graph, i), extents);
+    EY_PUSH(graph->arena, *copies, ey_substitute(graph, store, axes, position));
+  }
+}
+
+static ey_exprs_t unroll_tile(const tile_t *tile, ey_expr_t store, ey_index_t panel, int vectors) {
+  const ey_tiling_t *tiling = tile->tiling;
+  ey_graph_t *graph = tiling->lowering->graph;
+  ey_indices_t axes = tiling->rows;
+  ey_append(graph, &axes, tiling->within);
+  ey_index_t lane = tiling->lanes > 1 ? tiling->lowering->lane : ey_int(graph, 0);
+  store = ey_substitute_one(graph, store, tiling->panel, panel);
+  ey_exprs_t copies = {0};
+  for (int i = 0; i < tile->row_count; i++) {
+    ey_index_t row = ey_index_offset(graph, tile->first_row, i);
+    if (tile->repeats_last_row && i)
+      row = ey_index_min(graph, row, ey_index_offset(graph, tiling->row_count, -1));
+    for (int j = 0; j < vectors; j++) {
+      ey_indices_t position = ey_unravel(graph, row, ey_extents(tiling->rows));
+      ey_append(graph, &position, ey_index_offset(graph, lane, (int64_t)j * tiling->lanes));
+      add_copies(tile, ey_substitute(graph, store, axes, position), &copies);
+    }
+  }
+  return copies;
+}
+
+// While one block of weights is used by every row tile, the next is fetched at an even pace.
+static ey_expr_t next_block_prefetch(const tile_t *tile, ey_index_t panel) {
+  const ey_tiling_t *tiling = tile->tiling;
+  ey_graph_t *graph = tiling->lowering->graph;
+  if (!tiling->sum || !tiling->streams_weights || !tiling->weights->is_constant ||
+      tiling->weights->kind != EY_EXPR_LOAD || ey_dtype_bits(tiling->weights->dtype) != 32 ||
+      tiling->row_tiles->low > MAX_TILES_TO_PREFETCH || tiling->row_tiles->high < 3)
+    return NULL;
+  ey_indices_t steps = ey_expr_indices(tiling->sum), extents = ey_extents(steps);
+  ey_index_t block = ey_int(graph, tiling->block_panels);
+  ey_index_t turn = ey_index_add(graph, ey_index_mul(graph, tile->tile, block),
+                                 ey_index_sub(graph, panel, tile->box.first_panel));
+  ey_index_t step = ey_index_add(graph, ey_index_mul(graph, turn, ey_product(graph, extents)),
+                                 ey_ravel(graph, steps, extents));
+  ey_index_t pace = ey_index_ceil_div(graph, ey_int(graph, tiling->width), tiling->row_tiles);
+  pace = ey_index_min(graph, pace, ey_int(graph, MAX_PREFETCH_STEP));
+  ey_expr_t start = ey_substitute(graph, tiling->weights, tiling->batch,
+                                  ey_unravel(graph, tile->box.batch, ey_extents(tiling->batch)));
+  start = ey_substitute_one(graph, start, tiling->panel,
+                            ey_index_add(graph, tile->box.first_panel, block));
+  if (start->kind != EY_EXPR_LOAD) return NULL;
+  ey_index_t offset =
+      ey_index_substitute(graph, start->indices[0], tiling->within, ey_int(graph, 0));
+  for (int i = 0; i < steps.count; i++)
+    offset = ey_index_substitute(graph, offset, steps.at[i], ey_int(graph, 0));
+  offset = ey_index_add(graph, offset, ey_index_mul(graph, step, pace));
+  return ey_flat_access(graph, EY_EXPR_LOAD, start->node, offset, NULL, 0);
+}
+
+static void emit_copies(const tile_t *tile, ey_exprs_t copies, ey_index_t panel) {
+  ey_lowering_t *lowering = tile->tiling->lowering;
+  lowering->prefetch = next_block_prefetch(tile, panel);
+  ey_lower_stores(lowering, copies.items, copies.count, false);
+  lowering->prefetch = NULL;
+}
+
+static bool reductions_need_no_mask(const tile_t *tile) {
+  ey_graph_t *graph = tile->tiling->lowering->graph;
+  ey_exprs_t plain = ey_parts_of_kind(graph, tile->store, EY_EXPR_REDUCE);
+  ey_exprs_t masked = ey_parts_of_kind(graph, tile->masked_store, EY_EXPR_REDUCE);
+  return plain.count == 1 && masked.count == 1 && plain.items[0] == masked.items[0] &&
+         !ey_parts_of_kind(graph, tile->store, EY_EXPR_FOLD).count;
+}
+
+static void emit_panel(const tile_t *tile, ey_index_t panel) {
+  const ey_tiling_t *tiling = tile->tiling;
+  ey_lowering_t *lowering = tiling->lowering;
+  ey_graph_t *graph = lowering->graph;
+  ey_index_t width = ey_int(graph, tiling->width);
+  ey_index_t whole_panels = ey_index_div(graph, tiling->column_count, width);
+  ey_index_t rest = ey_index_mod(graph, tiling->column_count, width);
+  int vectors = tiling->tile_vectors;
+  if (ey_is_int(rest, 0)) {
+    emit_copies(tile, unroll_tile(tile, tile->store, panel, vectors), panel);
+    return;
+  }
+  ey_exprs_t whole = unroll_tile(tile, tile->store, panel, vectors);
+  int tail_vectors = ey_is_static(rest) ? (int)ey_ceil_div(rest->constant, tiling->lanes) : vectors;
+  bool shares_loops = tail_vectors == vectors && reductions_need_no_mask(tile);
+  if (shares_loops) {
+    lowering->prefetch = next_block_prefetch(tile, panel);
+    ey_lower_loops(lowering, whole.items, whole.count);
+  }
+  ey_index_t last = ey_is_static(rest) && !shares_loops ? whole_panels : panel;
+  if (!ey_is_int(whole_panels, 0)) {
+    ey_k_if(lowering->kernel,
+            ey_lower(lowering, ey_at_most(graph, ey_index_offset(graph, panel, 1), whole_panels)));
+    emit_copies(tile, whole, panel);
+    ey_k_else(lowering->kernel);
+  }
+  emit_copies(tile, unroll_tile(tile, tile->masked_store, last, tail_vectors), last);
+  if (!ey_is_int(whole_panels, 0)) ey_k_end(lowering->kernel);
+}
+
+static void emit_rows(tile_t *tile, ey_index_t first_row, int row_count) {
+  ey_lowering_t *lowering = tile->tiling->lowering;
+  tile->first_row = first_row;
+  tile->row_count = row_count;
+  ey_index_t counter = ey_lower_loop(lowering, tile->box.panel_count);
+  emit_panel(tile, ey_index_add(lowering->graph, tile->box.first_panel, counter));
+  ey_lower_end_loop(lowering, counter);
+}
+
+// Rather than leave a thin last tile, the later tiles each give up one row.
+static void emit_static_rows(tile_t *tile) {
+  const ey_tiling_t *tiling = tile->tiling;
+  ey_lowering_t *lowering = tiling->lowering;
+  ey_graph_t *graph = lowering->graph;
+  int rows = tiling->tile_rows;
+  int64_t tall = tiling->row_count->constant - tiling->row_tiles->constant * (rows - 1);
+  bool is_uneven = tall < tiling->row_tiles->constant;
+  if (is_uneven)
+    ey_k_if(lowering->kernel,
+            ey_lower(lowering, ey_at_most(graph, tile->tile, ey_int(graph, tall - 1))));
+  emit_rows(tile, ey_index_scale(graph, tile->tile, rows), rows);
+  if (!is_uneven) return;
+  ey_k_else(lowering->kernel);
+  emit_rows(tile, ey_index_offset(graph, ey_index_scale(graph, tile->tile, rows - 1), tall),
+            rows - 1);
+  ey_k_end(lowering->kernel);
+}
+
+// The last tile of an unknown number of rows takes a shorter body if it can.
+static void emit_dynamic_rows(tile_t *tile) {
+  const ey_tiling_t *tiling = tile->tiling;
+  ey_lowering_t *lowering = tiling->lowering;
+  ey_graph_t *graph = lowering->graph;
+  int rows = tiling->tile_rows, short_rows = EY_MAX(rows / 3, 1);
+  ey_index_t first_row = ey_index_scale(graph, tile->tile, rows);
+  tile->repeats_last_row = true;
+  if (rows > 1) {
+    ey_index_t needed = ey_index_offset(graph, first_row, short_rows + 1);
+    ey_k_if(lowering->kernel, ey_lower(lowering, ey_at_most(graph, needed, tiling->row_count)));
+  }
+  emit_rows(tile, first_row, rows);
+  if (rows == 1) return;
+  ey_k_else(lowering->kernel);
+  emit_rows(tile, first_row, short_rows);
+  ey_k_end(lowering->kernel);
+}
+
+void ey_emit_box(const ey_tiling_t *tiling, ey_box_t box) {
+  ey_lowering_t *lowering = tiling->lowering;
+  ey_graph_t *graph = lowering->graph;
+  ey_expr_t store =
+      tiling->is_promoted ? ey_promote_weights(tiling, box, tiling->store) : tiling->store;
+  ey_expr_t masked = ey_mask_accesses(graph, store, tiling->within, ey_column_exists(tiling));
+  ey_indices_t position = ey_unravel(graph, box.batch, ey_extents(tiling->batch));
+  tile_t tile = {tiling, box, ey_substitute(graph, store, tiling->batch, position),
+                 ey_substitute(graph, masked, tiling->batch, position)};
+  ey_index_t counter = ey_lower_loop(lowering, box.tile_count);
+  tile.tile = ey_index_add(graph, box.first_tile, counter);
+  if (ey_is_static(tiling->row_count))
+    emit_static_rows(&tile);
+  else
+    emit_dynamic_rows(&tile);
+  ey_lower_end_loop(lowering, counter);
+}
+
+void ey_emit_nest(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest_t nest) {
+  ey_graph_t *graph = lowering->graph;
+  ey_tiling_t tiling = ey_plan_tiling(lowering, cpu, nest);
+  ey_indices_t extents = ey_extents(tiling.batch), counters = {extents.count};
+  for (int i = 0; i < extents.count; i++) counters.at[i] = ey_lower_loop(lowering, extents.at[i]);
+  ey_index_t zero = ey_int(graph, 0), block = zero;
+  ey_box_t box = {ey_ravel(graph, counters, extents), zero, tiling.row_tiles, zero, tiling.panels};
+  if (tiling.sum) {
+    ey_index_t size = ey_int(graph, tiling.block_panels);
+    block = ey_lower_loop(lowering, ey_index_ceil_div(graph, tiling.panels, size));
+    box.first_panel = ey_index_mul(graph, block, size);
+    box.panel_count =
+        ey_index_min(graph, size, ey_index_sub(graph, tiling.panels, box.first_panel));
+  }
+  ey_emit_box(&tiling, box);
+  ey_lower_end_loop(lowering, block);
+  for (int i = extents.count - 1; i >= 0; i--) ey_lower_end_loop(lowering, counters.at[i]);
+}

@@ -1,0 +1,165 @@
+// Chooses the rows, the columns and the tile for a nest.
+#include "compiler/schedule/cpu/tiling.h"
+
+#define MAX_TILE_VECTORS 4
+// Each row of a convolution's tile needs a general register for its pointer.
+#define MAX_TILE_ROWS 8
+// Enough independent sums to hide the latency of two FMA units, with some to spare.
+#define BUSY_ACCUMULATORS 12
+#define WINDOW_TILE_ROWS 4
+
+static ey_index_t column_axis(ey_graph_t *graph, ey_nest_t *nest) {
+  return nest->axes.count ? nest->axes.at[--nest->axes.count] : ey_axis(graph, ey_int(graph, 1));
+}
+
+// The factor of a contraction that alone varies along the columns, or NULL.
+static ey_expr_t column_factor(const ey_contraction_t *contraction, ey_index_t column) {
+  bool in_data = ey_expr_uses(contraction->data, column);
+  if (in_data == ey_expr_uses(contraction->weights, column)) return NULL;
+  return in_data ? contraction->data : contraction->weights;
+}
+
+static int most_rows(const ey_tiling_t *tiling, int vectors) {
+  int registers = tiling->cpu->registers / (ey_dtype_bits(tiling->sum->dtype) == 64 ? 2 : 1);
+  int rows = EY_MIN((registers - vectors - 1) / vectors, MAX_TILE_ROWS);
+  return (int)EY_MAX(EY_MIN(rows, tiling->row_count->high), 1);
+}
+
+// The share of the FMA units' time that a tile of this many vectors would fill.
+static double tile_merit(const ey_tiling_t *tiling, int vectors) {
+  int rows = most_rows(tiling, vectors);
+  int64_t needed = ey_ceil_div(EY_MAX(ey_estimate(tiling->column_count), 1), tiling->lanes);
+  double filled = (double)needed / (double)(ey_ceil_div(needed, vectors) * vectors);
+  double busy = EY_MIN((double)(rows * vectors) / BUSY_ACCUMULATORS, 1);
+  double products_per_load = (double)(rows * vectors) / (rows + 2 * vectors);
+  return filled * busy + 0.02 * products_per_load;
+}
+
+static void plan_contraction_tile(ey_tiling_t *tiling) {
+  tiling->tile_vectors = 1;
+  for (int vectors = 2; vectors <= MAX_TILE_VECTORS; vectors++)
+    if (tile_merit(tiling, vectors) > tile_merit(tiling, tiling->tile_vectors))
+      tiling->tile_vectors = vectors;
+  tiling->tile_rows = most_rows(tiling, tiling->tile_vectors);
+}
+
+static bool has_window(ey_graph_t *graph, ey_expr_t store, ey_index_t axis) {
+  ey_exprs_t sums = ey_parts_of_kind(graph, store, EY_EXPR_REDUCE);
+  return sums.count == 1 && ey_expr_uses(sums.items[0], axis) && ey_is_static(ey_extent(axis)) &&
+         ey_estimate_trips(sums.items[0]) <= 256;
+}
+
+// A window overlaps its neighbours along the row, so several are summed together. Other loops need
+// only enough vectors to hide latency.
+static void plan_plain_tile(ey_tiling_t *tiling, ey_expr_t store) {
+  ey_graph_t *graph = tiling->lowering->graph;
+  tiling->tile_rows = tiling->tile_vectors = 1;
+  if (tiling->lanes == 1 || tiling->unrolled.count) return;
+  ey_indices_t *batch = &tiling->batch;
+  if (batch->count && has_window(graph, store, batch->at[batch->count - 1])) {
+    ey_append(graph, &tiling->rows, batch->at[--batch->count]);
+    tiling->tile_rows = WINDOW_TILE_ROWS;
+    return;
+  }
+  int cost = ey_expr_cost(graph, store);
+  int vectors = cost > 24 ? 1 : store->has_loop ? MAX_TILE_VECTORS : 2;
+  if (!ey_is_static(tiling->column_count) && !store->has_loop) vectors = 1;
+  int64_t needed = ey_ceil_div(EY_MAX(ey_estimate(tiling->column_count), 1), tiling->lanes);
+  tiling->tile_vectors = (int)EY_MIN(vectors, needed);
+}
+
+static void count_tiles(ey_tiling_t *tiling) {
+  ey_graph_t *graph = tiling->lowering->graph;
+  tiling->width = tiling->tile_vectors * tiling->lanes;
+  tiling->row_count = ey_product(graph, ey_extents(tiling->rows));
+  tiling->row_tiles = ey_index_ceil_div(graph, tiling->row_count, ey_int(graph, tiling->tile_rows));
+  if (ey_is_static(tiling->row_count) && tiling->row_count->constant > 0)
+    tiling->tile_rows = (int)ey_ceil_div(tiling->row_count->constant, tiling->row_tiles->constant);
+  tiling->panels = ey_index_ceil_div(graph, tiling->column_count, ey_int(graph, tiling->width));
+}
+
+static double estimate_cycles(const ey_tiling_t *tiling) {
+  ey_graph_t *graph = tiling->lowering->graph;
+  double instructions = 2 + ey_expr_cost(graph, tiling->store);
+  ey_exprs_t parts = ey_expr_parts(graph, &tiling->store, 1);
+  for (int i = 0; i < parts.count; i++) {
+    ey_expr_t part = parts.items[i];
+    if (part->kind == EY_EXPR_REDUCE || part->kind == EY_EXPR_FOLD)
+      instructions += ey_estimate_trips(part) * (tiling->sum ? 1 : ey_expr_cost(graph, part));
+  }
+  return instructions / 2 * tiling->tile_rows * tiling->tile_vectors;
+}
+
+static double loaded_bytes(ey_graph_t *graph, ey_expr_t expr) {
+  ey_exprs_t loads = ey_parts_of_kind(graph, expr, EY_EXPR_LOAD);
+  double bytes = 0;
+  for (int i = 0; i < loads.count; i++)
+    bytes += (double)ey_estimate(ey_byte_size(graph, loads.items[i]->node));
+  return bytes;
+}
+
+static void plan_blocks(ey_tiling_t *tiling) {
+  ey_graph_t *graph = tiling->lowering->graph;
+  ey_contraction_t contraction;
+  tiling->sum = NULL;
+  if (!ey_find_contraction(graph, tiling->store, &contraction)) return;
+  tiling->weights = column_factor(&contraction, tiling->within);
+  if (!tiling->weights) return;
+  tiling->sum = contraction.sum;
+  ey_expr_t data = tiling->weights == contraction.data ? contraction.weights : contraction.data;
+  bool is_packed = tiling->weights->is_constant && tiling->weights->kind == EY_EXPR_LOAD;
+  tiling->is_promoted = !is_packed && tiling->row_tiles->high > 1;
+  tiling->streams_weights = loaded_bytes(graph, tiling->weights) >= loaded_bytes(graph, data);
+  double panel_bytes = EY_MAX(ey_estimate_trips(tiling->sum), 1) * tiling->width * 4;
+  int64_t panels = EY_MAX(ey_estimate(tiling->panels), 1);
+  int64_t most = (int64_t)EY_MAX((double)tiling->cpu->cache_bytes / 4 / panel_bytes, 1);
+  tiling->block_panels = ey_ceil_div(panels, ey_ceil_div(panels, most));
+}
+
+static void split_columns(ey_tiling_t *tiling, ey_index_t column) {
+  ey_graph_t *graph = tiling->lowering->graph;
+  tiling->panel = ey_axis(graph, tiling->panels);
+  tiling->within = ey_axis(graph, ey_int(graph, tiling->width));
+  tiling->store = ey_substitute_one(
+      graph, tiling->store, column,
+      ey_index_add(graph, ey_index_scale(graph, tiling->panel, tiling->width), tiling->within));
+}
+
+ey_expr_t ey_column_exists(const ey_tiling_t *tiling) {
+  ey_graph_t *graph = tiling->lowering->graph;
+  ey_index_t start = ey_index_scale(graph, tiling->panel, tiling->width);
+  return ey_within(graph, ey_index_add(graph, start, tiling->within), tiling->column_count);
+}
+
+ey_tiling_t ey_plan_tiling(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest_t nest) {
+  ey_graph_t *graph = lowering->graph;
+  ey_tiling_t tiling = {lowering, cpu, .unrolled = nest.unrolled, .store = nest.store,
+                        .lanes = cpu->lanes};
+  bool has_vector_reductions = ey_prefers_vector_reductions(graph, cpu, &nest);
+  ey_index_t column = column_axis(graph, &nest);
+  tiling.column_count = ey_extent(column);
+  if (has_vector_reductions) tiling.store = ey_vectorize_reductions(lowering, tiling.store);
+  if (has_vector_reductions || tiling.column_count->high <= (nest.store->has_loop ? 1 : 3))
+    tiling.lanes = 1;
+
+  ey_contraction_t contraction;
+  if (tiling.lanes > 1 && ey_find_contraction(graph, tiling.store, &contraction))
+    tiling.weights = column_factor(&contraction, column);
+  for (int i = 0; i < nest.axes.count; i++) {
+    bool is_row = tiling.weights && !ey_expr_uses(tiling.weights, nest.axes.at[i]);
+    ey_append(graph, is_row ? &tiling.rows : &tiling.batch, nest.axes.at[i]);
+  }
+  if (tiling.weights) {
+    tiling.sum = contraction.sum;
+    tiling.row_count = ey_product(graph, ey_extents(tiling.rows));
+    plan_contraction_tile(&tiling);
+  } else {
+    plan_plain_tile(&tiling, tiling.store);
+  }
+  count_tiles(&tiling);
+  split_columns(&tiling, column);
+  if (tiling.lanes > 1) ey_pack_constants(&tiling);
+  if (tiling.sum) plan_blocks(&tiling);
+  tiling.tile_cycles = estimate_cycles(&tiling);
+  return tiling;
+}

@@ -1,0 +1,34 @@
+// A back end: how kernels are scheduled, written and built for one variant of a module.
+#ifndef EY_COMPILER_TARGETS_BACKEND_H
+#define EY_COMPILER_TARGETS_BACKEND_H
+
+#include "compiler/kernel/kernel.h"
+#include "compiler/options.h"
+#include "compiler/passes/rows.h"
+
+typedef struct ey_backend ey_backend_t;
+
+// A target's own data follows this in a larger struct.
+struct ey_backend {
+  const char *name;    // for the names of dumped files
+  const char *format;  // as in ey_variant_record_t
+  const char *features;
+  const ey_options_t *options;
+  bool is_native_cpu;
+
+  // Which nodes share a kernel, as ey_group_rows gives it. NULL means that none do.
+  ey_map_t (*group)(ey_graph_t *graph, ey_order_t order);
+  ey_kernel_t *(*schedule)(const ey_backend_t *backend, ey_graph_t *graph, const ey_group_t *group);
+  // Kernels that encode to the same bytes are built once.
+  ey_text_t (*encode)(const ey_backend_t *backend, ey_kernel_t *kernel);
+  // The executable, in which the kernels are numbered in this order.
+  ey_text_t (*link)(const ey_backend_t *backend, const ey_text_t *kernels, int count);
+};
+
+typedef EY_LIST(const ey_backend_t *) ey_backends_t;
+
+// One for each variant that the options ask for, the most preferred first.
+ey_backends_t ey_select_backends(const ey_options_t *options);
+void ey_add_cpu_backends(const ey_options_t *options, ey_backends_t *backends);
+
+#endif  // EY_COMPILER_TARGETS_BACKEND_H

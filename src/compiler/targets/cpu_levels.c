@@ -1,0 +1,121 @@
+#include "compiler/targets/cpu_levels.h"
+
+#include <string.h>
+
+#include "format/cpu_features.h"
+
+// Within an architecture, the most capable comes first, and the last runs everywhere.
+static const ey_cpu_level_t levels[] = {
+    {"x86-64-v4",
+     "x86_64",
+     "avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq",
+     "-march=x86-64 -mavx2 -mfma -mf16c -mavx512f -mavx512vl -mavx512bw -mavx512dq "
+     "-mtune=skylake-avx512 -mprefer-vector-width=512",
+     "skylake-avx512 cascadelake cooperlake cannonlake icelake-client icelake-server tigerlake "
+     "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+     {16, 32, true, 1 << 20}},
+    {"x86-64-v3",
+     "x86_64",
+     "avx2,fma,f16c",
+     "-march=x86-64 -mavx2 -mfma -mf16c -mtune=skylake",
+     "haswell broadwell skylake alderlake raptorlake meteorlake arrowlake lunarlake sierraforest "
+     "core-avx2 bdver4 znver1 znver2 znver3",
+     {8, 16, true, 1 << 19}},
+    {"x86-64",
+     "x86_64",
+     "",
+     "-march=x86-64",
+     "x86-64-v2 core2 nehalem westmere sandybridge ivybridge silvermont goldmont tremont",
+     {4, 16, false, 1 << 18}},
+    {"armv8-a",
+     "aarch64",
+     "",
+     "-march=armv8-a",
+     "cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a76 cortex-a78 cortex-a510 cortex-a710 "
+     "cortex-x1 cortex-x2 cortex-x3 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 apple-m1 "
+     "apple-m2 apple-m3 apple-m4",
+     {4, 32, true, 1 << 19}},
+    {"rv64gc",
+     "riscv64",
+     "",
+     "-march=rv64gc -mabi=lp64d -mno-relax",
+     "generic-rv64 sifive-u74 sifive-x280 rocket-rv64",
+     {4, 8, false, 1 << 18}},
+};
+
+static bool lists(const char *list, const char *word, char separator) {
+  size_t length = strlen(word);
+  for (const char *at = strstr(list, word); at && length; at = strstr(at + 1, word))
+    if ((at == list || at[-1] == separator) && (!at[length] || at[length] == separator))
+      return true;
+  return false;
+}
+
+static const char *architecture_of(const ey_options_t *options) {
+  const char *triple = options->triple;
+  if (!triple) return EY_HOST_ARCHITECTURE;
+  if (!strncmp(triple, "arm64-", 6)) return "aarch64";
+  return ey_arena_string(options->arena, triple, strcspn(triple, "-"));
+}
+
+// `offered` lists features as LLVM writes them, with a plus sign; NULL means this processor's.
+static bool has_features(ey_arena_t *arena, const ey_cpu_level_t *level, const char *offered) {
+  // LLVM's features imply one another, so the highest stands for the rest.
+  if (offered && lists(offered, "+avx512f", ',') && strstr(level->features, "avx2")) return true;
+  for (const char *at = level->features; *at; at += *at == ',') {
+    size_t length = strcspn(at, ",");
+    const char *feature = ey_arena_format(arena, "+%.*s", (int)length, at);
+    bool is_implied = !strcmp(feature, "+f16c") && offered;
+    if (!is_implied && (offered ? !lists(offered, feature, ',') : !ey_cpu_has_feature(feature + 1)))
+      return false;
+    at += length;
+  }
+  return true;
+}
+
+static bool matches(const ey_options_t *options, const ey_cpu_level_t *level, const char *cpu) {
+  const char *features = options->cpu_features;
+  bool is_native = !strcmp(level->architecture, EY_HOST_ARCHITECTURE);
+  bool wants_host = (cpu && !strcmp(cpu, "host")) || (features && !strcmp(features, "host"));
+  if (wants_host || (!cpu && !features && !options->triple))
+    return is_native && has_features(options->arena, level, NULL);
+  if (features && *level->features && has_features(options->arena, level, features)) return true;
+  if (!cpu || !strcmp(cpu, "generic")) return !*level->features;
+  return !strcmp(cpu, level->name) || lists(level->models, cpu, ' ');
+}
+
+static size_t find_level(const ey_options_t *options, const char *cpu) {
+  const char *architecture = architecture_of(options), *features = options->cpu_features;
+  if (cpu && features && !strcmp(cpu, "host") != !strcmp(features, "host"))
+    ey_arena_throw(options->arena,
+                   ey_status_make(EY_INVALID_ARGUMENT,
+                                  "if the CPU or its features is 'host', the other must be 'host' "
+                                  "or unset, but they are '%s' and '%s'",
+                                  cpu, features));
+  ey_text_t known = {options->arena};
+  for (size_t i = 0; i < EY_COUNT_OF(levels); i++) {
+    if (strcmp(levels[i].architecture, architecture) != 0) continue;
+    if (matches(options, &levels[i], cpu)) return i;
+    ey_text_printf(&known, ", %s", levels[i].name);
+  }
+  if (!known.length)
+    ey_arena_throw(options->arena,
+                   ey_status_make(EY_UNIMPLEMENTED,
+                                  "there is no native code for '%s', only for "
+                                  "x86_64, aarch64 and riscv64; --target=vmvx runs anywhere",
+                                  architecture));
+  ey_arena_throw(options->arena,
+                 ey_status_make(EY_INVALID_ARGUMENT, "'%s' is not a known %s CPU; use generic%s",
+                                cpu ? cpu : "host", architecture, known.data));
+}
+
+ey_cpu_levels_t ey_select_cpu_levels(const ey_options_t *options) {
+  bool is_wanted[EY_COUNT_OF(levels)] = {false};
+  if (!options->cpus.count) is_wanted[find_level(options, NULL)] = true;
+  for (int i = 0; i < options->cpus.count; i++)
+    is_wanted[find_level(options, options->cpus.items[i])] = true;
+  ey_cpu_levels_t chosen = {0};
+  for (size_t i = 0; i < EY_COUNT_OF(levels); i++)
+    if (is_wanted[i]) EY_PUSH(options->arena, chosen, &levels[i]);
+  return chosen;
+}
