@@ -66,7 +66,7 @@ static void compile(void *context) {
   for (int i = 0; i < graph->functions.count; i++)
     ey_module_add_function(module, &graph->functions.items[i]);
   for (int i = 0; i < backends.count; i++) ey_add_variant(module, backends.items[i]);
-  ey_report_statistics(module);
+  ey_report_module_statistics(module);
   if (phase == PHASE_END) ey_module_write(module, job->output_path);
 }
 

@@ -40,7 +40,7 @@ static void print_csv(ey_text_t *text, const figure_t *figures, size_t count) {
     ey_text_printf(text, "%" PRId64 "%c", figures[i].value, i + 1 < count ? ',' : '\n');
 }
 
-void ey_report_statistics(const ey_module_builder_t *module) {
+void ey_report_module_statistics(const ey_module_builder_t *module) {
   const ey_options_t *options = module->options;
   const char *format = options->statistics_format, *path = options->statistics_file;
   if (!format) return;

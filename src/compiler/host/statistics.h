@@ -4,6 +4,6 @@
 
 #include "compiler/host/module_builder.h"
 
-void ey_report_statistics(const ey_module_builder_t *module);
+void ey_report_module_statistics(const ey_module_builder_t *module);
 
 #endif  // EY_COMPILER_HOST_STATISTICS_H
