@@ -56,6 +56,7 @@ def run_peers(arguments: Arguments) -> None:
         arguments.threads,
         arguments.rounds or (3 if arguments.quick else 5),
         arguments.compile_flag,
+        profiles=not arguments.quick,
     )
     exporters = arguments.exporters or catalog.EXPORTERS[: 1 if arguments.quick else None]
     has_published = (arguments.folder / catalog.PUBLISHED_FILE).exists()

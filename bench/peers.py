@@ -15,6 +15,9 @@ from bench.commands import Failure, compile_cold
 
 TURN_MS = 150
 MIN_CALLS = 2
+# The model with the shortest kernels, so that recording them weighs the most.
+PROFILED_MODEL = "mobilenetv2"
+PROFILING_ROUNDS = 4  # for each ordinary round, since the difference is small
 PUBLISHED_SHAPES = ((1, 7), (1, 128), (3, 45), (8, 64))  # batch and length
 
 
@@ -47,8 +50,8 @@ def describe(times: dict[str, float]) -> str:
     return ", ".join([f"eyrie {ours:.2f} ms", *theirs])
 
 
-def eyrie_on(module: Path, inputs: list[Path], threads: int) -> engines.Engine:
-    return engines.eyrie(module, inputs, f"--task_topology_group_count={threads}")
+def eyrie_on(module: Path, inputs: list[Path], threads: int, *flags: str) -> engines.Engine:
+    return engines.eyrie(module, inputs, f"--task_topology_group_count={threads}", *flags)
 
 
 @dataclass
@@ -58,6 +61,7 @@ class Comparison:
     thread_counts: list[int]
     rounds: int
     compile_flags: list[str]
+    profiles: bool  # whether to measure what profiling costs
     peaks: dict[int, float] = field(default_factory=dict)
 
     def peers_for(self, model: Model, exporter: str) -> list[str]:
@@ -96,7 +100,23 @@ class Comparison:
                     print(f"  {name} is left out: {failure}")
             row["milliseconds"][str(threads)] = times = take_turns(contenders, self.rounds)
             print(f"  {threads} thread(s): {describe(times)}; error {row['error']:.0e}", flush=True)
+        if (model.name, exporter) == (PROFILED_MODEL, catalog.EXPORTERS[0]) and self.profiles:
+            row["profiling"] = self.measure_profiling(module, inputs, scratch)
         return row
+
+    def measure_profiling(self, module: Path, inputs: list[Path], scratch: Path) -> Json:
+        threads = self.thread_counts[-1]
+        flags = [
+            "--device_profiling_mode=dispatch-events",
+            f"--device_profiling_output={scratch}/profile",
+        ]
+        contenders = {
+            "eyrie": eyrie_on(module, inputs, threads),
+            "profiled": eyrie_on(module, inputs, threads, *flags),
+        }
+        times = take_turns(contenders, PROFILING_ROUNDS * self.rounds)
+        print(f"  {threads} thread(s): {describe(times)}", flush=True)
+        return {"threads": threads, **times}
 
     def measure_published(self, scratch: Path) -> list[Json]:
         """One module with dynamic sizes, called at several."""

@@ -137,6 +137,18 @@ def compile_section(results: Json) -> list[str]:
     return ["### Compiling and accuracy (the worse of the exporters)", table(heads, lines)]
 
 
+def profiling_section(results: Json) -> list[str]:
+    lines = [
+        [f"{title(row)}, {threads_title(str(times['threads']))}"]
+        + [milliseconds(times[name]) for name in ("eyrie", "profiled")]
+        + [f"{times['profiled'] / times['eyrie'] - 1:+.1%}"]
+        for row in results["models"]
+        if (times := row.get("profiling"))
+    ]
+    heads = ["Model", "Off", "With `dispatch-events`", "Change"]
+    return ["### The cost of profiling", table(heads, lines)] if lines else []
+
+
 def machine_line(results: Json) -> str:
     device = results["device"]
     peaks = " and ".join(
@@ -155,7 +167,7 @@ def machine_line(results: Json) -> str:
 
 def markdown(results: Json) -> str:
     parts = [machine_line(results), *latency_sections(results), *published_section(results)]
-    return "\n\n".join(parts + compile_section(results))
+    return "\n\n".join(parts + compile_section(results) + profiling_section(results))
 
 
 def chart(results: Json) -> str:
