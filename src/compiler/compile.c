@@ -51,6 +51,7 @@ static void compile(void *context) {
   ey_progress(options, "reading the model", 0, 0);
   ey_import(graph, open_source(job), options);
   graph->location = job->source_path;
+  if (options->export_benchmarks) ey_pass_entry_benchmarks(graph);
   if (phase > PHASE_IMPORTED && !options->skips_passes) optimise(graph, options);
   if (phase < PHASE_KERNELS) {
     ey_report(options, ey_graph_text(graph));

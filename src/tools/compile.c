@@ -4,11 +4,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "tools/verbs.h"
-
-#ifdef EY_HAS_COMPILER
 #include "compiler/options.h"
 #include "eyrie/compiler.h"
+#include "tools/verbs.h"
 
 static const char usage[] =
     "usage: eyrie compile MODEL -o MODULE.eyr [FLAGS]\n\n"
@@ -122,8 +120,3 @@ void ey_verb_compile(ey_cli_t *cli) {
   erase_progress(&line);
   ey_cli_check(cli, status);
 }
-#else
-void ey_verb_compile(ey_cli_t *cli) {
-  ey_cli_fail(cli, EY_UNAVAILABLE, "this build of eyrie has no compiler");
-}
-#endif

@@ -135,3 +135,8 @@ void ey_define_checked(ey_assembler_t *assembler, ey_index_t symbol, uint32_t in
   ey_assemble_require(assembler, EY_VM_REQUIRE_AT_MOST, low, integer, message);
   ey_assemble_require(assembler, EY_VM_REQUIRE_AT_MOST, integer, high, message);
 }
+
+void ey_land_here(ey_assembler_t *assembler, int target_word) {
+  assembler->code.items[target_word] = (uint32_t)assembler->code.count;
+  ey_forget_indices(assembler);
+}

@@ -34,6 +34,8 @@ uint32_t ey_register(ey_assembler_t *assembler, ey_index_t index);
 ey_words_t ey_registers(ey_assembler_t *assembler, ey_indices_t indices);
 // Makes later indices start again from the symbols, as they must wherever control flow joins.
 void ey_forget_indices(ey_assembler_t *assembler);
+// Makes the next instruction the target that is stored at `target_word`.
+void ey_land_here(ey_assembler_t *assembler, int target_word);
 
 // Whether `index` is a symbol that has no register yet.
 bool ey_is_undefined(const ey_assembler_t *assembler, ey_index_t index);

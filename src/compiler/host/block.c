@@ -158,14 +158,13 @@ static void fill_states(block_t *block, const ey_node_t *update) {
   }
 }
 
-static void dispatch(block_t *block, const ey_step_t *step) {
-  ey_assembler_t *assembler = block->assembler;
+ey_words_t ey_dispatch_operands(ey_assembler_t *assembler, ey_kernel_use_t use) {
   ey_module_builder_t *module = assembler->module;
-  ey_graph_t *graph = block->graph;
+  ey_graph_t *graph = assembler->graph;
+  const ey_step_t *step = use.step;
   const ey_kernel_t *kernel = step->kernel;
-  if (ey_is_int(kernel->workgroups, 0)) return;
   ey_words_t words = {0};
-  EY_PUSH(graph->arena, words, ey_kernel_number(block->program, step));
+  EY_PUSH(graph->arena, words, use.number);
   EY_PUSH(graph->arena, words, ey_register(assembler, kernel->workgroups));
   EY_PUSH(graph->arena, words, ey_register(assembler, kernel->scratch_bytes));
   EY_PUSH(graph->arena, words, ey_module_string(module, ey_step_origin(graph, step)));
@@ -173,6 +172,17 @@ static void dispatch(block_t *block, const ey_step_t *step) {
   EY_PUSH(graph->arena, words, ey_register(assembler, ey_step_operations(graph, step)));
   for (int i = 0; i < kernel->sizes.count; i++)
     EY_PUSH(graph->arena, words, ey_register(assembler, kernel->sizes.items[i]));
+  return words;
+}
+
+static void dispatch(block_t *block, const ey_step_t *step) {
+  ey_assembler_t *assembler = block->assembler;
+  ey_module_builder_t *module = assembler->module;
+  const ey_kernel_t *kernel = step->kernel;
+  if (ey_is_int(kernel->workgroups, 0)) return;
+  ey_kernel_use_t use = {step, ey_kernel_number(block->program, step)};
+  EY_PUSH(block->graph->arena, block->program->kernels->uses, use);
+  ey_words_t words = ey_dispatch_operands(assembler, use);
   for (int i = 0; i < kernel->bindings.count; i++)
     add_range(block, kernel->bindings.items[i], &words);
   for (int64_t i = 0; i < module->options->dispatch_repeat_count; i++)

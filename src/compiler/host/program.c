@@ -154,11 +154,6 @@ static int jump_if_zero(ey_assembler_t *assembler, uint32_t integer) {
   return assembler->code.count - 1;
 }
 
-static void land_here(ey_assembler_t *assembler, int target_word) {
-  assembler->code.items[target_word] = (uint32_t)assembler->code.count;
-  ey_forget_indices(assembler);
-}
-
 static void assemble_if(ey_program_t *program, const ey_step_t *step) {
   ey_assembler_t *assembler = program->assembler;
   ey_map_t varying = define_result_sizes(program, step);
@@ -168,7 +163,7 @@ static void assemble_if(ey_program_t *program, const ey_step_t *step) {
     assemble_sequence(program, branch);
     pass_values(program, step, &varying, branch->results, ey_sequence_of(program->plan, branch));
     if (i == 0) EY_ASSEMBLE(assembler, EY_VM_JUMP, 0);
-    land_here(assembler, skip);
+    ey_land_here(assembler, skip);
     skip = assembler->code.count - 1;
   }
 }
@@ -193,7 +188,7 @@ static void assemble_while(ey_program_t *program, const ey_step_t *step) {
   assemble_sequence(program, body);
   pass_values(program, step, &varying, body->results, ey_sequence_of(program->plan, body));
   EY_ASSEMBLE(assembler, EY_VM_JUMP, start);
-  land_here(assembler, exit);
+  ey_land_here(assembler, exit);
 }
 
 static void assemble_global_load(ey_program_t *program, const ey_step_t *step) {
@@ -341,6 +336,7 @@ void ey_add_variant(ey_module_builder_t *module, const ey_backend_t *backend) {
     ey_dump(module->options, module->options->dump_binaries,
             ey_arena_format(graph->arena, "%s.%s", backend->name, suffix), executable);
   }
+  ey_dump_dispatch_benchmarks(module, &kernels, variant);
   if (module->variants.count) module->statistics = first_statistics;
   EY_PUSH(graph->arena, module->variants, variant);
 }

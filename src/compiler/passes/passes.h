@@ -9,6 +9,8 @@
 void ey_pass_fuse(ey_graph_t *graph);
 // Permutes the axes of intermediate tensors, so that the one to vectorise comes last.
 void ey_pass_layout(ey_graph_t *graph);
+// Replaces each export `f` by `f_benchmark`, which takes nothing and works on zeros.
+void ey_pass_entry_benchmarks(ey_graph_t *graph);
 
 // The nodes that something other than an expression refers to, which must exist as they are.
 ey_map_t ey_find_pinned(ey_graph_t *graph, ey_order_t order);
