@@ -52,6 +52,8 @@ ey_index_t ey_index_clamp(ey_graph_t *graph, ey_index_t index, ey_index_t low, e
 ey_index_t ey_index_positive_part(ey_graph_t *graph, ey_index_t index);
 // The integer `value`, which uses no axis, as a size. It is read back at run time if need be.
 ey_index_t ey_size_from(ey_graph_t *graph, ey_expr_t value, int64_t low, int64_t high);
+// The least k for which `size` is at most 2 to the k.
+ey_index_t ey_ceil_log2(ey_graph_t *graph, ey_index_t size);
 // `size / parts`, which is required to be exact.
 ey_index_t ey_exact_quotient(ey_graph_t *graph, ey_index_t size, ey_index_t parts,
                              const char *message);

@@ -34,6 +34,8 @@ typedef struct {
   int64_t imported_count;     // of nodes, counting each inlined or unrolled copy
   ey_status_t held_failure;   // freed with the arena, should memory run out while it is in hand
   bool is_failure_described;  // the failure on its way out already lists a node's inputs
+  bool has_draw_counter;
+  int draw_counter;  // the global that random operators advance
 } ey_onnx_importer_t;
 
 // The names that one import of a graph or a function sees.

@@ -8,13 +8,25 @@
 // Each table ends with a row of zeros.
 extern const ey_onnx_operator_t ey_onnx_activation_operators[];
 extern const ey_onnx_operator_t ey_onnx_arithmetic_operators[];
+extern const ey_onnx_operator_t ey_onnx_attention_operators[];
+extern const ey_onnx_operator_t ey_onnx_control_operators[];
 extern const ey_onnx_operator_t ey_onnx_creation_operators[];
+extern const ey_onnx_operator_t ey_onnx_fused_attention_operators[];
 extern const ey_onnx_operator_t ey_onnx_indexing_operators[];
 extern const ey_onnx_operator_t ey_onnx_matrix_operators[];
+extern const ey_onnx_operator_t ey_onnx_ngram_operators[];
 extern const ey_onnx_operator_t ey_onnx_normalisation_operators[];
+extern const ey_onnx_operator_t ey_onnx_quantised_operators[];
+extern const ey_onnx_operator_t ey_onnx_random_operators[];
+extern const ey_onnx_operator_t ey_onnx_recurrent_operators[];
 extern const ey_onnx_operator_t ey_onnx_reduction_operators[];
+extern const ey_onnx_operator_t ey_onnx_resize_operators[];
+extern const ey_onnx_operator_t ey_onnx_sampling_operators[];
+extern const ey_onnx_operator_t ey_onnx_sequence_operators[];
 extern const ey_onnx_operator_t ey_onnx_shape_operators[];
+extern const ey_onnx_operator_t ey_onnx_signal_operators[];
 extern const ey_onnx_operator_t ey_onnx_slicing_operators[];
+extern const ey_onnx_operator_t ey_onnx_sorting_operators[];
 extern const ey_onnx_operator_t ey_onnx_window_operators[];
 
 // An activation function, with parameters that are NaN where the default applies.
@@ -38,5 +50,22 @@ ey_node_t *ey_onnx_convolve(ey_onnx_call_t *call, ey_node_t *x, ey_node_t *weigh
 ey_node_t *ey_onnx_average_pool(ey_onnx_call_t *call, ey_node_t *x);
 // op(x) op(y), where op transposes as "transA" and "transB" say.
 ey_node_t *ey_onnx_matrix_product(ey_onnx_call_t *call, ey_node_t *x, ey_node_t *y);
+
+// New keys or values behind those of `past`, which may be NULL.
+ey_node_t *ey_onnx_after_past(ey_graph_t *graph, ey_node_t *past, ey_node_t *current);
+// Where both masks hold. `first` may be NULL.
+ey_node_t *ey_onnx_both(ey_graph_t *graph, ey_node_t *first, ey_node_t *second);
+// Bools of [batch, 1, 1, keys], true for each batch item's first `counts` keys.
+ey_node_t *ey_onnx_keys_below(ey_graph_t *graph, ey_node_t *counts, ey_index_t keys);
+// Rotary embedding, with cosines at input `first_table` and sines after. Without `positions`, they
+// already have a row for each step. `interleaving` names the attribute that says how pairs lie.
+ey_node_t *ey_onnx_rotate(ey_onnx_call_t *call, ey_node_t *x, ey_node_t *positions, int first_table,
+                          const char *interleaving);
+
+// From the states and a row of each input, to the next states and a row of each output.
+typedef ey_onnx_values_t (*ey_onnx_scan_step_t)(ey_onnx_call_t *call, ey_onnx_values_t values);
+// Steps along the first axis of at least one input. Gives the last states and then the outputs.
+ey_onnx_values_t ey_onnx_scan(ey_onnx_call_t *call, ey_onnx_values_t states, ey_nodes_t inputs,
+                              ey_onnx_scan_step_t step);
 
 #endif  // EY_COMPILER_IMPORT_ONNX_OPERATORS_OPERATORS_H

@@ -1,0 +1,289 @@
+#include "compiler/import/onnx/iteration.h"
+
+#include "compiler/graph/evaluate.h"
+#include "compiler/graph/rewrite.h"
+
+enum { ALWAYS_UNROLLED_TRIPS = 8, MOST_UNROLLED_TRIPS = 1024, FIRST_CAPACITY = 16 };
+
+ey_node_t *ey_onnx_as_tensor(ey_graph_t *graph, const ey_onnx_value_t *value) {
+  if (value->kind != EY_ONNX_LIST) return value->tensor;
+  return value->items.count ? ey_stack(graph, value->items.items, value->items.count, 0) : NULL;
+}
+
+ey_onnx_value_t *ey_onnx_value_like(ey_graph_t *graph, const ey_onnx_value_t *model,
+                                    ey_node_t *tensor) {
+  ey_onnx_value_t *value = ey_onnx_value_of(graph, tensor);
+  if (model->kind != EY_ONNX_TENSOR) value->kind = EY_ONNX_STACK;
+  return value;
+}
+
+typedef struct {
+  ey_expr_t condition;
+  ey_onnx_values_t carried;
+  ey_nodes_t scanned;
+} trip_t;
+
+static trip_t make_trip(const ey_onnx_loop_t *loop, ey_node_t *counter, ey_onnx_values_t values) {
+  ey_graph_t *graph = loop->call->graph;
+  ey_onnx_values_t outputs = loop->trip(loop, counter, values);
+  if (outputs.count <= values.count)
+    ey_fail(graph, EY_INVALID_ARGUMENT, "the body gives fewer values than the loop carries");
+  trip_t trip = {.carried = {outputs.items + 1, values.count, values.count}};
+  for (int i = 0; i < outputs.count; i++) {
+    if (i > 0 && i <= values.count) continue;
+    if (outputs.items[i]->kind != EY_ONNX_TENSOR)
+      ey_fail(graph, EY_INVALID_ARGUMENT, "a loop's condition and scan outputs must be tensors");
+    if (i) EY_PUSH(graph->arena, trip.scanned, outputs.items[i]->tensor);
+  }
+  trip.condition = ey_only_element(graph, outputs.items[0]->tensor);
+  return trip;
+}
+
+static ey_node_t *goes_on(const ey_onnx_loop_t *loop, ey_expr_t condition, ey_expr_t counter) {
+  ey_graph_t *graph = loop->call->graph;
+  if (loop->limit) condition = ey_and(graph, condition, ey_lt(graph, counter, loop->limit));
+  return ey_scalar(graph, condition);
+}
+
+// Constants fold away, and a list's length can only change while compiling.
+static bool is_worth_unrolling(const ey_onnx_loop_t *loop, const trip_t *trip) {
+  bool has_limit = loop->limit && loop->limit->kind == EY_EXPR_CONSTANT;
+  int64_t limit = has_limit ? (int64_t)loop->limit->bits : INT64_MAX;
+  bool is_constant = true, has_list = false;
+  for (int i = 0; i < trip->carried.count; i++) {
+    const ey_onnx_value_t *value = trip->carried.items[i];
+    has_list |= value->kind == EY_ONNX_LIST;
+    is_constant &= !value->tensor || value->tensor->is_constant;
+    if (value->items.count) is_constant &= value->items.items[value->items.count - 1]->is_constant;
+  }
+  for (int i = 0; i < trip->scanned.count; i++) is_constant &= trip->scanned.items[i]->is_constant;
+  return limit <= ALWAYS_UNROLLED_TRIPS || (has_list && limit <= MOST_UNROLLED_TRIPS) ||
+         (is_constant && (!has_limit || limit <= MOST_UNROLLED_TRIPS));
+}
+
+static ey_onnx_values_t join_trips(ey_graph_t *graph, const trip_t *trips, int count) {
+  ey_onnx_values_t results = trips[count - 1].carried;
+  ey_node_t **rows = EY_NEW_ARRAY(graph->arena, ey_node_t *, count);
+  for (int i = 0; i < trips[0].scanned.count; i++) {
+    for (int j = 0; j < count; j++) rows[j] = trips[j].scanned.items[i];
+    EY_PUSH(graph->arena, results, ey_onnx_value_of(graph, ey_stack(graph, rows, count, 0)));
+  }
+  return results;
+}
+
+// False if the loop is better left rolled. With no trips, only a body gives the outputs' types.
+static bool unroll(const ey_onnx_loop_t *loop, ey_onnx_values_t *results) {
+  ey_graph_t *graph = loop->call->graph;
+  EY_LIST(trip_t) trips = {0};
+  trip_t latest = {loop->condition, loop->initial};
+  while (trips.count <= MOST_UNROLLED_TRIPS && is_worth_unrolling(loop, &latest)) {
+    ey_expr_t counter = ey_integer(graph, EY_I64, trips.count);
+    ey_index_t is_going = ey_try_size_at(graph, goes_on(loop, latest.condition, counter), 0);
+    if (!is_going || !ey_is_static(is_going)) return false;
+    if (!is_going->constant) {
+      *results = trips.count ? join_trips(graph, trips.items, trips.count) : loop->initial;
+      return results->count >= loop->call->outputs.count;
+    }
+    latest = make_trip(loop, ey_scalar(graph, counter), latest.carried);
+    EY_PUSH(graph->arena, trips, latest);
+  }
+  return false;
+}
+
+// One tensor that a `while` carries.
+typedef struct {
+  ey_node_t *initial;  // NULL until the body shows the type
+  ey_axis_mask_t varying;
+  const ey_onnx_value_t *model;
+} slot_t;
+
+// The slots are the condition, the counter, the carried values and a buffer for each scan output.
+enum { CONDITION, COUNTER, FIRST_CARRIED };
+
+typedef struct {
+  const ey_onnx_loop_t *loop;
+  ey_graph_t *graph;
+  int first_inner_id;
+  EY_LIST(slot_t) slots;
+  ey_index_t trip_count;  // if the body never ends the loop early
+  bool has_learned;       // the last import of the body changed a slot
+} rolled_t;
+
+static bool is_known_outside(const rolled_t *rolled, ey_index_t size) {
+  ey_expr_t value = ey_from_index(rolled->graph, size);
+  ey_atoms_t atoms = ey_expr_atoms(rolled->graph, &value, 1);
+  for (int i = 0; i < atoms.count; i++)
+    if (atoms.items[i]->kind == EY_ATOM_SYMBOL && atoms.items[i]->id >= rolled->first_inner_id)
+      return false;
+  return true;
+}
+
+// Starts a slot that will hold rows like those of `model`, with room for `rows` of them.
+static void start_rows(rolled_t *rolled, slot_t *slot, ey_type_t model, ey_index_t rows) {
+  ey_graph_t *graph = rolled->graph;
+  for (int axis = 1; axis < model.shape.count; axis++) {
+    if (is_known_outside(rolled, model.shape.at[axis])) continue;
+    model.shape.at[axis] = ey_int(graph, 0);
+    slot->varying |= ey_axis_bit(axis);
+  }
+  if (slot->varying || !rows) slot->varying |= ey_axis_bit(0);
+  model.shape.at[0] = slot->varying ? ey_int(graph, 0) : rows;
+  slot->initial = ey_zeros(graph, model.dtype, model.shape);
+  rolled->has_learned = true;
+}
+
+static ey_node_t *make_argument(ey_graph_t *graph, const slot_t *slot) {
+  if (!slot->initial) return NULL;
+  ey_type_t type = ey_type_of(slot->initial);
+  for (int axis = 0; axis < type.shape.count; axis++)
+    if (ey_mask_has(slot->varying, axis))
+      type.shape.at[axis] = ey_symbol(graph, "", 0, EY_MAX_SIZE);
+  return ey_argument(graph, type, NULL);
+}
+
+static ey_node_t *carry(rolled_t *rolled, slot_t *slot, const ey_onnx_value_t *value) {
+  ey_node_t *next = ey_onnx_as_tensor(rolled->graph, value);
+  if (!slot->initial && !next) return NULL;
+  if (!next || slot->model->kind == EY_ONNX_NOTHING ||
+      (slot->model->kind == EY_ONNX_TENSOR) != (value->kind == EY_ONNX_TENSOR))
+    ey_fail(rolled->graph, EY_UNIMPLEMENTED, "a loop turns %s into %s",
+            ey_onnx_value_text(rolled->graph, slot->model),
+            ey_onnx_value_text(rolled->graph, value));
+  if (!slot->initial) start_rows(rolled, slot, ey_type_of(next), NULL);
+  for (int axis = 0; axis < EY_MIN(ey_rank_of(next), ey_rank_of(slot->initial)); axis++) {
+    if (ey_mask_has(slot->varying, axis) || next->shape.at[axis] == slot->initial->shape.at[axis])
+      continue;
+    slot->varying |= ey_axis_bit(axis);
+    rolled->has_learned = true;
+  }
+  return next;
+}
+
+// Doubles a full buffer, so that appending takes constant time on average.
+static ey_node_t *make_room(ey_graph_t *graph, ey_node_t *buffer, ey_node_t *row,
+                            ey_expr_t counter) {
+  ey_index_t capacity = buffer->shape.at[0];
+  ey_index_t is_used = ey_index_min(graph, capacity, ey_int(graph, 1));
+  ey_region_t *growing = ey_region_begin(graph);
+  ey_node_t *grown =
+      ey_pad_to(graph, buffer, 0,
+                ey_index_offset(graph, ey_index_scale(graph, capacity, 2), FIRST_CAPACITY), NULL);
+  for (int axis = 1; axis < ey_rank_of(row); axis++)
+    grown = ey_pad_to(graph, grown, axis, row->shape.at[axis], NULL);
+  ey_region_end(graph, &grown, 1);
+  ey_region_t *staying = ey_region_begin(graph);
+  ey_region_end(graph, &buffer, 1);
+  for (int axis = 1; axis < ey_rank_of(row); axis++)
+    ey_require_equal(graph, ey_index_mul(graph, is_used, buffer->shape.at[axis]),
+                     ey_index_mul(graph, is_used, row->shape.at[axis]),
+                     "a scan output changes size from trip to trip");
+  ey_node_t *is_full = ey_scalar(graph, ey_le(graph, ey_from_index(graph, capacity), counter));
+  return ey_result(graph, ey_if(graph, is_full, growing, staying), 0);
+}
+
+static ey_node_t *record(rolled_t *rolled, int position, ey_node_t *buffer, ey_node_t *output,
+                         ey_expr_t counter) {
+  ey_graph_t *graph = rolled->graph;
+  ey_node_t *row = ey_unsqueeze(graph, output, ey_axis_bit(0));
+  if (position == rolled->slots.count) EY_PUSH(graph->arena, rolled->slots, {0});
+  slot_t *slot = &rolled->slots.items[position];
+  if (rolled->has_learned || !buffer) {
+    *slot = (slot_t){0};
+    start_rows(rolled, slot, ey_type_of(row), rolled->trip_count);
+    return NULL;
+  }
+  if (slot->varying) buffer = make_room(graph, buffer, row, counter);
+  ey_indices_t start = ey_indices_repeat(graph, 0, ey_rank_of(row));
+  start.at[0] = ey_index_value(graph, counter, ey_int(graph, 0),
+                               ey_index_offset(graph, buffer->shape.at[0], -1));
+  return ey_overwrite(graph, buffer, row, start);
+}
+
+// Imports the body with what is known of the slots so far.
+static ey_region_t *import_body(rolled_t *rolled, ey_index_t limit) {
+  ey_graph_t *graph = rolled->graph;
+  const ey_onnx_loop_t *loop = rolled->loop;
+  int first_buffer = FIRST_CARRIED + loop->initial.count;
+  ey_region_t *body = ey_region_begin(graph);
+  ey_nodes_t values = {0}, results = {0};
+  ey_onnx_values_t carried = {0};
+  for (int i = 0; i < rolled->slots.count; i++)
+    EY_PUSH(graph->arena, values, make_argument(graph, &rolled->slots.items[i]));
+  for (int i = 0; i < loop->initial.count; i++) {
+    ey_node_t *argument = values.items[FIRST_CARRIED + i];
+    ey_onnx_value_t *model = loop->initial.items[i];
+    EY_PUSH(graph->arena, carried, argument ? ey_onnx_value_like(graph, model, argument) : model);
+  }
+  trip_t trip = make_trip(loop, values.items[COUNTER], carried);
+  ey_expr_t counter = ey_each(graph, values.items[COUNTER]), next = ey_plus(graph, counter, 1);
+  bool is_counted = ey_is_bits(loop->condition, true) && ey_is_bits(trip.condition, true);
+  rolled->has_learned = rolled->trip_count && !is_counted;
+  rolled->trip_count = is_counted ? limit : NULL;
+  EY_PUSH(graph->arena, results, goes_on(loop, trip.condition, next));
+  EY_PUSH(graph->arena, results, ey_scalar(graph, next));
+  for (int i = 0; i < trip.carried.count; i++) {
+    ey_node_t *value =
+        carry(rolled, &rolled->slots.items[FIRST_CARRIED + i], trip.carried.items[i]);
+    if (value) EY_PUSH(graph->arena, results, value);
+  }
+  for (int i = first_buffer; i < first_buffer + trip.scanned.count; i++) {
+    ey_node_t *buffer = i < values.count ? values.items[i] : NULL;
+    EY_PUSH(graph->arena, results,
+            record(rolled, i, buffer, trip.scanned.items[i - first_buffer], counter));
+  }
+  ey_region_end(graph, results.items, rolled->has_learned ? 0 : results.count);
+  return body;
+}
+
+static ey_onnx_values_t collect_results(const rolled_t *rolled, ey_node_t *node) {
+  ey_graph_t *graph = rolled->graph;
+  const ey_onnx_values_t *initial = &rolled->loop->initial;
+  ey_index_t trips = rolled->trip_count;
+  if (!trips && rolled->slots.count > FIRST_CARRIED + initial->count)
+    trips = ey_size_at(graph, ey_result(graph, node, COUNTER), 0, 0, EY_MAX_SIZE);
+  ey_onnx_values_t results = {0};
+  for (int i = 0, position = FIRST_CARRIED; FIRST_CARRIED + i < rolled->slots.count; i++) {
+    bool is_carried = rolled->slots.items[FIRST_CARRIED + i].initial != NULL;
+    ey_node_t *tensor = is_carried ? ey_result(graph, node, position++) : NULL;
+    if (i >= initial->count)
+      EY_PUSH(graph->arena, results,
+              ey_onnx_value_of(graph, ey_slice(graph, tensor, 0, ey_int(graph, 0), trips)));
+    else
+      EY_PUSH(graph->arena, results,
+              tensor ? ey_onnx_value_like(graph, initial->items[i], tensor) : initial->items[i]);
+  }
+  return results;
+}
+
+// Bodies declare no types that can be trusted, so the body is imported until it teaches nothing
+// new.
+static ey_onnx_values_t roll(const ey_onnx_loop_t *loop) {
+  ey_graph_t *graph = loop->call->graph;
+  ey_expr_t zero = ey_integer(graph, EY_I64, 0);
+  ey_index_t limit = loop->limit ? ey_try_size_at(graph, ey_scalar(graph, loop->limit), 0) : NULL;
+  if (limit) limit = limit->low > EY_MAX_SIZE ? NULL : ey_index_positive_part(graph, limit);
+  rolled_t rolled = {loop, graph};
+  EY_PUSH(graph->arena, rolled.slots, {goes_on(loop, loop->condition, zero)});
+  EY_PUSH(graph->arena, rolled.slots, {ey_scalar(graph, zero)});
+  for (int i = 0; i < loop->initial.count; i++)
+    EY_PUSH(graph->arena, rolled.slots,
+            {ey_onnx_as_tensor(graph, loop->initial.items[i]), 0, loop->initial.items[i]});
+  rolled.first_inner_id = graph->next_id;
+  ey_region_t *body;
+  do body = import_body(&rolled, limit);
+  while (rolled.has_learned);
+  ey_nodes_t initial = {0};
+  for (int i = 0; i < rolled.slots.count; i++)
+    if (rolled.slots.items[i].initial)
+      EY_PUSH(graph->arena, initial, rolled.slots.items[i].initial);
+  return collect_results(&rolled, ey_while(graph, initial.items, body));
+}
+
+ey_onnx_values_t ey_onnx_iterate(const ey_onnx_loop_t *loop) {
+  ey_region_t *region = loop->call->graph->region;
+  int effect_count = region->effects.count;
+  ey_onnx_values_t results;
+  if (unroll(loop, &results)) return results;
+  region->effects.count = effect_count;
+  return roll(loop);
+}

@@ -1,0 +1,31 @@
+// Turns a loop of ONNX values into graph IR, for Loop, Scan and SequenceMap.
+//
+// A short or constant loop is unrolled, and its values may then change in any way. Any other
+// becomes a `while`, in which sizes may change but ranks may not.
+#ifndef EY_COMPILER_IMPORT_ONNX_ITERATION_H
+#define EY_COMPILER_IMPORT_ONNX_ITERATION_H
+
+#include "compiler/import/onnx/call.h"
+
+typedef struct ey_onnx_loop {
+  ey_onnx_call_t *call;
+  ey_expr_t limit;      // an i64 that bounds the trips, or NULL
+  ey_expr_t condition;  // whether to make the first trip
+  ey_onnx_values_t initial;
+  // Imports one trip, and may be called several times. `values` holds the carried ones, and the
+  // result holds the next condition, the next carried values and then this trip's scan outputs.
+  ey_onnx_values_t (*trip)(const struct ey_onnx_loop *loop, ey_node_t *counter,
+                           ey_onnx_values_t values);
+  const void *context;
+} ey_onnx_loop_t;
+
+// The final carried values, and then each scan output stacked along a new first axis.
+ey_onnx_values_t ey_onnx_iterate(const ey_onnx_loop_t *loop);
+
+// A tensor as it is, or a sequence's items stacked; NULL for an empty list or optional.
+ey_node_t *ey_onnx_as_tensor(ey_graph_t *graph, const ey_onnx_value_t *value);
+// The inverse: a tensor if `model` is one, and otherwise a stack.
+ey_onnx_value_t *ey_onnx_value_like(ey_graph_t *graph, const ey_onnx_value_t *model,
+                                    ey_node_t *tensor);
+
+#endif  // EY_COMPILER_IMPORT_ONNX_ITERATION_H

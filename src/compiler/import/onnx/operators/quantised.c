@@ -1,0 +1,260 @@
+// Quantisation, and the operators that work on quantised tensors.
+#include "compiler/import/onnx/operators/operators.h"
+#include "compiler/ops/quantisation.h"
+
+// The scale at this input, and the zero point after it.
+static ey_quantisation_t parameters_at(ey_onnx_call_t *call, int position, int axis) {
+  return (ey_quantisation_t){ey_onnx_input(call, position), ey_onnx_optional(call, position + 1),
+                             axis};
+}
+
+static ey_quantisation_t declared_parameters(ey_onnx_call_t *call) {
+  ey_quantisation_t parameters = parameters_at(call, 1, 0);
+  if (ey_is_single(parameters.scale)) return parameters;
+  parameters.axis = ey_onnx_axis_of(call, ey_onnx_input(call, 0), 1);
+  if (ey_onnx_int(call, "block_size", 0))
+    parameters.block_size = ey_onnx_count(call, "block_size", 0);
+  return parameters;
+}
+
+static ey_node_t *import_quantize(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_quantisation_t parameters = declared_parameters(call);
+  ey_dtype_t dtype = parameters.zero_point ? parameters.zero_point->dtype
+                                           : ey_onnx_type(call, "output_dtype", EY_U8);
+  return ey_quantise(graph, ey_onnx_input(call, 0), parameters, dtype,
+                     ey_onnx_int(call, "saturate", 1));
+}
+
+static ey_node_t *import_dequantize(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_quantisation_t parameters = declared_parameters(call);
+  return ey_convert(graph, ey_dequantise(graph, ey_onnx_input(call, 0), parameters),
+                    ey_onnx_type(call, "output_dtype", parameters.scale->dtype));
+}
+
+static ey_node_t *import_dynamic_quantize(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_input(call, 0);
+  ey_quantisation_t fitted = ey_fit_quantisation(graph, x);
+  ey_onnx_set_output(call, 1, fitted.scale);
+  ey_onnx_set_output(call, 2, fitted.zero_point);
+  return ey_quantise(graph, x, fitted, EY_U8, true);
+}
+
+static ey_node_t *centred(ey_graph_t *graph, ey_node_t *x, ey_node_t *zero_point, int axis) {
+  return ey_subtract_zero_point(graph, x, (ey_quantisation_t){NULL, zero_point, EY_MAX(axis, 0)});
+}
+
+// A vector of zero points is for the rows of `x`, or the columns of `y`.
+static ey_node_t *integer_product(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *x,
+                                  ey_node_t *x_zero, ey_node_t *y, ey_node_t *y_zero) {
+  x = centred(graph, x, x_zero, ey_rank_of(x) - (ey_onnx_int(call, "transA", 0) ? 1 : 2));
+  y = centred(graph, y, y_zero, ey_rank_of(y) - (ey_onnx_int(call, "transB", 0) ? 2 : 1));
+  return ey_onnx_matrix_product(call, x, y);
+}
+
+static ey_node_t *import_matmul_integer(ey_graph_t *graph, ey_onnx_call_t *call) {
+  return integer_product(graph, call, ey_onnx_input(call, 0), ey_onnx_optional(call, 2),
+                         ey_onnx_input(call, 1), ey_onnx_optional(call, 3));
+}
+
+// A matrix product's integer sums as real numbers.
+static ey_node_t *rescale(ey_graph_t *graph, ey_node_t *sums, ey_node_t *x_scale,
+                          ey_node_t *y_scale) {
+  x_scale = ey_is_single(x_scale) ? ey_reshape(graph, x_scale, EY_NO_INDICES) : x_scale;
+  y_scale = ey_is_single(y_scale) ? ey_reshape(graph, y_scale, EY_NO_INDICES) : y_scale;
+  if (ey_rank_of(x_scale) == 1) x_scale = ey_unsqueeze(graph, x_scale, ey_axis_bit(1));
+  x_scale = ey_convert(graph, x_scale, EY_F32);
+  ey_node_t *scale = ey_apply_binary(graph, EY_OP_mul, x_scale, ey_convert(graph, y_scale, EY_F32));
+  return ey_apply_onto(graph, EY_OP_mul, ey_convert(graph, sums, EY_F32), scale);
+}
+
+// Quantises with the scale at `position`, to the type of its zero point or else of input 0.
+static ey_node_t *quantised_output(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *y,
+                                   int position) {
+  ey_quantisation_t parameters = parameters_at(call, position, 0);
+  ey_node_t *model = parameters.zero_point ? parameters.zero_point : ey_onnx_input(call, 0);
+  return ey_quantise(graph, y, parameters, model->dtype, true);
+}
+
+static ey_node_t *qlinear_sums(ey_graph_t *graph, ey_onnx_call_t *call) {
+  return integer_product(graph, call, ey_onnx_input(call, 0), ey_onnx_optional(call, 2),
+                         ey_onnx_input(call, 3), ey_onnx_optional(call, 5));
+}
+
+static ey_node_t *import_qlinear_matmul(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *y =
+      rescale(graph, qlinear_sums(graph, call), ey_onnx_input(call, 1), ey_onnx_input(call, 4));
+  return quantised_output(graph, call, y, 6);
+}
+
+static ey_node_t *import_qgemm(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *sums =
+      ey_apply_onto(graph, EY_OP_add, qlinear_sums(graph, call), ey_onnx_optional(call, 6));
+  ey_node_t *scale = ey_scaled(graph, ey_onnx_input(call, 1), ey_onnx_float(call, "alpha", 1));
+  ey_node_t *y = rescale(graph, sums, scale, ey_onnx_input(call, 4));
+  return ey_onnx_optional(call, 7) ? quantised_output(graph, call, y, 7) : y;
+}
+
+static ey_node_t *import_matmul_integer_to_float(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *sums = integer_product(graph, call, ey_onnx_input(call, 0), ey_onnx_optional(call, 4),
+                                    ey_onnx_input(call, 1), ey_onnx_optional(call, 5));
+  ey_node_t *y = rescale(graph, sums, ey_onnx_input(call, 2), ey_onnx_input(call, 3));
+  return ey_convert(graph, ey_apply_onto(graph, EY_OP_add, y, ey_onnx_optional(call, 6)),
+                    ey_onnx_input(call, 2)->dtype);
+}
+
+static ey_node_t *import_dynamic_quantize_matmul(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = ey_onnx_input(call, 0);
+  ey_quantisation_t fitted = ey_fit_quantisation(graph, x);
+  ey_node_t *sums =
+      integer_product(graph, call, ey_quantise(graph, x, fitted, EY_U8, true), fitted.zero_point,
+                      ey_onnx_input(call, 1), ey_onnx_optional(call, 3));
+  ey_node_t *y = rescale(graph, sums, fitted.scale, ey_onnx_input(call, 2));
+  return ey_apply_onto(graph, EY_OP_add, y, ey_onnx_optional(call, 4));
+}
+
+static ey_node_t *import_conv_integer(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = centred(graph, ey_onnx_input(call, 0), ey_onnx_optional(call, 2), 1);
+  return ey_onnx_convolve(
+      call, x, centred(graph, ey_onnx_input(call, 1), ey_onnx_optional(call, 3), 0), NULL);
+}
+
+static ey_node_t *import_qlinear_conv(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = centred(graph, ey_onnx_input(call, 0), ey_onnx_optional(call, 2), 1);
+  ey_node_t *weights = centred(graph, ey_onnx_input(call, 3), ey_onnx_optional(call, 5), 0);
+  ey_node_t *sums = ey_onnx_convolve(call, x, weights, ey_onnx_optional(call, 8));
+  ey_node_t *scale = ey_along_axis(graph, ey_onnx_input(call, 4), 1, ey_rank_of(sums));
+  return quantised_output(graph, call, rescale(graph, sums, ey_onnx_input(call, 1), scale), 6);
+}
+
+// The input at this position, which its scale and zero point follow.
+static ey_node_t *real_input(ey_graph_t *graph, ey_onnx_call_t *call, int position) {
+  return ey_dequantise(graph, ey_onnx_input(call, position), parameters_at(call, position + 1, 0));
+}
+
+static ey_node_t *import_qlinear_binary(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = real_input(graph, call, 0);
+  ey_node_t *y = ey_apply_binary(graph, (ey_op_t)call->variant, x, real_input(graph, call, 3));
+  return quantised_output(graph, call, y, 6);
+}
+
+static ey_node_t *import_qlinear_activation(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = real_input(graph, call, 0);
+  ey_onnx_activation_t activation = {call->node->type + sizeof "QLinear" - 1,
+                                     ey_onnx_float(call, "alpha", 0.01)};
+  ey_node_t *y =
+      ey_compute(graph, x->shape, ey_onnx_activate(graph, activation, ey_each(graph, x)));
+  return quantised_output(graph, call, y, 3);
+}
+
+enum { WINDOWED, GLOBAL };
+
+static ey_node_t *import_qlinear_pool(ey_graph_t *graph, ey_onnx_call_t *call) {
+  int rank = ey_rank_of(ey_onnx_ranked_input(call, 0, 3, EY_MAX_RANK));
+  int channels = ey_onnx_int(call, "channels_last", 0) ? rank - 1 : 1;
+  ey_node_t *x = ey_move_axis(graph, real_input(graph, call, 0), channels, 1);
+  ey_node_t *y = call->variant == GLOBAL ? ey_mean_along(graph, x, ey_axis_range(2, rank))
+                                         : ey_onnx_average_pool(call, x);
+  return quantised_output(graph, call, ey_move_axis(graph, y, 1, channels), 3);
+}
+
+static ey_node_t *import_qlinear_softmax(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *x = real_input(graph, call, 0);
+  int axis = ey_onnx_axis_of(call, x, -1);
+  int end = ey_onnx_required_int(call, "opset") < 13 ? ey_rank_of(x) : axis + 1;
+  return quantised_output(graph, call, ey_softmax(graph, x, ey_axis_range(axis, end)), 3);
+}
+
+static ey_node_t *import_qlinear_concat(ey_graph_t *graph, ey_onnx_call_t *call) {
+  int axis = ey_onnx_axis_of(call, ey_onnx_input(call, 2), 0);
+  ey_nodes_t parts = {0};
+  for (int position = 2; position < call->inputs.count; position += 3)
+    EY_PUSH(graph->arena, parts,
+            quantised_output(graph, call, real_input(graph, call, position), 0));
+  return ey_concatenate(graph, parts.items, parts.count, axis);
+}
+
+static ey_node_t *import_qlinear_where(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *then = real_input(graph, call, 1), *otherwise = real_input(graph, call, 4);
+  return quantised_output(graph, call, ey_where(graph, ey_onnx_input(call, 0), then, otherwise), 7);
+}
+
+// Unpacks zero points that are bytes into rows of `blocks`; with none, the middle of the range.
+static ey_node_t *packed_zero_points(ey_graph_t *graph, ey_node_t *given, ey_indices_t shape,
+                                     int64_t bits) {
+  if (!given) return ey_scalar(graph, ey_integer(graph, EY_U8, 1 << (bits - 1)));
+  if (given->dtype != EY_U8) return ey_reshape(graph, given, shape);
+  int last = shape.count - 1;
+  ey_index_t fields = ey_int(graph, 8 / bits);
+  ey_index_t padded = ey_index_mul(graph, ey_index_ceil_div(graph, shape.at[last], fields), fields);
+  ey_node_t *unpacked =
+      ey_reshape(graph, ey_unpack_bits(graph, given, bits), ey_indices_with(shape, last, padded));
+  return ey_slice(graph, unpacked, last, ey_int(graph, 0), shape.at[last]);
+}
+
+// The weights are [N, K], in blocks along K. The last block is padded.
+static ey_node_t *import_matmul_nbits(ey_graph_t *graph, ey_onnx_call_t *call) {
+  if (ey_onnx_int(call, "weight_prepacked", 0))
+    ey_fail(graph, EY_UNIMPLEMENTED, "weights packed for one device are not supported");
+  ey_node_t *x = ey_onnx_input(call, 0), *groups = ey_onnx_optional(call, 4);
+  int64_t depth = ey_onnx_count(call, "K", 0), bits = ey_onnx_int(call, "bits", 4);
+  int64_t block_size = ey_onnx_count(call, "block_size", 0);
+  int64_t blocks = ey_ceil_div(depth, block_size);
+  ey_index_t columns = ey_int(graph, ey_onnx_count(call, "N", 0));
+  ey_node_t *stored = ey_reshape(graph, ey_unpack_bits(graph, ey_onnx_input(call, 1), bits),
+                                 EY_INDICES(columns, ey_int(graph, blocks * block_size)));
+  stored = ey_slice(graph, stored, 1, ey_int(graph, 0), ey_int(graph, depth));
+  ey_indices_t per_block = EY_INDICES(columns, ey_int(graph, blocks));
+  ey_quantisation_t parameters = {ey_reshape(graph, ey_onnx_input(call, 2), per_block), NULL, 1,
+                                  groups ? 1 : block_size};
+  parameters.zero_point = packed_zero_points(graph, ey_onnx_optional(call, 3), per_block, bits);
+  if (groups) parameters.scale = ey_gather(graph, parameters.scale, groups, 1);
+  if (groups && ey_rank_of(parameters.zero_point))
+    parameters.zero_point = ey_gather(graph, parameters.zero_point, groups, 1);
+  ey_node_t *y = ey_matmul(graph, x, ey_transpose(graph, ey_dequantise(graph, stored, parameters)));
+  return ey_convert(graph, ey_apply_onto(graph, EY_OP_add, y, ey_onnx_optional(call, 5)), x->dtype);
+}
+
+static ey_node_t *import_gather_block_quantized(ey_graph_t *graph, ey_onnx_call_t *call) {
+  ey_node_t *stored = ey_onnx_input(call, 0);
+  int rank = ey_rank_of(stored);
+  ey_quantisation_t parameters =
+      parameters_at(call, 2, ey_onnx_axis(call, ey_onnx_int(call, "quantize_axis", 1), rank));
+  parameters.block_size = ey_onnx_count(call, "block_size", 128);
+  ey_require_rank(graph, parameters.scale, rank, rank, "the scales");
+  if (stored->dtype == EY_U8) {
+    int64_t bits = ey_onnx_int(call, "bits", 4);
+    stored = ey_unpack_bits(graph, stored, bits);
+    parameters.zero_point =
+        packed_zero_points(graph, parameters.zero_point, parameters.scale->shape, bits);
+  }
+  ey_node_t *y = ey_gather(graph, ey_dequantise(graph, stored, parameters), ey_onnx_input(call, 1),
+                           ey_onnx_axis(call, ey_onnx_int(call, "gather_axis", 0), rank));
+  return ey_convert(graph, y, parameters.scale->dtype);
+}
+
+const ey_onnx_operator_t ey_onnx_quantised_operators[] = {
+    {"ConvInteger", import_conv_integer},
+    {"DequantizeLinear", import_dequantize},
+    {"DynamicQuantizeLinear", import_dynamic_quantize},
+    {"MatMulInteger", import_matmul_integer},
+    {"QLinearConv", import_qlinear_conv},
+    {"QLinearMatMul", import_qlinear_matmul},
+    {"QuantizeLinear", import_quantize},
+    {"com.microsoft.DequantizeLinear", import_dequantize},
+    {"com.microsoft.DynamicQuantizeMatMul", import_dynamic_quantize_matmul},
+    {"com.microsoft.GatherBlockQuantized", import_gather_block_quantized},
+    {"com.microsoft.MatMulIntegerToFloat", import_matmul_integer_to_float},
+    {"com.microsoft.MatMulNBits", import_matmul_nbits},
+    {"com.microsoft.QGemm", import_qgemm},
+    {"com.microsoft.QLinearAdd", import_qlinear_binary, EY_OP_add},
+    {"com.microsoft.QLinearAveragePool", import_qlinear_pool, WINDOWED},
+    {"com.microsoft.QLinearConcat", import_qlinear_concat},
+    {"com.microsoft.QLinearGlobalAveragePool", import_qlinear_pool, GLOBAL},
+    {"com.microsoft.QLinearLeakyRelu", import_qlinear_activation},
+    {"com.microsoft.QLinearMul", import_qlinear_binary, EY_OP_mul},
+    {"com.microsoft.QLinearSigmoid", import_qlinear_activation},
+    {"com.microsoft.QLinearSoftmax", import_qlinear_softmax},
+    {"com.microsoft.QLinearWhere", import_qlinear_where},
+    {"com.microsoft.QuantizeLinear", import_quantize},
+    {0},
+};

@@ -1,0 +1,125 @@
+#include "compiler/ops/attention.h"
+
+#include <math.h>
+
+#include "compiler/ops/contraction.h"
+
+static ey_node_t *for_each_head(ey_graph_t *graph, ey_node_t *x, ey_node_t *query) {
+  ey_index_t group = ey_exact_quotient(graph, query->shape.at[1], x->shape.at[1],
+                                       "the query heads do not divide among the key heads");
+  return ey_repeat_each(graph, x, 1, group);
+}
+
+static ey_node_t *scaled_scores(ey_graph_t *graph, const ey_attention_t *attention) {
+  ey_node_t *query = attention->query;
+  ey_node_t *keys = ey_transpose(graph, for_each_head(graph, attention->key, query));
+  ey_node_t *scores = ey_matmul(graph, query, keys);
+  if (attention->scale != 0) return ey_scaled(graph, scores, attention->scale);
+  ey_expr_t size = ey_index_as(graph, query->shape.at[3], scores->dtype);
+  return ey_apply_onto(graph, EY_OP_mul, scores, ey_scalar(graph, ey_reciprocal_root(graph, size)));
+}
+
+static ey_expr_t is_masked(ey_graph_t *graph, ey_expr_t score) {
+  return ey_eq(graph, score, ey_number(graph, score, -INFINITY));
+}
+
+static ey_node_t *cap(ey_graph_t *graph, ey_node_t *scores, double softcap) {
+  if (softcap <= 0) return scores;
+  ey_expr_t score = ey_each(graph, scores);
+  ey_expr_t capped =
+      ey_times(graph, ey_unary(graph, EY_OP_tanh, ey_times(graph, score, 1 / softcap)), softcap);
+  return ey_compute(graph, scores->shape, ey_select(graph, is_masked(graph, score), score, capped));
+}
+
+static ey_node_t *apply_masks(ey_graph_t *graph, ey_node_t *scores,
+                              const ey_attention_t *attention) {
+  scores = ey_apply_onto(graph, EY_OP_add, scores, attention->bias);
+  if (!attention->is_seen) return scores;
+  ey_expr_t score = ey_each(graph, scores);
+  return ey_compute(graph, scores->shape,
+                    ey_select(graph, ey_each_in(graph, attention->is_seen, scores->shape), score,
+                              ey_number(graph, score, -INFINITY)));
+}
+
+// A sink takes its share of each row: what is left is sigmoid(log sum exp(scores) - sink).
+static ey_node_t *share_with_sink(ey_graph_t *graph, ey_node_t *probabilities, ey_node_t *scores,
+                                  ey_node_t *sink) {
+  ey_node_t *lead =
+      ey_apply_onto(graph, EY_OP_sub, ey_log_sum_exp(graph, scores, ey_axis_bit(3)), sink);
+  ey_node_t *share = ey_compute(graph, lead->shape, ey_sigmoid(graph, ey_each(graph, lead)));
+  return ey_apply_onto(graph, EY_OP_mul, probabilities, share);
+}
+
+// Testing the row's maximum, and not the result for NaN, lets a NaN in the inputs show.
+static ey_node_t *zero_masked_rows(ey_graph_t *graph, ey_node_t *probabilities, ey_node_t *scores) {
+  ey_node_t *largest = ey_reduce_along(graph, EY_OP_max, scores, ey_axis_bit(3));
+  ey_expr_t is_empty = is_masked(graph, ey_each_in(graph, largest, scores->shape));
+  ey_expr_t share = ey_each(graph, probabilities);
+  return ey_compute(graph, scores->shape,
+                    ey_select(graph, is_empty, ey_number(graph, share, 0), share));
+}
+
+ey_attended_t ey_attend(ey_graph_t *graph, const ey_attention_t *attention) {
+  ey_require_rank(graph, attention->query, 4, 4, "the queries");
+  ey_require_rank(graph, attention->key, 4, 4, "the keys");
+  ey_require_rank(graph, attention->value, 4, 4, "the values");
+  double early_cap = attention->caps_after_bias ? 0 : attention->softcap;
+  ey_attended_t stages = {scaled_scores(graph, attention)};
+  stages.masked = apply_masks(graph, cap(graph, stages.scores, early_cap), attention);
+  stages.capped = cap(graph, stages.masked, attention->softcap - early_cap);
+  stages.probabilities = ey_softmax(graph, stages.capped, ey_axis_bit(3));
+  if (attention->sink)
+    stages.probabilities =
+        share_with_sink(graph, stages.probabilities, stages.capped, attention->sink);
+  if (attention->bias || attention->is_seen)
+    stages.probabilities = zero_masked_rows(graph, stages.probabilities, stages.capped);
+  stages.result = ey_matmul(graph, stages.probabilities,
+                            for_each_head(graph, attention->value, attention->query));
+  return stages;
+}
+
+ey_node_t *ey_causal_mask(ey_graph_t *graph, ey_index_t queries, ey_index_t keys, ey_index_t past) {
+  ey_indices_t shape = EY_INDICES(queries, keys), axes = ey_axes(graph, shape);
+  return ey_compute(graph, shape,
+                    ey_at_most(graph, axes.at[1], ey_index_add(graph, axes.at[0], past)));
+}
+
+ey_node_t *ey_split_heads(ey_graph_t *graph, ey_node_t *x, ey_index_t heads) {
+  ey_require_rank(graph, x, 3, 3, "a tensor that is split into heads");
+  return ey_move_axis(graph, ey_split_axis(graph, x, 2, heads), 2, 1);
+}
+
+ey_node_t *ey_join_heads(ey_graph_t *graph, ey_node_t *x) {
+  return ey_merge_axes(graph, ey_move_axis(graph, x, 1, 2), 2, 4);
+}
+
+// Every other element, or one half, of the `2 * pairs` that rotate.
+static ey_node_t *pair_member(ey_graph_t *graph, ey_node_t *x, ey_index_t pairs, int member,
+                              bool is_interleaved) {
+  ey_index_t start = is_interleaved ? ey_int(graph, member) : ey_index_scale(graph, pairs, member);
+  return ey_widened(graph,
+                    ey_strided_slice(graph, x, 3, start, pairs, ey_int(graph, 1 + is_interleaved)));
+}
+
+ey_node_t *ey_rotate_pairs(ey_graph_t *graph, ey_node_t *x, ey_node_t *cosines, ey_node_t *sines,
+                           bool is_interleaved) {
+  ey_require_rank(graph, cosines, 3, 3, "the cosines for each step");
+  ey_require_shape(graph, sines, cosines->shape, "the sines");
+  ey_index_t pairs = cosines->shape.at[2], rotated = ey_index_scale(graph, pairs, 2);
+  ey_require_at_most(graph, rotated, x->shape.at[3], "more elements rotate than a head has");
+  cosines = ey_unsqueeze(graph, cosines, ey_axis_bit(1));
+  sines = ey_unsqueeze(graph, sines, ey_axis_bit(1));
+  ey_node_t *members[2], *turned[2];
+  for (int i = 0; i < 2; i++) members[i] = pair_member(graph, x, pairs, i, is_interleaved);
+  for (int i = 0; i < 2; i++) {
+    ey_node_t *own = ey_apply_onto(graph, EY_OP_mul, members[i], cosines);
+    ey_node_t *other = ey_apply_onto(graph, EY_OP_mul, members[1 - i], sines);
+    turned[i] =
+        ey_convert(graph, ey_apply_onto(graph, i ? EY_OP_add : EY_OP_sub, own, other), x->dtype);
+  }
+  ey_node_t *parts[2];
+  parts[0] = is_interleaved ? ey_merge_axes(graph, ey_stack(graph, turned, 2, 4), 3, 5)
+                            : ey_concatenate(graph, turned, 2, 3);
+  parts[1] = ey_slice(graph, x, 3, rotated, ey_index_sub(graph, x->shape.at[3], rotated));
+  return ey_concatenate(graph, parts, 2, 3);
+}

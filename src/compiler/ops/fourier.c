@@ -1,0 +1,200 @@
+// Signals here are [rows, length]. `sign` is that of the exponent: -1 forward and 1 back.
+#include "compiler/ops/fourier.h"
+
+#include <math.h>
+
+#include "compiler/ops/loops.h"
+
+// Up to this length a transform is a product with a matrix, which runs at the speed of matmul.
+enum { LONGEST_DIRECT = 64 };
+
+static ey_complex_t transform(ey_graph_t *graph, ey_complex_t x, int sign);
+
+// exp(sign * 2 pi i * turns / period) for integer expressions, worked out in f64.
+static ey_complex_t phasors(ey_graph_t *graph, ey_type_t type, ey_expr_t turns, ey_expr_t period,
+                            int sign) {
+  ey_expr_t phase = ey_cast(graph, ey_binary(graph, EY_OP_rem, turns, period), EY_F64);
+  ey_expr_t angle =
+      ey_times(graph, ey_div(graph, phase, ey_cast(graph, period, EY_F64)), sign * 2 * M_PI);
+  ey_expr_t cosine = ey_cast(graph, ey_unary(graph, EY_OP_cos, angle), type.dtype);
+  ey_expr_t sine = ey_cast(graph, ey_unary(graph, EY_OP_sin, angle), type.dtype);
+  ey_node_t *real = ey_compute(graph, type.shape, cosine);
+  return (ey_complex_t){real, ey_compute(graph, type.shape, sine)};
+}
+
+// Element [j, k] is the `period`th root of unity to the power j k.
+static ey_complex_t twiddles(ey_graph_t *graph, ey_dtype_t dtype, ey_indices_t shape,
+                             ey_index_t period, int sign) {
+  ey_indices_t axes = ey_axes(graph, shape);
+  ey_expr_t turns = ey_from_index(graph, ey_index_mul(graph, axes.at[0], axes.at[1]));
+  return phasors(graph, (ey_type_t){dtype, shape}, turns, ey_from_index(graph, period), sign);
+}
+
+static ey_node_t *multiply_elements(ey_graph_t *graph, ey_node_t *x, ey_node_t *y) {
+  return ey_apply_onto(graph, EY_OP_mul, x, y);
+}
+
+static ey_complex_t multiply(ey_graph_t *graph, ey_complex_t x, ey_complex_t y,
+                             ey_node_t *(*product)(ey_graph_t *, ey_node_t *, ey_node_t *)) {
+  ey_node_t *real = product(graph, x.real, y.real),
+            *imaginary = product(graph, x.real, y.imaginary);
+  if (!x.imaginary) return (ey_complex_t){real, imaginary};
+  real = ey_apply_onto(graph, EY_OP_sub, real, product(graph, x.imaginary, y.imaginary));
+  imaginary = ey_apply_onto(graph, EY_OP_add, imaginary, product(graph, x.imaginary, y.real));
+  return (ey_complex_t){real, imaginary};
+}
+
+static ey_complex_t reshape(ey_graph_t *graph, ey_complex_t x, ey_indices_t shape) {
+  x.real = ey_reshape(graph, x.real, shape);
+  if (x.imaginary) x.imaginary = ey_reshape(graph, x.imaginary, shape);
+  return x;
+}
+
+static ey_complex_t transpose(ey_graph_t *graph, ey_complex_t x) {
+  x.real = ey_transpose(graph, x.real);
+  if (x.imaginary) x.imaginary = ey_transpose(graph, x.imaginary);
+  return x;
+}
+
+static ey_complex_t fit_length(ey_graph_t *graph, ey_complex_t x, ey_index_t length) {
+  int last = ey_rank_of(x.real) - 1;
+  x.real = ey_pad_to(graph, x.real, last, length, NULL);
+  if (x.imaginary) x.imaginary = ey_pad_to(graph, x.imaginary, last, length, NULL);
+  return x;
+}
+
+static ey_complex_t divide(ey_graph_t *graph, ey_complex_t x, ey_index_t count) {
+  ey_node_t *divisor = ey_scalar(graph, ey_from_index(graph, count));
+  x.real = ey_apply_onto(graph, EY_OP_div, x.real, divisor);
+  x.imaginary = ey_apply_onto(graph, EY_OP_div, x.imaginary, divisor);
+  return x;
+}
+
+static ey_complex_t transform_directly(ey_graph_t *graph, ey_complex_t x, int sign) {
+  ey_index_t length = x.real->shape.at[ey_rank_of(x.real) - 1];
+  return multiply(graph, x,
+                  twiddles(graph, x.real->dtype, EY_INDICES(length, length), length, sign),
+                  ey_matmul);
+}
+
+// Cooley and Tukey's step: short transforms across the signal, and then the rest along it.
+static ey_complex_t transform_by_factor(ey_graph_t *graph, ey_complex_t x, int64_t factor,
+                                        int sign) {
+  ey_indices_t shape = x.real->shape;
+  ey_index_t rows = shape.at[0], length = shape.at[1];
+  ey_index_t radix = ey_int(graph, factor), rest = ey_int(graph, length->constant / factor);
+  x = transpose(graph, reshape(graph, x, EY_INDICES(rows, radix, rest)));
+  x = transform_directly(graph, x, sign);
+  x = multiply(graph, x, twiddles(graph, x.real->dtype, EY_INDICES(rest, radix), length, sign),
+               multiply_elements);
+  x = reshape(graph, transpose(graph, x), EY_INDICES(ey_index_mul(graph, rows, radix), rest));
+  x = reshape(graph, transform(graph, x, sign), EY_INDICES(rows, radix, rest));
+  return reshape(graph, transpose(graph, x), shape);
+}
+
+static ey_complex_t gather_bins(ey_graph_t *graph, ey_node_t *const parts[2], ey_expr_t bin) {
+  ey_indices_t shape = parts[0]->shape, position = ey_axes(graph, shape);
+  position.at[1] =
+      ey_index_value(graph, bin, ey_int(graph, 0), ey_index_offset(graph, shape.at[1], -1));
+  ey_node_t *real = ey_compute(graph, shape, ey_load(graph, parts[0], position));
+  return (ey_complex_t){real, ey_compute(graph, shape, ey_load(graph, parts[1], position))};
+}
+
+// Stockham's radix-2 passes, in a loop, for a length of 2 to the `passes` that is not yet known.
+static ey_complex_t transform_in_passes(ey_graph_t *graph, ey_complex_t x, ey_index_t passes,
+                                        int sign) {
+  ey_type_t type = ey_type_of(x.real);
+  ey_node_t *parts[] = {x.real, x.imaginary};
+  ey_loop_t loop = ey_loop_begin(graph, passes, parts, 2);
+  ey_expr_t one = ey_integer(graph, EY_I64, 1);
+  ey_expr_t half = ey_binary(graph, EY_OP_shl, one, ey_from_index(graph, loop.step));
+  ey_expr_t bin = ey_from_index(graph, ey_axes(graph, type.shape).at[1]);
+  ey_expr_t block =
+      ey_and(graph, ey_binary(graph, EY_OP_shr, bin, one), ey_unary(graph, EY_OP_neg, half));
+  ey_expr_t source = ey_add(graph, block, ey_and(graph, bin, ey_plus(graph, half, -1)));
+  ey_expr_t middle = ey_binary(graph, EY_OP_shr, ey_from_index(graph, type.shape.at[1]), one);
+  ey_complex_t even = gather_bins(graph, parts, source);
+  ey_complex_t odd = gather_bins(graph, parts, ey_add(graph, source, middle));
+  ey_type_t row = {type.dtype, EY_INDICES(type.shape.at[1])};
+  ey_expr_t turns = ey_from_index(graph, ey_axes(graph, row.shape).at[0]);
+  odd = multiply(graph, odd, phasors(graph, row, turns, ey_times(graph, half, 2), sign),
+                 multiply_elements);
+  parts[0] = ey_apply_onto(graph, EY_OP_add, even.real, odd.real);
+  parts[1] = ey_apply_onto(graph, EY_OP_add, even.imaginary, odd.imaginary);
+  ey_loop_end(graph, &loop, parts);
+  return (ey_complex_t){parts[0], parts[1]};
+}
+
+static ey_complex_t transform_power_of_two(ey_graph_t *graph, ey_complex_t x, ey_index_t passes,
+                                           int sign) {
+  return ey_is_static(passes) ? transform(graph, x, sign)
+                              : transform_in_passes(graph, x, passes, sign);
+}
+
+// exp(sign * pi i * d * d / length), where d is the distance from 0 around a circle of `size`.
+static ey_complex_t chirp(ey_graph_t *graph, ey_dtype_t dtype, ey_index_t size, ey_index_t length,
+                          int sign) {
+  ey_indices_t shape = EY_INDICES(ey_int(graph, 1), size);
+  ey_index_t position = ey_axes(graph, shape).at[1];
+  ey_expr_t distance =
+      ey_from_index(graph, ey_index_min(graph, position, ey_index_sub(graph, size, position)));
+  return phasors(graph, (ey_type_t){dtype, shape}, ey_mul(graph, distance, distance),
+                 ey_from_index(graph, ey_index_scale(graph, length, 2)), sign);
+}
+
+// Bluestein's way: any transform is a convolution with a chirp, done at a power of two.
+static ey_complex_t transform_by_chirp(ey_graph_t *graph, ey_complex_t x, int sign) {
+  ey_dtype_t dtype = x.real->dtype;
+  ey_index_t length = x.real->shape.at[1];
+  ey_index_t passes = ey_ceil_log2(graph, ey_index_scale(graph, length, 2));
+  ey_expr_t power =
+      ey_binary(graph, EY_OP_shl, ey_integer(graph, EY_I64, 1), ey_from_index(graph, passes));
+  ey_index_t size = ey_size_from(graph, power, 1, EY_MAX_SIZE);
+  ey_complex_t weights = fit_length(graph, chirp(graph, dtype, size, length, sign), length);
+  ey_complex_t filter =
+      transform_power_of_two(graph, chirp(graph, dtype, size, length, -sign), passes, -1);
+  x = fit_length(graph, multiply(graph, x, weights, multiply_elements), size);
+  x = multiply(graph, transform_power_of_two(graph, x, passes, -1), filter, multiply_elements);
+  x = fit_length(graph, transform_power_of_two(graph, x, passes, 1), length);
+  return multiply(graph, divide(graph, x, size), weights, multiply_elements);
+}
+
+// A factor near the square root, or failing that the largest that is short enough; else 0.
+static int64_t choose_factor(int64_t length) {
+  int64_t chosen = 0;
+  for (int64_t factor = 2; factor <= LONGEST_DIRECT && factor * factor <= length; factor++)
+    if (length % factor == 0) chosen = factor;
+  return chosen;
+}
+
+static ey_complex_t transform(ey_graph_t *graph, ey_complex_t x, int sign) {
+  ey_index_t length = x.real->shape.at[1];
+  if (length->high <= LONGEST_DIRECT) return transform_directly(graph, x, sign);
+  int64_t factor = ey_is_static(length) ? choose_factor(length->constant) : 0;
+  return factor ? transform_by_factor(graph, x, factor, sign) : transform_by_chirp(graph, x, sign);
+}
+
+ey_complex_t ey_fourier_transform(ey_graph_t *graph, ey_complex_t x, bool is_inverse) {
+  ey_indices_t shape = x.real->shape;
+  ey_index_t rows = ey_product(graph, ey_indices_part(shape, 0, shape.count - 1));
+  ey_index_t length = shape.at[shape.count - 1];
+  x = transform(graph, reshape(graph, x, EY_INDICES(rows, length)), is_inverse ? 1 : -1);
+  return reshape(graph, is_inverse ? divide(graph, x, length) : x, shape);
+}
+
+ey_complex_t ey_mirror_spectrum(ey_graph_t *graph, ey_complex_t half, ey_index_t length) {
+  int last = ey_rank_of(half.real) - 1;
+  ey_index_t middle = ey_index_div(graph, length, ey_int(graph, 2));
+  half = fit_length(graph, half, ey_index_offset(graph, middle, 1));
+  ey_indices_t shape = ey_indices_with(half.real->shape, last, length);
+  ey_indices_t position = ey_axes(graph, shape);
+  ey_index_t bin = position.at[last];
+  position.at[last] = ey_index_min(graph, bin, ey_index_sub(graph, length, bin));
+  ey_complex_t whole = {ey_compute(graph, shape, ey_load(graph, half.real, position))};
+  if (!half.imaginary) return whole;
+  ey_expr_t imaginary = ey_load(graph, half.imaginary, position);
+  whole.imaginary = ey_compute(graph, shape,
+                               ey_select(graph, ey_at_most(graph, bin, middle), imaginary,
+                                         ey_unary(graph, EY_OP_neg, imaginary)));
+  return whole;
+}

@@ -1,0 +1,17 @@
+// The discrete Fourier transform, in O(n log n) at any length, static or not.
+#ifndef EY_COMPILER_OPS_FOURIER_H
+#define EY_COMPILER_OPS_FOURIER_H
+
+#include "compiler/ops/contraction.h"
+
+// Two tensors of one shape, both f32 or both f64. A NULL imaginary part is zero.
+typedef struct {
+  ey_node_t *real, *imaginary;
+} ey_complex_t;
+
+// Transforms the last axis. The inverse divides by the length. The result has both parts.
+ey_complex_t ey_fourier_transform(ey_graph_t *graph, ey_complex_t x, bool is_inverse);
+// The whole spectrum, of `length` bins, of a real signal whose first bins are on the last axis.
+ey_complex_t ey_mirror_spectrum(ey_graph_t *graph, ey_complex_t half, ey_index_t length);
+
+#endif  // EY_COMPILER_OPS_FOURIER_H

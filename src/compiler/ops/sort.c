@@ -1,0 +1,85 @@
+#include "compiler/ops/sort.h"
+
+typedef struct {
+  ey_graph_t *graph;
+  ey_indices_t row;  // the parallel axes
+  ey_index_t length;
+  ey_node_t *orders;  // [rows..., 2, length]: each pass reads one half and writes the other
+} merge_t;
+
+static ey_index_t place(const merge_t *merge, ey_expr_t value) {
+  return ey_index_value(merge->graph, value, ey_int(merge->graph, 0),
+                        ey_index_offset(merge->graph, merge->length, -1));
+}
+
+static ey_indices_t slot(const merge_t *merge, ey_index_t pass, ey_index_t position) {
+  ey_index_t half = ey_index_mod(merge->graph, pass, ey_int(merge->graph, 2));
+  return ey_indices_join(merge->graph, merge->row, EY_INDICES(half, position));
+}
+
+// A bottom-up merge sort as one update. Each step of a pass takes one element from a pair of runs.
+ey_node_t *ey_sort_order(ey_graph_t *graph, ey_indices_t shape, int axis, ey_precedes_t precedes,
+                         void *context) {
+  ey_index_t length = shape.at[axis];
+  if (length->high <= 1) return ey_zeros(graph, EY_I64, shape);
+  ey_indices_t rows = ey_indices_pick(shape, ~ey_axis_bit(axis));
+  ey_indices_t both = ey_indices_join(graph, rows, EY_INDICES(ey_int(graph, 2), length));
+  merge_t merge = {graph, ey_new_axes(graph, rows), length,
+                   ey_state(graph, ey_iota(graph, EY_I64, both, both.count - 1))};
+  ey_node_t *cursors = ey_state(graph, ey_zeros(graph, EY_I64, rows));
+  ey_index_t passes = ey_ceil_log2(graph, length);
+  ey_index_t pass = ey_axis(graph, passes), step = ey_axis(graph, length);
+
+  ey_expr_t taken = ey_from_index(graph, step), total = ey_from_index(graph, length);
+  ey_expr_t width =
+      ey_binary(graph, EY_OP_shl, ey_integer(graph, EY_I64, 1), ey_from_index(graph, pass));
+  ey_expr_t start = ey_and(graph, taken, ey_times(graph, width, -2));
+  ey_expr_t middle = ey_min(graph, ey_add(graph, start, width), total);
+  ey_expr_t end = ey_min(graph, ey_add(graph, middle, width), total);
+  ey_expr_t left =
+      ey_select(graph, ey_eq(graph, taken, start), start, ey_load(graph, cursors, merge.row));
+  ey_expr_t right = ey_add(graph, middle, ey_sub(graph, taken, left));
+  ey_expr_t first = ey_load(graph, merge.orders, slot(&merge, pass, place(&merge, left)));
+  ey_expr_t second = ey_load(graph, merge.orders, slot(&merge, pass, place(&merge, right)));
+  ey_expr_t overtakes =
+      precedes(graph, context, ey_indices_insert(graph, merge.row, axis, place(&merge, second)),
+               ey_indices_insert(graph, merge.row, axis, place(&merge, first)));
+  ey_expr_t takes_right =
+      ey_and(graph, ey_lt(graph, right, end), ey_or(graph, ey_le(graph, middle, left), overtakes));
+
+  ey_expr_t stores[] = {
+      ey_store(graph, merge.orders, slot(&merge, ey_index_offset(graph, pass, 1), step),
+               ey_select(graph, takes_right, second, first), NULL),
+      ey_store(graph, cursors, merge.row,
+               ey_select(graph, takes_right, left, ey_plus(graph, left, 1)), NULL)};
+  ey_node_t *update = ey_update(graph, merge.row, EY_INDICES(pass, step), stores, 2);
+  ey_node_t *order = ey_take(graph, ey_updated(graph, update, merge.orders), rows.count,
+                             ey_index_mod(graph, passes, ey_int(graph, 2)));
+  return ey_move_axis(graph, order, rows.count, axis);
+}
+
+ey_expr_t ey_sorts_below(ey_graph_t *graph, ey_expr_t x, ey_expr_t y) {
+  if (!ey_dtype_is_float(x->dtype)) return ey_lt(graph, x, y);
+  return ey_and(graph, ey_eq(graph, x, x), ey_not(graph, ey_le(graph, y, x)));
+}
+
+static ey_expr_t is_lower(ey_graph_t *graph, void *x, ey_indices_t first, ey_indices_t second) {
+  ey_expr_t earlier = ey_load(graph, x, first);
+  return ey_sorts_below(graph, earlier, ey_load(graph, x, second));
+}
+
+static ey_expr_t is_higher(ey_graph_t *graph, void *x, ey_indices_t first, ey_indices_t second) {
+  return is_lower(graph, x, second, first);
+}
+
+ey_node_t *ey_argsort(ey_graph_t *graph, ey_node_t *x, int axis, bool is_descending) {
+  return ey_sort_order(graph, x->shape, axis, is_descending ? is_higher : is_lower, x);
+}
+
+ey_node_t *ey_top_positions(ey_graph_t *graph, ey_node_t *x, int axis, ey_index_t count,
+                            bool is_descending) {
+  ey_require_at_most(graph, count, x->shape.at[axis], "more elements are wanted than there are");
+  if (ey_is_int(count, 1) && is_descending)
+    return ey_find_extreme(graph, EY_OP_max, x, axis, false);
+  return ey_slice(graph, ey_argsort(graph, x, axis, is_descending), axis, ey_int(graph, 0), count);
+}
