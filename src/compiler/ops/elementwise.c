@@ -99,7 +99,9 @@ static ey_index_t broadcast_index(ey_graph_t *graph, ey_index_t from, ey_index_t
   ey_index_t growth =
       ey_index_mul(graph, ey_index_is_zero(graph, last), ey_index_offset(graph, size, -1));
   ey_require_equal(graph, ey_index_add(graph, from, growth), size, mismatch);
-  return ey_index_min(graph, index, last);
+  // Unlike min(index, last), this is affine in the index, so it vectorises.
+  return ey_index_mul(graph, index,
+                      ey_index_clamp(graph, last, ey_int(graph, 0), ey_int(graph, 1)));
 }
 
 ey_indices_t ey_broadcast_position(ey_graph_t *graph, ey_indices_t from, ey_indices_t shape,
