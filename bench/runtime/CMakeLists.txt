@@ -1,0 +1,2 @@
+add_executable(runtime_overhead overhead.c)
+target_link_libraries(runtime_overhead PRIVATE eyrie_runtime)

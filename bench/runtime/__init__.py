@@ -1,0 +1,1 @@
+"""The costs of the runtime itself, beside IREE's: python -m bench.runtime"""
