@@ -90,7 +90,7 @@ def test_google_benchmarks_compare_script_reads_the_report(eyrie, layers_call):
     assert f"{NAME}_pvalue" in output
 
 
-def test_irees_python_parser_reads_the_console_report(eyrie, layers_call, monkeypatch):
+def test_irees_python_parser_reads_the_report(eyrie, layers_call, monkeypatch):
     from iree.runtime import benchmark
 
     (eyrie.folder / "iree-benchmark-module").symlink_to(EYRIE)
@@ -102,7 +102,7 @@ def test_irees_python_parser_reads_the_console_report(eyrie, layers_call, monkey
     (result,) = benchmark.benchmark_module(module, "main", inputs, benchmark_min_time="3x")
     assert (result.benchmark_name, result.iterations) == (NAME, "3")
     assert result.time.endswith(" ms")
-    assert result.user_counters.startswith("items_per_second=")
+    assert result.report["items_per_second"] > 0
 
 
 def test_a_synchronous_batch_is_one_call_and_warns(eyrie, layers_call):

@@ -1,6 +1,7 @@
 """Random graphs give the same results on every target as in ONNX Runtime.
 
-EYRIE_SEEDS=FIRST:END runs that range of graphs on each target instead of the usual sample.
+EYRIE_SEEDS=FIRST:END runs that range of graphs on each target instead of the usual sample. Seeds
+from 1000000 on give large graphs.
 """
 
 import functools
@@ -12,12 +13,12 @@ import onnx
 import pytest
 
 from support import cross
-from support.random_graphs import generate
+from support.random_graphs import FIRST_LARGE_SEED, generate
 from support.reference import assert_close, run_onnxruntime
 
 # Each configuration's flags, and the graphs that it gets. The ranges differ to cover more ground.
 CONFIGURATIONS = {
-    "cpu": (["--target=cpu"], range(150)),
+    "cpu": (["--target=cpu"], [*range(150), *range(FIRST_LARGE_SEED, FIRST_LARGE_SEED + 40)]),
     "vmvx": (["--target=vmvx"], range(150)),
     "unoptimised": (["--target=vmvx", "--no-optimize"], range(150)),
     "x86-64": (["--iree-llvmcpu-target-cpu=x86-64"], range(1000, 1020)),

@@ -49,6 +49,15 @@ def test_each_family_gives_its_own_records(eyrie, layers_call, device, family):
     assert types - {"session", "device", "command", "end"} == FAMILIES[family]
 
 
+def test_a_device_that_is_no_cpu_refuses_the_hosts_families(eyrie, layers_call):
+    path = record(eyrie, layers_call, "--device=null", f"{DISPATCHES},device-queue-events")
+    assert {group["count"] for group in eyrie.rows("profile", "dispatch", path)} == {CALLS}
+    error = eyrie.error(
+        "run", *layers_call, "--device=null", f"{DISPATCHES},host-execution", OUTPUT
+    )
+    assert error.startswith("UNIMPLEMENTED; device 'null' cannot profile host-execution")
+
+
 def test_profiling_changes_no_result(eyrie):
     model, x, y = models.two_layers()
     module = eyrie.compile(model)

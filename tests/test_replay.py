@@ -40,7 +40,9 @@ def replayed(eyrie, *flags):
 
 @pytest.mark.parametrize("target", ["cpu", "vmvx"])
 @pytest.mark.parametrize("function", ["main", "main$async"])
-@pytest.mark.parametrize("devices", [("local-task", "local-sync"), ("local-sync", "local-task")])
+@pytest.mark.parametrize(
+    "devices", [("local-task", "local-sync"), ("local-sync", "null"), ("null", "local-task")]
+)
 def test_a_replay_reproduces_the_output_bytes(eyrie, target, function, devices):
     flags = [f"--device={devices[0]}", f"--function={function}"]
     expected = capture_layers(eyrie, *flags, compile_flags=[f"--target={target}"])
@@ -132,10 +134,10 @@ def test_the_fail_policy_refuses_files_alone(eyrie):
         capture_with_parameters(eyrie, "--device_replay_file_policy=fail")
 
 
-@pytest.mark.parametrize("which", ["all", "1", "1@vmvx"])
-def test_an_executable_can_be_substituted(eyrie, which):
+@pytest.mark.parametrize(("which", "target"), [("all", "cpu"), ("1", "cpu"), ("1@vmvx", "vmvx")])
+def test_an_executable_can_be_substituted(eyrie, which, target):
     x = np.arange(4, dtype=np.float32)
-    capture(eyrie, models.DOUBLE, [x])
+    capture(eyrie, models.DOUBLE, [x], compile_flags=[f"--target={target}"])
     square = eyrie.compile(models.DOUBLE.replace("Add", "Mul"), "--target=cpu", "--target=vmvx")
     assert (
         replayed(eyrie, f"--replay_executable_substitution={which}={square}") == (x * x).tobytes()

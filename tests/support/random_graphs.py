@@ -13,7 +13,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 24, 31, 32, 33, 48, 64, 67, 96, 130]
 DYNAMIC_SIZES = {"batch": [0, 1, 1, 2, 3, 5], "length": [1, 2, 7, 16, 19, 37]}
-MAX_ELEMENTS = 40_000
+LARGE_SIZES = [14, 28, 30, 56, 57, 64, 96, 128, 144, 197, 256, 384, 515, 768, 1100]
+# Graphs from this seed on are large enough for a schedule to tile, pack and split them.
+FIRST_LARGE_SEED = 1_000_000
+MAX_WEIGHTS = 2_000_000
 STEPS = []
 
 
@@ -57,10 +60,15 @@ def replaced(shape, axis, size):
 class Graph:
     def __init__(self, seed):
         self.random = random.Random(seed)
+        self.is_large = seed >= FIRST_LARGE_SEED
+        self.max_elements = 1_200_000 if self.is_large else 40_000
         self.numbers = np.random.default_rng(seed)
         self.inputs, self.constants, self.nodes, self.values = [], [], [], []
 
     def size(self, at_most=130):
+        if self.is_large and at_most > 8 and self.random.random() < 0.7:
+            limit = 1100 if at_most == 130 else 4 * at_most
+            return self.random.choice([size for size in LARGE_SIZES if size <= limit])
         return self.random.choice([size for size in SIZES if size <= at_most])
 
     def axis(self, value):
@@ -92,7 +100,7 @@ class Graph:
         return self.input(shape)
 
     def node(self, operator, inputs, shape, **attributes):
-        need(largest_count(shape) <= MAX_ELEMENTS)
+        need(largest_count(shape) <= self.max_elements)
         result = Value(f"v{len(self.nodes)}", tuple(shape))
         names = [value.name for value in inputs]
         self.nodes.append(helper.make_node(operator, names, [result.name], **attributes))
@@ -173,7 +181,7 @@ def first_shape(graph):
 
 def generate(seed):
     graph = Graph(seed)
-    while largest_count(shape := first_shape(graph)) > MAX_ELEMENTS:
+    while largest_count(shape := first_shape(graph)) > graph.max_elements:
         pass
     graph.values.append(graph.input(shape))
     step_count = graph.random.randint(1, 7)
@@ -231,7 +239,7 @@ def matmul(graph, x):
     need(x.rank >= 1 and not may_be_empty(x.shape[-1]))
     inner, columns = x.shape[-1], graph.size()
     batch = x.shape[:-2] if graph.random.random() < 0.3 else ()
-    need(largest_count((*batch, inner, columns)) <= MAX_ELEMENTS)
+    need(largest_count((*batch, inner, columns)) <= graph.max_elements)
     weights = graph.operand((*batch, inner, columns), largest_count([inner]))
     product = graph.node("MatMul", [x, weights], (*x.shape[:-1], columns))
     if weights.name.startswith("c"):
@@ -247,6 +255,7 @@ def gemm(graph, x):
     rows, inner = x.shape[:: -1 if flips["transA"] else 1]
     need(is_fixed(inner))
     columns = graph.size()
+    need(inner * columns <= MAX_WEIGHTS)
     weights = graph.weights((inner, columns)[:: -1 if flips["transB"] else 1], inner)
     operands = [x, weights, graph.weights([columns])]
     return graph.node(
@@ -294,6 +303,7 @@ def convolution(graph, x):
     groups = graph.random.choice([1, 1, 1, channels, 2 if channels % 2 == 0 else 1])
     features = groups * (graph.random.choice([1, 1, 2]) if groups > 2 else graph.size(67))
     shape = (features, channels // groups, *attributes["kernel_shape"])
+    need(math.prod(shape) <= MAX_WEIGHTS)
     operands = [x, graph.weights(shape, math.prod(shape[1:])), graph.weights([features])]
     operands = operands[: graph.random.choice([2, 3, 3])]
     return graph.node("Conv", operands, (x.shape[0], features, *sizes), group=groups, **attributes)

@@ -17,12 +17,11 @@ typedef struct {
 typedef struct {
   int id;
   const char *name;
-  uint64_t executable;
-  uint64_t kernel;
   ey_timing_t timing;
   double operations;
   double bytes;
-  json_t *nodes;  // the model's node names, each once
+  double best_gflops;  // of any one dispatch
+  json_t *nodes;       // the model's node names, each once
   ey_map_t node_set;
 } ey_profile_group_t;
 
@@ -83,11 +82,9 @@ typedef struct {
            variable = NULL)
 
 ey_profile_t *ey_profile_read(ey_cli_t *cli, const char *path);
-// These give NULL if the profile does not describe such a thing.
+// NULL if the profile does not describe the command.
 ey_profile_site_t *ey_profile_site(const ey_profile_t *profile, uint64_t operation,
                                    uint64_t command_buffer, uint64_t index);
-ey_profile_group_t *ey_profile_group(const ey_profile_t *profile, uint64_t executable,
-                                     uint64_t kernel);
 
 void ey_timing_add(ey_timing_t *timing, uint64_t start_ns, uint64_t end_ns);
 // The time since the profile began.

@@ -21,31 +21,25 @@ void ey_timing_add(ey_timing_t *timing, uint64_t start_ns, uint64_t end_ns) {
   timing->total_ns += duration;
 }
 
-ey_profile_group_t *ey_profile_group(const ey_profile_t *profile, uint64_t executable,
-                                     uint64_t kernel) {
-  uint64_t key[] = {executable, kernel};
-  return ey_map_get_bytes(&profile->groups_by_key, key, sizeof key);
-}
-
 ey_profile_site_t *ey_profile_site(const ey_profile_t *profile, uint64_t operation,
                                    uint64_t command_buffer, uint64_t index) {
   uint64_t key[] = {command_buffer, command_buffer ? 0 : operation, index};
   return ey_map_get_bytes(&profile->sites_by_key, key, sizeof key);
 }
 
+// The key leaves the executable out, since a replay that is timed loads it anew each time.
 static ey_profile_group_t *group_for(ey_profile_t *profile, const ey_profile_site_t *site) {
-  uint64_t key[] = {site->command->executable, site->command->kernel};
-  ey_profile_group_t *group = ey_profile_group(profile, key[0], key[1]);
-  if (group) return group;
   ey_arena_t *arena = profile->cli->arena;
+  const char *key =
+      ey_arena_format(arena, "%llu %llu %s", (unsigned long long)site->command->device,
+                      (unsigned long long)site->command->kernel, site->name);
+  ey_profile_group_t *group = ey_map_get_string(&profile->groups_by_key, key);
+  if (group) return group;
   group = EY_NEW(arena, ey_profile_group_t);
-  *group = (ey_profile_group_t){profile->groups.count,
-                                site->name,
-                                key[0],
-                                key[1],
-                                .nodes = ey_json_keep(profile->cli, json_array()),
-                                .node_set = {arena}};
-  ey_map_put_bytes(&profile->groups_by_key, key, sizeof key, group);
+  *group =
+      (ey_profile_group_t){profile->groups.count, site->name,
+                           .nodes = ey_json_keep(profile->cli, json_array()), .node_set = {arena}};
+  ey_map_put_string(&profile->groups_by_key, key, group);
   EY_PUSH(arena, profile->groups, group);
   return group;
 }
@@ -118,6 +112,9 @@ static void add_command_span(ey_profile_t *profile, const ey_record_t *record) {
   if (!site->group) return;
   ey_timing_add(&site->group->timing, span->start_ns, span->end_ns);
   site->group->operations += (double)site->command->operations;
+  double gflops =
+      (double)site->command->operations / (double)EY_MAX(span->end_ns - span->start_ns, 1);
+  site->group->best_gflops = EY_MAX(site->group->best_gflops, gflops);
   site->group->bytes += (double)site->command->bytes;
 }
 

@@ -100,15 +100,15 @@ void ey_report_summary(const ey_profile_t *profile, const ey_profile_query_t *qu
 static json_t *group_row(const ey_profile_t *profile, const ey_profile_group_t *group) {
   const ey_timing_t *timing = &group->timing;
   double count = (double)timing->count;
-  return json_pack("{ss si so sI so sI so sI sI sI sI so so sO}", "type", "dispatch_group", "id",
-                   group->id, "key", ey_json_string(group->name), "count", INTEGER(timing->count),
-                   "share", ratio((double)timing->total_ns, profile->dispatch_ns), "total_ns",
-                   INTEGER(timing->total_ns), "avg_ns", average(timing), "min_ns",
-                   INTEGER(timing->min_ns), "max_ns", INTEGER(timing->max_ns), "operations",
-                   INTEGER(EY_MIN(group->operations / count, 9e18)), "bytes",
-                   INTEGER(EY_MIN(group->bytes / count, 9e18)), "gflops",
-                   ratio(group->operations, timing->total_ns), "gbps",
-                   ratio(group->bytes, timing->total_ns), "nodes", group->nodes);
+  return json_pack(
+      "{ss si so sI so sI so sI sI sI sI so so so sO}", "type", "dispatch_group", "id", group->id,
+      "key", ey_json_string(group->name), "count", INTEGER(timing->count), "share",
+      ratio((double)timing->total_ns, profile->dispatch_ns), "total_ns", INTEGER(timing->total_ns),
+      "avg_ns", average(timing), "min_ns", INTEGER(timing->min_ns), "max_ns",
+      INTEGER(timing->max_ns), "operations", INTEGER(EY_MIN(group->operations / count, 9e18)),
+      "bytes", INTEGER(EY_MIN(group->bytes / count, 9e18)), "gflops",
+      ratio(group->operations, timing->total_ns), "best_gflops", ey_json_number(group->best_gflops),
+      "gbps", ratio(group->bytes, timing->total_ns), "nodes", group->nodes);
 }
 
 void ey_report_dispatch(const ey_profile_t *profile, const ey_profile_query_t *query,
@@ -133,14 +133,33 @@ void ey_report_dispatch(const ey_profile_t *profile, const ey_profile_query_t *q
   }
 }
 
+// For each executable and kernel, a group with the count and total time of its sites.
+static ey_map_t sum_by_kernel(const ey_profile_t *profile) {
+  ey_map_t sums = {profile->cli->arena};
+  for (int i = 0; i < profile->sites.count; i++) {
+    const ey_profile_site_t *site = profile->sites.items[i];
+    if (!site->group) continue;
+    uint64_t key[] = {site->command->executable, site->command->kernel};
+    ey_profile_group_t *sum = ey_map_get_bytes(&sums, key, sizeof key);
+    if (!sum)
+      ey_map_put_bytes(&sums, key, sizeof key, sum = EY_NEW(sums.arena, ey_profile_group_t));
+    sum->nodes = site->group->nodes;
+    sum->timing.count += site->timing.count;
+    sum->timing.total_ns += site->timing.total_ns;
+  }
+  return sums;
+}
+
 void ey_report_executable(const ey_profile_t *profile, const ey_profile_query_t *query,
                           json_t *rows) {
   EY_PROFILE_EACH(profile, executable, executable) {
     if (has_id(query, executable->executable))
       json_array_append_new(rows, ey_record_json(&profile->file, executable_record, "type"));
   }
+  ey_map_t sums = sum_by_kernel(profile);
   EY_PROFILE_EACH(profile, kernel, kernel) {
-    const ey_profile_group_t *group = ey_profile_group(profile, kernel->executable, kernel->kernel);
+    uint64_t key[] = {kernel->executable, kernel->kernel};
+    const ey_profile_group_t *group = ey_map_get_bytes(&sums, key, sizeof key);
     if (!has_id(query, kernel->executable) ||
         !matches(query, kernel_record->texts[0], group ? group->nodes : NULL))
       continue;
