@@ -34,10 +34,18 @@ static ey_source_t open_source(job_t *job) {
   return (ey_source_t){job->source_path, job->file.data, job->file.size};
 }
 
-static void optimise(ey_graph_t *graph, const ey_options_t *options) {
+static bool is_for_cpus_only(ey_backends_t backends) {
+  for (int i = 0; i < backends.count; i++)
+    if (!backends.items[i]->cpu_lanes) return false;
+  return true;
+}
+
+static void optimise(ey_graph_t *graph, const ey_options_t *options, ey_backends_t backends) {
   ey_progress(options, "optimising", 0, 0);
   ey_pass_fuse(graph);
   ey_pass_layout(graph);  // after fusion: only what is still stored needs a layout
+  // Last, since it wants the padding and the epilogue fused, and the channels innermost.
+  if (is_for_cpus_only(backends)) ey_pass_winograd(graph, backends.items[0]->cpu_lanes);
 }
 
 static void compile(void *context) {
@@ -52,7 +60,7 @@ static void compile(void *context) {
   ey_import(graph, open_source(job), options);
   graph->location = job->source_path;
   if (options->export_benchmarks) ey_pass_entry_benchmarks(graph);
-  if (phase > PHASE_IMPORTED && !options->skips_passes) optimise(graph, options);
+  if (phase > PHASE_IMPORTED && !options->skips_passes) optimise(graph, options, backends);
   if (phase < PHASE_KERNELS) {
     ey_report(options, ey_graph_text(graph));
     return;

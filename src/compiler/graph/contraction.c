@@ -60,5 +60,8 @@ ey_index_t ey_operation_count(ey_graph_t *graph, const ey_node_t *node) {
   for (int i = 0; i < node->exprs.count; i++)
     count = ey_index_add(graph, count, count_once(graph, node->exprs.items[i], &seen));
   ey_indices_t shape = node->kind == EY_NODE_UPDATE ? ey_extents(node->shape) : node->shape;
+  // One body holds the work for every point of the unrolled axes.
+  for (int i = 0; i < shape.count; i++)
+    if (node->unrolled_axes >> i & 1) shape.at[i] = ey_int(graph, 1);
   return ey_index_mul(graph, count, ey_product(graph, shape));
 }

@@ -76,8 +76,9 @@ ey_value_t *ey_lower_sum(ey_lowering_t *lowering, ey_value_t *accumulator, ey_ex
     return ey_k_binary(lowering->kernel, EY_OP_add, accumulator, ey_lower(lowering, x));
   ey_value_t *left = ey_lower(lowering, x->operands[0]);
   ey_value_t *right = ey_lower(lowering, x->operands[1]);
-  return ey_k_emit(lowering->kernel, (ey_value_t){EY_K_FMA, .dtype = x->dtype,
-                                                  .operands = {left, right, accumulator}});
+  return ey_k_emit(lowering->kernel,
+                   (ey_value_t){EY_K_FMA, .dtype = x->dtype, .bits = lowering->is_in_tile,
+                                .operands = {left, right, accumulator}});
 }
 
 static ey_value_t *lower_op(ey_lowering_t *lowering, ey_expr_t expr) {

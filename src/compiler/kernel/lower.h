@@ -21,8 +21,11 @@ typedef struct {
   int unroll_budget;  // how many accumulator steps one loop body may hold
 
   bool fuses_all_products;  // into sums outside reductions too
-  // A load, in terms of the next reduction's axes, whose address is prefetched on every trip.
+  // The next reduction is a tile that fills the registers, so its steps must share no values.
+  bool is_in_tile;
+  // A load, in terms of the next reduction's axes, whose address is prefetched every few steps.
   ey_expr_t prefetch;
+  int prefetch_interval;
 } ey_lowering_t;
 
 ey_lowering_t ey_lowering_create(ey_graph_t *graph, int lanes);

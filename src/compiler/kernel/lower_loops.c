@@ -32,6 +32,9 @@ static void emit_step(jam_t *jam, const ey_expr_t *bodies) {
                          ? ey_lower_sum(lowering, so_far, bodies[i])
                          : ey_k_binary(lowering->kernel, op, so_far, ey_lower(lowering, bodies[i]));
   }
+  for (int i = 0; lowering->is_in_tile && i < jam->reductions.count; i++)
+    for (int j = 0; j < bodies[i]->operand_count; j++)
+      ey_lower_bind(lowering, bodies[i]->operands[j], NULL);
 }
 
 static const ey_expr_t *bodies_at(jam_t *jam, const ey_expr_t *bodies, int level,
@@ -78,7 +81,8 @@ static void emit_trips(jam_t *jam, const ey_expr_t *bodies, int level, ey_index_
   start = ey_index_add(graph, start, ey_index_scale(graph, trip, copies));
   for (int64_t copy = 0; copy < copies; copy++) {
     const ey_expr_t *moved = bodies_at(jam, bodies, level, ey_index_offset(graph, start, copy));
-    if (jam->has_prefetch && is_loop && copy == 0 && copies_that_fit(jam, level) > 0)
+    if (jam->has_prefetch && is_loop && copy % jam->lowering->prefetch_interval == 0 &&
+        copies_that_fit(jam, level) > 0)
       emit_prefetch(jam, moved[jam->reductions.count], level + 1);
     emit_level(jam, moved, level + 1);
   }
@@ -133,6 +137,7 @@ static void lower_reductions(ey_lowering_t *lowering, ey_exprs_t reductions) {
   jam.step_cost =
       bodies[0]->has_loop ? INT32_MAX : count * (1 + ey_expr_cost(graph, bodies[0]) / 24);
   emit_level(&jam, bodies, 0);
+  lowering->is_in_tile = false;
   for (int i = 0; i < count; i++)
     ey_lower_bind(lowering, reductions.items[i],
                   jam.latest[i] ? jam.latest[i] : ey_k_read(lowering->kernel, jam.variables[i]));

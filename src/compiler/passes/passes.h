@@ -12,6 +12,9 @@ void ey_pass_layout(ey_graph_t *graph);
 // Replaces each export `f` by `f_benchmark`, which takes nothing and works on zeros.
 void ey_pass_entry_benchmarks(ey_graph_t *graph);
 
+// Rewrites the 3x3 convolutions that gain from it on a CPU with this many lanes.
+void ey_pass_winograd(ey_graph_t *graph, int lanes);
+
 // The nodes that something other than an expression refers to, which must exist as they are.
 ey_map_t ey_find_pinned(ey_graph_t *graph, ey_order_t order);
 // Points a node that is not computed at the replacements of its inputs.

@@ -14,7 +14,7 @@ struct ey_backend {
   const char *format;  // as in ey_variant_record_t
   const char *features;
   const ey_options_t *options;
-  bool is_native_cpu;
+  int cpu_lanes;  // the vector width of native CPU code; otherwise 0
 
   // Which nodes share a kernel, as ey_group_rows gives it. NULL means that none do.
   ey_map_t (*group)(ey_graph_t *graph, ey_order_t order);

@@ -13,7 +13,7 @@
 #define COMPILE_FLAGS                                                                           \
   "-std=gnu11 -O2 -w -fPIC -ffreestanding -fwrapv -ffp-contract=off -fno-math-errno "           \
   "-fno-tree-vectorize -fno-unroll-loops -fno-stack-protector -fno-asynchronous-unwind-tables " \
-  "-fno-ident -pipe"
+  "-fno-tree-ter -fno-ident -pipe"
 #define LINK_FLAGS "-shared -nostdlib -s -Wl,-z,defs -Wl,--hash-style=sysv -Wl,--build-id=none"
 
 typedef struct {

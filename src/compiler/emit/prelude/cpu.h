@@ -103,6 +103,16 @@ __attribute__((weak, visibility("hidden"))) void *memset(void *target, int byte,
 #define ey_store_masked(pointer, mask, x) __builtin_ia32_maskstoreps256((vf32 *)(pointer), mask, (vf32)(x))
 #endif
 #define ey_fma_f32 __builtin_fmaf
+// A full register tile has no room for the copies and reordering that compilers would add to these.
+EY_INLINE vf32 ey_accumulate(vf32 x, vf32 y, vf32 sum) {
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
+  return sum;
+}
+EY_INLINE vf32 ey_broadcast(const f32 *pointer) {
+  vf32 result;
+  __asm__ volatile("vbroadcastss %1, %0" : "=v"(result) : "m"(*pointer));
+  return result;
+}
 EY_ASM_2(ey_lesser, vf32, "vminps") EY_ASM_2(ey_greater, vf32, "vmaxps")
 EY_ASM_2(ey_min_vi32, vi32, "vpminsd") EY_ASM_2(ey_max_vi32, vi32, "vpmaxsd")
 EY_ASM_1(ey_sqrt_vf32, vf32, vf32, "vsqrtps")
@@ -134,6 +144,8 @@ EY_BY_LANE_1(ceil, f32) EY_BY_LANE_1(trunc, f32)
 #define ey_fma_f32(x, y, z) ((x) * (y) + (z))
 #define ey_fma_vf32 ey_fma_f32
 #endif
+#define ey_accumulate ey_fma_vf32
+#define ey_broadcast(pointer) EY_SPLAT(vf32, *(pointer))
 // x < y ? x : y and y < x ? x : y, so a NaN on either side gives y.
 EY_INLINE vf32 ey_lesser(vf32 x, vf32 y) { return EY_SELECT(vf32, x < y, x, y); }
 EY_INLINE vf32 ey_greater(vf32 x, vf32 y) { return EY_SELECT(vf32, y < x, x, y); }

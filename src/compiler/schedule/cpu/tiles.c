@@ -3,8 +3,7 @@
 
 // With more row tiles than this, the one that waits for the weights hardly matters.
 #define MAX_TILES_TO_PREFETCH 64
-// A loop prefetches once in four steps, and a cache line holds 16 weights.
-#define MAX_PREFETCH_STEP 4
+#define WEIGHTS_PER_LINE 16
 
 typedef struct {
   const ey_tiling_t *tiling;
@@ -53,7 +52,7 @@ static ey_expr_t next_block_prefetch(const tile_t *tile, ey_index_t panel) {
   ey_graph_t *graph = tiling->lowering->graph;
   if (!tiling->sum || !tiling->streams_weights || !tiling->weights->is_constant ||
       tiling->weights->kind != EY_EXPR_LOAD || ey_dtype_bits(tiling->weights->dtype) != 32 ||
-      tiling->row_tiles->low > MAX_TILES_TO_PREFETCH || tiling->row_tiles->high < 3)
+      tiling->row_tiles->low > MAX_TILES_TO_PREFETCH || tiling->row_tiles->high < 2)
     return NULL;
   ey_indices_t steps = ey_expr_indices(tiling->sum), extents = ey_extents(steps);
   ey_index_t block = ey_int(graph, tiling->block_panels);
@@ -62,7 +61,8 @@ static ey_expr_t next_block_prefetch(const tile_t *tile, ey_index_t panel) {
   ey_index_t step = ey_index_add(graph, ey_index_mul(graph, turn, ey_product(graph, extents)),
                                  ey_ravel(graph, steps, extents));
   ey_index_t pace = ey_index_ceil_div(graph, ey_int(graph, tiling->width), tiling->row_tiles);
-  pace = ey_index_min(graph, pace, ey_int(graph, MAX_PREFETCH_STEP));
+  pace = ey_index_min(graph, pace, ey_int(graph, WEIGHTS_PER_LINE / (ey_is_static(pace) ? 1 : 4)));
+  tiling->lowering->prefetch_interval = (int)(WEIGHTS_PER_LINE / EY_MAX(pace->high, 1));
   ey_expr_t start = ey_substitute(graph, tiling->weights, tiling->batch,
                                   ey_unravel(graph, tile->box.batch, ey_extents(tiling->batch)));
   start = ey_substitute_one(graph, start, tiling->panel,
@@ -76,11 +76,19 @@ static ey_expr_t next_block_prefetch(const tile_t *tile, ey_index_t panel) {
   return ey_flat_access(graph, EY_EXPR_LOAD, start->node, offset, NULL, 0);
 }
 
-static void emit_copies(const tile_t *tile, ey_exprs_t copies, ey_index_t panel) {
+static void emit_loops(const tile_t *tile, ey_exprs_t copies, ey_index_t panel) {
   ey_lowering_t *lowering = tile->tiling->lowering;
   lowering->prefetch = next_block_prefetch(tile, panel);
-  ey_lower_stores(lowering, copies.items, copies.count, false);
+  lowering->is_in_tile = tile->tiling->sum != NULL;
+  ey_lower_loops(lowering, copies.items, copies.count);
   lowering->prefetch = NULL;
+  lowering->is_in_tile = false;
+}
+
+static void emit_copies(const tile_t *tile, ey_exprs_t copies, ey_index_t panel) {
+  ey_lowering_t *lowering = tile->tiling->lowering;
+  emit_loops(tile, copies, panel);
+  ey_lower_stores(lowering, copies.items, copies.count, false);
 }
 
 static bool reductions_need_no_mask(const tile_t *tile) {
@@ -106,10 +114,7 @@ static void emit_panel(const tile_t *tile, ey_index_t panel) {
   ey_exprs_t whole = unroll_tile(tile, tile->store, panel, vectors);
   int tail_vectors = ey_is_static(rest) ? (int)ey_ceil_div(rest->constant, tiling->lanes) : vectors;
   bool shares_loops = tail_vectors == vectors && reductions_need_no_mask(tile);
-  if (shares_loops) {
-    lowering->prefetch = next_block_prefetch(tile, panel);
-    ey_lower_loops(lowering, whole.items, whole.count);
-  }
+  if (shares_loops) emit_loops(tile, whole, panel);
   ey_index_t last = ey_is_static(rest) && !shares_loops ? whole_panels : panel;
   if (!ey_is_int(whole_panels, 0)) {
     ey_k_if(lowering->kernel,
