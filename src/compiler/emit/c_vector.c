@@ -41,8 +41,9 @@ static const char *load_form(ey_arena_t *arena, const ey_value_t *load) {
   const char *gather = ey_arena_format(arena, "EY_GATHER(v%s, %s, %s)", type, address, distance);
   if (step->kind == EY_K_CONSTANT) return gather;
   // A broadcast of unknown size has a step of 0 or 1, and nearly always 1.
-  return ey_arena_format(arena, "%s == 1 ? %s : %s", distance, contiguous_load(arena, load),
-                         gather);
+  // The cast is for gcc, to which an unaligned vector is of another type.
+  return ey_arena_format(arena, "%s == 1 ? (v%s)%s : %s", distance, type,
+                         contiguous_load(arena, load), gather);
 }
 
 static const char *store_form(ey_arena_t *arena, const ey_value_t *store) {
