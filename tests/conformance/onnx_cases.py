@@ -1,0 +1,177 @@
+"""Runs one of the onnx package's backend tests through the `eyrie` command."""
+
+import re
+import tempfile
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from support.command import Eyrie
+
+DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
+# The tolerances of onnx's own runner.
+RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-3, 1e-7
+
+PLAIN_TYPES = {
+    getattr(TensorProto, name)
+    for name in (
+        "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 FLOAT DOUBLE"
+    ).split()
+}
+# These have no .npy form, so they travel as raw bytes.
+RAW_TYPES = {
+    TensorProto.BFLOAT16: "bf16",
+    TensorProto.FLOAT8E4M3FN: "f8E4M3FN",
+    TensorProto.FLOAT8E4M3FNUZ: "f8E4M3FNUZ",
+    TensorProto.FLOAT8E5M2: "f8E5M2",
+    TensorProto.FLOAT8E5M2FNUZ: "f8E5M2FNUZ",
+    TensorProto.FLOAT8E8M0: "f8E8M0FNU",
+    TensorProto.INT4: "i4",
+    TensorProto.UINT4: "ui4",
+}
+
+# Refusals that are meant, by a part of their message.
+KNOWN_REFUSALS = {
+    "strings are out of scope|string tensors": "Refused: strings are out of scope.",
+    "image decoding": "Refused: image decoding is out of scope.",
+    "ai.onnx.ml is": "Refused: `ai.onnx.ml` is out of scope.",
+    "training operators": "Refused: training operators are out of scope.",
+    "only tensors can be": "Refused: a sequence is an input or an output of the model.",
+    "(float4e2m1|int2) tensors": "Refused: the types float4e2m1, int2 and uint2.",
+}
+RANDOM = "The expected values come from NumPy's random stream, which the standard does not fix."
+# Results that are meant to differ, by the test's name.
+KNOWN_DIFFERENCES = {
+    "test_bernoulli*": RANDOM,
+    "test_training_dropout": RANDOM,
+    "test_training_dropout_mask": RANDOM,
+    "test_training_dropout_default*": RANDOM,
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    operators: frozenset
+    is_plain: bool
+    needed_binding: bool
+    failure: str | None  # what went wrong
+    reason: str | None  # why that is as it should be
+
+
+class Refusal(Exception):
+    pass
+
+
+def find_cases(suite="node"):
+    return sorted(path.parent for path in (DATA / suite).glob("*/model.onnx"))
+
+
+def read_tensors(case, role):
+    paths = (case / "test_data_set_0").glob(f"{role}_*.pb")
+    return sorted(paths, key=lambda path: int(path.stem.split("_")[1]))
+
+
+def load_input(path, port):
+    if not port.type.HasField("optional_type"):
+        return onnx.load_tensor(path)
+    return onnx.OptionalProto.FromString(path.read_bytes()).tensor_value
+
+
+def shaped_type(tensor):
+    return "x".join([*map(str, tensor.dims), RAW_TYPES[tensor.data_type]])
+
+
+def save(eyrie, tensor):
+    """Writes a tensor, and returns how a flag names it."""
+    array = numpy_helper.to_array(tensor)
+    if tensor.data_type in PLAIN_TYPES:
+        np.save(path := eyrie.path(".npy"), array)
+        return f"@{path}"
+    (path := eyrie.path(".bin")).write_bytes(numpy_helper.from_array(array).raw_data)
+    return f"{shaped_type(tensor)}=@{path}"
+
+
+def compile_case(eyrie, case, inputs, flags):
+    """Binds the inputs that the compiler asks for. Returns the module and their names."""
+    module, bound = eyrie.path(".eyr"), []
+    while True:
+        bindings = [f"--bind={name}={save(eyrie, inputs[name]())}" for name in bound]
+        process = eyrie("compile", case / "model.onnx", "-o", module, *flags, *bindings, code=None)
+        if process.returncode == 0:
+            return module, bound
+        assert process.returncode == 1, f"the compiler died with {process.returncode}"
+        wanted = [name for name in re.findall(r"--bind=(\S+?)=@", process.stderr) if name in inputs]
+        if not set(wanted) - set(bound):
+            raise Refusal(process.stderr.replace(f"{case}/", "").strip())
+        bound += wanted
+
+
+def load_result(path, expected):
+    if expected.data_type in PLAIN_TYPES:
+        return np.load(path)
+    raw = TensorProto(data_type=expected.data_type, dims=expected.dims, raw_data=path.read_bytes())
+    return numpy_helper.to_array(raw)
+
+
+def compare(actual, expected):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (
+        f"{actual.dtype}{actual.shape} is not {expected.dtype}{expected.shape}"
+    )
+    if expected.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    np.testing.assert_allclose(
+        actual.astype(np.float64),
+        expected.astype(np.float64),
+        rtol=RELATIVE_TOLERANCE,
+        atol=ABSOLUTE_TOLERANCE,
+    )
+
+
+def check_results(eyrie, case, call):
+    expected = [onnx.load_tensor(path) for path in read_tensors(case, "output")]
+    paths = [eyrie.path(".npy" if item.data_type in PLAIN_TYPES else ".bin") for item in expected]
+    eyrie(*call, *(f"--output=@{path}" for path in paths))
+    for path, tensor in zip(paths, expected, strict=True):
+        if tensor.data_type not in PLAIN_TYPES:
+            assert f"\n{shaped_type(tensor)}=" in eyrie(*call).stdout, "the type is wrong"
+        compare(load_result(path, tensor), numpy_helper.to_array(tensor))
+
+
+def explain(name, error):
+    if isinstance(error, Refusal):
+        found = (why for text, why in KNOWN_REFUSALS.items() if re.search(text, str(error)))
+    elif "Mismatched elements" in str(error):
+        found = (why for pattern, why in KNOWN_DIFFERENCES.items() if fnmatch(name, pattern))
+    else:
+        return None
+    return next(found, None)
+
+
+def run_case(case, compile_flags=(), run_flags=()):
+    graph = onnx.load(case / "model.onnx").graph
+    constants = {tensor.name for tensor in graph.initializer}
+    ports = [port for port in graph.input if port.name not in constants]
+    # Only inputs that the compiler accepts are ever read, since the others are not tensors.
+    inputs = {
+        port.name: lambda path=path, port=port: load_input(path, port)
+        for port, path in zip(ports, read_tensors(case, "input"), strict=True)
+    }
+    bound, failure, reason = [], None, None
+    with tempfile.TemporaryDirectory() as folder:
+        eyrie = Eyrie(folder)
+        try:
+            module, bound = compile_case(eyrie, case, inputs, compile_flags)
+            given = [save(eyrie, load()) for name, load in inputs.items() if name not in bound]
+            call = ["run", f"--module={module}", *run_flags, *(f"--input={item}" for item in given)]
+            check_results(eyrie, case, call)
+        except (Refusal, AssertionError) as error:
+            failure, reason = str(error), explain(case.name, error)
+    types = {port.type.tensor_type.elem_type for port in [*graph.input, *graph.output]}
+    operators = frozenset(".".join(filter(None, [n.domain, n.op_type])) for n in graph.node)
+    return Outcome(case.name, operators, types <= PLAIN_TYPES, bool(bound), failure, reason)
