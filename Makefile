@@ -5,6 +5,7 @@
 #   make test      all tests
 #   make lint      formatting, clang-tidy, ruff and mypy
 #   make sanitize  the C tests under the address, undefined-behaviour and thread sanitizers
+#   make conformance-onnx  all of onnx's node tests, and rewrite docs/onnx-operators.md
 #   make bench     time real models against the peers, and rewrite docs/performance.md
 #
 # Python packages go into .venv. To use an interpreter that already has them, set PYTHON.
@@ -19,7 +20,7 @@ PYTHON = .venv/bin/python
 python_packages = .venv/$(1).installed
 endif
 
-.PHONY: all demo test lint format sanitize bench clean
+.PHONY: all demo test lint format sanitize conformance-onnx bench clean
 
 all:
 	@scripts/install-packages build
@@ -47,6 +48,9 @@ format: $(call python_packages,tests)
 sanitize:
 	@scripts/install-packages build test
 	scripts/sanitize $(BUILD)
+
+conformance-onnx: all $(call python_packages,tests)
+	EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.onnx_nodes --update-docs
 
 bench: all $(call python_packages,bench)
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench export

@@ -49,6 +49,14 @@ static void pin_size(ey_options_t *options, const char *value) {
   EY_PUSH(options->arena, options->pinned_sizes, pin);
 }
 
+static void bind_input(ey_options_t *options, const char *value) {
+  const char *equals = strstr(value, "=@");
+  if (!equals || equals == value || !equals[2])
+    fail(options, "--bind is written --bind=INPUT=@FILE.npy, but got '%s'", value);
+  EY_PUSH(options->arena, options->bound_inputs,
+          {ey_arena_string(options->arena, value, (size_t)(equals - value)), equals + 2});
+}
+
 static void add_target(ey_options_t *options, const char *name) {
   static const char *const synonyms[][2] = {
       {"llvm-cpu", "cpu"}, {"vmvx-inline", "vmvx"}, {"vulkan-spirv", "vulkan"}};
@@ -85,6 +93,7 @@ static void ignore(ey_options_t *options, const char *value) { (void)options, (v
 static const flag_t flags[] = {
     {"target", FLAG_SPECIAL, .apply = add_targets},
     {"dim", FLAG_SPECIAL, .apply = pin_size},
+    {"bind", FLAG_SPECIAL, .apply = bind_input},
     {"no-optimize", FLAG_BOOL, FIELD(skips_passes)},
     {"compile-to", FLAG_STRING, FIELD(compile_to),
      "start input abi preprocessing global-optimization dispatch-creation flow stream "
@@ -131,6 +140,7 @@ static const flag_t flags[] = {
 const char *ey_compile_flag_help(void) {
   return "  --target=NAME          cpu (the default), vmvx, cuda or vulkan; may be repeated\n"
          "  --dim=NAME=SIZE        pins a named dimension; the others stay dynamic\n"
+         "  --bind=INPUT=@X.npy    makes an input a constant, where it decides a rank or an axis\n"
          "  --no-optimize          skips every pass, to give a reference result\n"
          "  --compile-to=PHASE     prints the graph (input, flow) or the kernels "
          "(executable-sources)\n"

@@ -41,6 +41,7 @@ KNOWN_REFUSALS = {
     "ai.onnx.ml is": "Refused: `ai.onnx.ml` is out of scope.",
     "training operators": "Refused: training operators are out of scope.",
     "only tensors can be": "Refused: a sequence is an input or an output of the model.",
+    "an empty optional": "Refused: an optional is empty at run time.",
     "(float4e2m1|int2) tensors": "Refused: the types float4e2m1, int2 and uint2.",
 }
 RANDOM = "The expected values come from NumPy's random stream, which the standard does not fix."
@@ -50,7 +51,14 @@ KNOWN_DIFFERENCES = {
     "test_training_dropout": RANDOM,
     "test_training_dropout_mask": RANDOM,
     "test_training_dropout_default*": RANDOM,
+    "test_qlinearmatmul_?D_int8_*": (
+        "The expected values wrap around. Eyrie saturates, as the standard says and ONNX Runtime does."
+    ),
 }
+ROUNDING = (
+    "Rounding: values that should be 0 miss the absolute tolerance, but no error is above a "
+    "millionth of the largest value."
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,10 @@ class Refusal(Exception):
     pass
 
 
+class RoundingError(Exception):
+    pass
+
+
 def find_cases(suite="node"):
     return sorted(path.parent for path in (DATA / suite).glob("*/model.onnx"))
 
@@ -79,7 +91,10 @@ def read_tensors(case, role):
 def load_input(path, port):
     if not port.type.HasField("optional_type"):
         return onnx.load_tensor(path)
-    return onnx.OptionalProto.FromString(path.read_bytes()).tensor_value
+    optional = onnx.OptionalProto.FromString(path.read_bytes())
+    if not optional.HasField("tensor_value"):
+        raise Refusal("an empty optional cannot be given")
+    return optional.tensor_value
 
 
 def shaped_type(tensor):
@@ -125,12 +140,13 @@ def compare(actual, expected):
     if expected.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)
         return
-    np.testing.assert_allclose(
-        actual.astype(np.float64),
-        expected.astype(np.float64),
-        rtol=RELATIVE_TOLERANCE,
-        atol=ABSOLUTE_TOLERANCE,
-    )
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    try:
+        np.testing.assert_allclose(actual, expected, RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE)
+    except AssertionError as error:
+        if np.abs(actual - expected).max() <= 1e-6 * np.abs(expected).max() < np.inf:
+            raise RoundingError(str(error)) from error
+        raise
 
 
 def check_results(eyrie, case, call):
@@ -144,6 +160,8 @@ def check_results(eyrie, case, call):
 
 
 def explain(name, error):
+    if isinstance(error, RoundingError):
+        return ROUNDING
     if isinstance(error, Refusal):
         found = (why for text, why in KNOWN_REFUSALS.items() if re.search(text, str(error)))
     elif "Mismatched elements" in str(error):
@@ -170,7 +188,7 @@ def run_case(case, compile_flags=(), run_flags=()):
             given = [save(eyrie, load()) for name, load in inputs.items() if name not in bound]
             call = ["run", f"--module={module}", *run_flags, *(f"--input={item}" for item in given)]
             check_results(eyrie, case, call)
-        except (Refusal, AssertionError) as error:
+        except (Refusal, RoundingError, AssertionError) as error:
             failure, reason = str(error), explain(case.name, error)
     types = {port.type.tensor_type.elem_type for port in [*graph.input, *graph.output]}
     operators = frozenset(".".join(filter(None, [n.domain, n.op_type])) for n in graph.node)

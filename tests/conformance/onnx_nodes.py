@@ -1,6 +1,6 @@
 """Runs the onnx package's node tests, and fails if any fails for a reason that is not known.
 
-From the tests folder: python -m conformance.onnx_nodes [--update-docs] [PATTERN...]
+usage: PYTHONPATH=tests python -m conformance.onnx_nodes [--update-docs] [PATTERN...]
 """
 
 import argparse
@@ -32,7 +32,10 @@ def share(outcomes):
 
 
 def summary(results):
-    lines = ["| Target | Plain NumPy types | All tests | Passed with `--bind` |", "|---|---|---|---|"]
+    lines = [
+        "| Target | Plain NumPy types | All tests | Passed with `--bind` |",
+        "|---|---|---|---|",
+    ]
     for target, outcomes in results.items():
         plain = [outcome for outcome in outcomes if outcome.is_plain]
         bound = sum(outcome.needed_binding and not outcome.failure for outcome in outcomes)
@@ -58,7 +61,8 @@ def failure_list(results):
     paragraphs = []
     for reason, targets in sorted(names.items()):
         listed = [
-            f"`{name.removeprefix('test_')}`" + (f" ({only[0]})" if len(only) < len(results) else "")
+            f"`{name.removeprefix('test_')}`"
+            + (f" ({only[0]})" if len(only) < len(results) else "")
             for name, only in targets.items()
         ]
         text = f"{reason} {len(listed)} tests: {', '.join(listed)}."
@@ -107,7 +111,9 @@ def main():
     results, surprises = {}, 0
     for target in options.target or ["cpu", "vmvx"]:
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            runs = [pool.submit(run_case, case, [f"--target={target}"], run_flags) for case in cases]
+            runs = [
+                pool.submit(run_case, case, [f"--target={target}"], run_flags) for case in cases
+            ]
             for run in runs:
                 if (outcome := run.result()).failure and not outcome.reason:
                     surprises += 1

@@ -81,6 +81,30 @@ static const char *explain_impostor(ey_source_t source) {
   return NULL;
 }
 
+static void append_dynamic_sizes(ey_text_t *names, ey_map_t *seen, const ey_node_t *input) {
+  for (int axis = 0; axis < input->shape.count; axis++) {
+    const ey_atom_t *symbol = ey_as_atom(input->shape.at[axis]);
+    if (!symbol || !symbol->name || !*symbol->name || ey_map_get(seen, symbol)) continue;
+    ey_map_put(seen, symbol, symbol);
+    ey_text_printf(names, "%s\"%s\"", names->length ? ", " : "; the dynamic ones are ",
+                   symbol->name);
+  }
+}
+
+static void check_pins_used(ey_graph_t *graph, const ey_options_t *options) {
+  for (int i = 0; i < options->pinned_sizes.count; i++) {
+    if (options->pinned_sizes.items[i].was_used) continue;
+    ey_text_t names = {graph->arena};
+    ey_map_t seen = {graph->arena};
+    for (int j = 0; j < graph->functions.count; j++) {
+      const ey_nodes_t *inputs = &graph->functions.items[j].body->arguments;
+      for (int k = 0; k < inputs->count; k++) append_dynamic_sizes(&names, &seen, inputs->items[k]);
+    }
+    ey_fail(graph, EY_INVALID_ARGUMENT, "--dim names \"%s\", and no input has such a dimension%s",
+            options->pinned_sizes.items[i].name, ey_text_string(&names));
+  }
+}
+
 void ey_import(ey_graph_t *graph, ey_source_t source, const ey_options_t *options) {
   graph->location = source.path;
   const char *explanation = explain_impostor(source);
@@ -88,4 +112,5 @@ void ey_import(ey_graph_t *graph, ey_source_t source, const ey_options_t *option
   if (is_text(source))
     ey_fail(graph, EY_UNIMPLEMENTED, "this is text, and only binary ONNX files can be compiled");
   ey_import_onnx(graph, source, options);
+  check_pins_used(graph, options);
 }

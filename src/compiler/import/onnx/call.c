@@ -86,8 +86,7 @@ ey_index_t ey_onnx_size(const ey_onnx_call_t *call, int position, int64_t least)
   return sizes.at[0];
 }
 
-// The flags that would make `value` a constant: one for each of the model's inputs behind it.
-static const char *suggest_bindings(ey_graph_t *graph, ey_node_t *value) {
+const char *ey_onnx_suggest_bindings(ey_graph_t *graph, ey_node_t *value) {
   ey_text_t flags = {graph->arena};
   ey_map_t seen = {graph->arena};
   ey_nodes_t pending = {0};
@@ -114,7 +113,7 @@ ey_ints_t ey_onnx_known_ints(const ey_onnx_call_t *call, int position) {
       ey_fail(graph, EY_UNIMPLEMENTED,
               "input %d decides a rank or an axis, so it must be known while compiling; make it a "
               "constant with%s",
-              position, suggest_bindings(graph, input));
+              position, ey_onnx_suggest_bindings(graph, input));
     ey_ints_append(graph, &values, value->constant);
   }
   return values;

@@ -26,6 +26,8 @@ ey_index_t ey_onnx_size(const ey_onnx_call_t *call, int position, int64_t least)
 // An input's elements, which must be known while compiling. The error suggests `--bind`.
 ey_ints_t ey_onnx_known_ints(const ey_onnx_call_t *call, int position);
 int64_t ey_onnx_known_int(const ey_onnx_call_t *call, int position);
+// The flags that would make `value` a constant, each after a space.
+const char *ey_onnx_suggest_bindings(ey_graph_t *graph, ey_node_t *value);
 // A list that is an attribute in old opsets and an input in new ones. Empty if it is neither.
 ey_ints_t ey_onnx_ints_or_input(const ey_onnx_call_t *call, const char *name, int position);
 

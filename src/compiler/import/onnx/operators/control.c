@@ -59,11 +59,6 @@ static ey_nodes_t tensors_of(ey_graph_t *graph, const ey_onnx_value_t *value,
   if (!tensor || (value->kind == EY_ONNX_TENSOR) != (other->kind == EY_ONNX_TENSOR))
     ey_fail(graph, EY_UNIMPLEMENTED, "the branches give %s and %s",
             ey_onnx_value_text(graph, value), ey_onnx_value_text(graph, other));
-  if (other->kind == EY_ONNX_TENSOR && ey_rank_of(tensor) != ey_rank_of(other->tensor))
-    ey_fail(graph, EY_UNIMPLEMENTED,
-            "the branches give %s and %s, so the condition decides a rank and must be known while "
-            "compiling; fix what it tests with --dim=NAME=SIZE or --bind=INPUT=@FILE.npy",
-            ey_onnx_value_text(graph, value), ey_onnx_value_text(graph, other));
   ey_nodes_t tensors = {0};
   EY_PUSH(graph->arena, tensors, tensor);
   return tensors;
@@ -79,10 +74,23 @@ static void close_branch(ey_graph_t *graph, const branch_t *branch, const branch
   ey_region_end(graph, results.items, results.count);
 }
 
+static void require_same_rank(ey_graph_t *graph, ey_node_t *condition, const ey_onnx_value_t *first,
+                              const ey_onnx_value_t *second) {
+  if (!first->tensor || !second->tensor || ey_rank_of(first->tensor) == ey_rank_of(second->tensor))
+    return;
+  ey_fail(graph, EY_UNIMPLEMENTED,
+          "the branches give %s and %s, so the condition decides a rank and must be known while "
+          "compiling; make it a constant with%s",
+          ey_onnx_value_text(graph, first), ey_onnx_value_text(graph, second),
+          ey_onnx_suggest_bindings(graph, condition));
+}
+
 static void join_branches(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *condition,
                           const branch_t *then, const branch_t *otherwise) {
   ey_onnx_require_length(call, "the else branch's list of outputs", otherwise->values.count,
                          then->values.count);
+  for (int i = 0; i < then->values.count; i++)
+    require_same_rank(graph, condition, then->values.items[i], otherwise->values.items[i]);
   close_branch(graph, then, otherwise);
   close_branch(graph, otherwise, then);
   ey_node_t *node = ey_if(graph, condition, then->region, otherwise->region);
