@@ -20,6 +20,12 @@ static inline bool ey_dtype_is_complex(ey_dtype_t type) {
   return type == EY_C64 || type == EY_C128;
 }
 
+// Whether elements of one type may be given for the other. MLIR's integers have no sign.
+static inline bool ey_dtype_is_interchangeable(ey_dtype_t first, ey_dtype_t second) {
+  return first == second || (ey_dtype_is_integer(first) && ey_dtype_is_integer(second) &&
+                             ey_dtype_bits(first) == ey_dtype_bits(second));
+}
+
 // The bytes that `count` elements take, rounded up.
 static inline uint64_t ey_dtype_bytes(ey_dtype_t type, uint64_t count) {
   int bits = ey_dtype_bits(type);

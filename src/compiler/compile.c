@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "compiler/graph/print.h"
+#include "compiler/host/parameters.h"
 #include "compiler/host/program.h"
 #include "compiler/host/statistics.h"
 #include "compiler/import/import.h"
@@ -60,6 +61,7 @@ static void compile(void *context) {
   ey_import(graph, open_source(job), options);
   graph->location = job->source_path;
   if (options->export_benchmarks) ey_pass_entry_benchmarks(graph);
+  ey_pass_parameters(graph, options);
   if (phase > PHASE_IMPORTED && !options->skips_passes) optimise(graph, options, backends);
   if (phase < PHASE_KERNELS) {
     ey_report(options, ey_graph_text(graph));
@@ -76,7 +78,7 @@ static void compile(void *context) {
     ey_module_add_function(module, &graph->functions.items[i]);
   for (int i = 0; i < backends.count; i++) ey_add_variant(module, backends.items[i]);
   ey_report_module_statistics(module);
-  if (phase == PHASE_END) ey_module_write(module, job->output_path);
+  if (phase == PHASE_END) ey_module_write_with_archives(module, job->output_path);
 }
 
 ey_status_t ey_compile(const char *source_path, const char *output_path,

@@ -124,6 +124,7 @@ static const flag_t flags[] = {
     {"iree-hal-dump-executable-intermediates-to", FLAG_STRING, FIELD(dump_intermediates)},
     {"iree-hal-dump-executable-binaries-to", FLAG_STRING, FIELD(dump_binaries)},
     {"iree-hal-dump-executable-files-to", FLAG_SPECIAL, .apply = dump_everything},
+    {"externalize-params", FLAG_BOOL, FIELD(externalizes_weights)},
     {"iree-parameter-import", FLAG_LIST, FIELD(parameter_imports)},
     {"iree-parameter-import-keys", FLAG_LIST, FIELD(parameter_import_keys)},
     {"iree-parameter-import-maximum-size", FLAG_NUMBER, FIELD(parameter_import_maximum_size)},
@@ -141,6 +142,8 @@ const char *ey_compile_flag_help(void) {
   return "  --target=NAME          cpu (the default), vmvx, cuda or vulkan; may be repeated\n"
          "  --dim=NAME=SIZE        pins a named dimension; the others stay dynamic\n"
          "  --bind=INPUT=@X.npy    makes an input a constant, where it decides a rank or an axis\n"
+         "  --externalize-params   leaves an ONNX model's weights to be given as parameters\n"
+         "  --iree-parameter-export=[SCOPE=]FILE  moves the packed weights to an archive\n"
          "  --no-optimize          skips every pass, to give a reference result\n"
          "  --compile-to=PHASE     prints the graph (input, flow) or the kernels "
          "(executable-sources)\n"

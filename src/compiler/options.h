@@ -37,6 +37,7 @@ typedef struct {
   const char *cuda_target;
   const char *vulkan_target;
 
+  bool externalizes_weights;
   ey_strings_t parameter_imports;
   ey_strings_t parameter_import_keys;
   int64_t parameter_import_maximum_size;

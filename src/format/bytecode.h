@@ -84,6 +84,7 @@ typedef enum {
   // all ranks. The root is a group's first rank. `count` is the elements that each rank sends. For
   // SEND_RECEIVE each group is a source and a target. A rank that gets nothing receives zeros.
   EY_VM_COLLECTIVE = 31,
+  EY_VM_SET_CONSTANT = 32,  // constant b. Only in a preparer, and for a derived constant.
 } ey_vm_opcode_t;
 
 typedef enum {

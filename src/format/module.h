@@ -66,7 +66,14 @@ typedef enum {
   EY_FUNCTION_INITIALIZER = 1,         // run in order when a session is created; not exported
   EY_FUNCTION_ENTRY_BENCHMARK = 2,     // no inputs or outputs
   EY_FUNCTION_DISPATCH_BENCHMARK = 3,  // one i32 input: how many times to dispatch
+  // Sets the derived constants. It runs once for each device and set of parameters, before the
+  // initializers, and is not exported.
+  EY_FUNCTION_PREPARER = 4,
 } ey_function_kind_t;
+
+static inline int ey_function_kind_is_exported(uint32_t kind) {
+  return kind != EY_FUNCTION_INITIALIZER && kind != EY_FUNCTION_PREPARER;
+}
 
 // The function is declared with the coarse-fences ABI, so the tools call it asynchronously.
 #define EY_FUNCTION_ASYNCHRONOUS 1u
@@ -133,6 +140,7 @@ typedef struct {
 typedef enum {
   EY_CONSTANT_STORED = 0,     // in EY_SECTION_CONSTANT_DATA
   EY_CONSTANT_PARAMETER = 1,  // in a parameter file, under `scope` and `key`
+  EY_CONSTANT_DERIVED = 2,    // computed from parameters, by a preparer
 } ey_constant_kind_t;
 
 typedef struct {

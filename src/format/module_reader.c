@@ -136,8 +136,8 @@ static bool is_valid_summary(const ey_module_view_t *view) {
 static bool is_valid_function(const ey_module_view_t *view, const ey_function_record_t *function) {
   uint64_t port_count = (uint64_t)function->input_count + function->output_count;
   return is_string(view, function->name) && is_string(view, function->alias) &&
-         function->kind <= EY_FUNCTION_DISPATCH_BENCHMARK &&
-         (function->kind != EY_FUNCTION_INITIALIZER || port_count == 0) &&
+         function->kind <= EY_FUNCTION_PREPARER &&
+         (ey_function_kind_is_exported(function->kind) || port_count == 0) &&
          fits(function->first_port, port_count, view->ports.count);
 }
 
@@ -170,6 +170,7 @@ static bool is_valid_kernel(const ey_module_view_t *view, const ey_kernel_record
 
 static bool is_valid_constant(const ey_module_view_t *view, const ey_constant_record_t *constant) {
   if (!is_string(view, constant->scope) || !is_string(view, constant->key)) return false;
+  if (constant->kind == EY_CONSTANT_DERIVED) return true;
   if (constant->kind == EY_CONSTANT_PARAMETER) return constant->port < view->ports.count;
   return constant->kind == EY_CONSTANT_STORED && constant->offset % EY_MODULE_ALIGNMENT == 0 &&
          fits(constant->offset, constant->size, view->constant_data.count);

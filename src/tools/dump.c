@@ -41,7 +41,7 @@ static json_t *describe_ports(ey_cli_t *cli, const ey_module_view_t *view, uint3
 }
 
 static json_t *describe_functions(ey_cli_t *cli, const ey_module_view_t *view) {
-  static const char *const kinds[] = {"plain", "initializer", "entry", "dispatch"};
+  static const char *const kinds[] = {"plain", "initializer", "entry", "dispatch", "preparer"};
   json_t *functions = json_array();
   for (size_t i = 0; i < view->functions.count; i++) {
     const ey_function_record_t *function = &view->functions.items[i];

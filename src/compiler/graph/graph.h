@@ -63,7 +63,7 @@ struct ey_node {
   int id;
   ey_dtype_t dtype;      // EY_DTYPE_NONE if the node is not itself a tensor
   ey_indices_t shape;    // for an update, its parallel axes and then its sequential ones
-  bool is_constant;      // it can be evaluated while compiling
+  bool is_constant;      // known while compiling or, after ey_pass_parameters, at loading
   int64_t source_bytes;  // if so, the size of the stored constants that it is made from
   const char *origin;    // the source's names for it, one to a line
   ey_nodes_t inputs;     // every node that it reads directly; an update lists its states first

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "compiler/graph/print.h"
+#include "compiler/host/preparer.h"
 
 ey_module_builder_t *ey_module_builder_create(ey_graph_t *graph, const ey_options_t *options) {
   ey_arena_t *arena = graph->arena;
@@ -47,25 +48,49 @@ static void add_port(ey_module_builder_t *module, const ey_node_t *node, ey_port
     EY_PUSH(graph->arena, module->sizes, size_record(module, node->shape.at[i]));
 }
 
-uint32_t ey_module_constant(ey_module_builder_t *module, ey_node_t *node) {
-  const uint32_t *number = ey_map_get(&module->constant_numbers, node);
-  if (number) return *number;
+void ey_module_place_constant(ey_module_builder_t *module, ey_constant_record_t *record) {
+  record->offset = module->constant_bytes;
+  module->constant_bytes += ey_align_up(record->size, EY_MODULE_ALIGNMENT);
+}
+
+void ey_module_name_constant(ey_module_builder_t *module, ey_constant_record_t *record,
+                             const ey_node_t *node, const char *scope, const char *key) {
+  record->kind = EY_CONSTANT_PARAMETER;
+  record->scope = ey_module_string(module, scope);
+  record->key = ey_module_string(module, key);
+  record->port = (uint32_t)module->ports.count;
+  record->offset = 0;
+  // A packed weight may have more axes than a port can.
+  ey_node_t declared = *node;
+  if (node->shape.count > EY_MAX_RANK)
+    declared.shape = (ey_indices_t){1, {ey_product(module->graph, node->shape)}};
+  add_port(module, &declared, (ey_port_info_t){0});
+}
+
+static const uint32_t *add_constant(ey_module_builder_t *module, ey_node_t *node) {
   ey_arena_t *arena = module->graph->arena;
   ey_constant_record_t record = {.size = (uint64_t)ey_byte_size(module->graph, node)->constant};
-  if (node->kind == EY_NODE_PARAMETER) {
-    record.kind = EY_CONSTANT_PARAMETER;
-    record.scope = ey_module_string(module, node->detail);
-    record.key = ey_module_string(module, node->name);
-    record.port = (uint32_t)module->ports.count;
-    add_port(module, node, (ey_port_info_t){0});
-  } else {
-    record.offset = module->constant_bytes;
-    module->constant_bytes += ey_align_up(record.size, EY_MODULE_ALIGNMENT);
-  }
-  ey_map_put(&module->constant_numbers, node, boxed(arena, (size_t)module->constants.count));
+  if (node->kind == EY_NODE_PARAMETER)
+    ey_module_name_constant(module, &record, node, node->detail, node->name);
+  else if (ey_depends_on_parameters(module->graph, node))
+    record.kind = EY_CONSTANT_DERIVED;
+  else
+    ey_module_place_constant(module, &record);
+  const uint32_t *number = boxed(arena, (size_t)module->constants.count);
+  ey_map_put(&module->constant_numbers, node, number);
   EY_PUSH(arena, module->constants, record);
   EY_PUSH(arena, module->constant_nodes, node);
-  return (uint32_t)module->constants.count - 1;
+  return number;
+}
+
+uint32_t ey_module_constant(ey_module_builder_t *module, ey_node_t *node) {
+  const uint32_t *number = ey_map_get(&module->constant_numbers, node);
+  if (!number) number = add_constant(module, node);
+  bool is_wanted = module->constants.items[*number].kind == EY_CONSTANT_DERIVED;
+  for (int i = 0; is_wanted && i < module->derived_nodes.count; i++)
+    is_wanted = module->derived_nodes.items[i] != node;
+  if (is_wanted) EY_PUSH(module->graph->arena, module->derived_nodes, node);
+  return *number;
 }
 
 void ey_module_add_function(ey_module_builder_t *module, const ey_graph_function_t *function) {
@@ -78,7 +103,7 @@ void ey_module_add_function(ey_module_builder_t *module, const ey_graph_function
                                  .output_count = (uint32_t)body->results.count,
                                  .repeat_count = (uint32_t)module->options->dispatch_repeat_count};
   record.alias = ey_module_string(module, function->alias);
-  if (module->options->asynchronous && function->kind != EY_FUNCTION_INITIALIZER)
+  if (module->options->asynchronous && ey_function_kind_is_exported(function->kind))
     record.flags = EY_FUNCTION_ASYNCHRONOUS;
   for (int i = 0; i < body->arguments.count; i++)
     add_port(module, body->arguments.items[i], function->inputs[i]);

@@ -25,6 +25,7 @@ typedef struct {
   EY_LIST(ey_kernel_record_t) kernels;
   EY_LIST(ey_constant_record_t) constants;
   ey_nodes_t constant_nodes;  // one for each constant
+  ey_nodes_t derived_nodes;   // those that the variant at hand must prepare
   ey_words_t code;
   uint64_t constant_bytes;
   ey_statistics_t statistics;
@@ -34,6 +35,10 @@ ey_module_builder_t *ey_module_builder_create(ey_graph_t *graph, const ey_option
 uint32_t ey_module_string(ey_module_builder_t *module, const char *text);
 // The number of the constant that holds a parameter or a constant node.
 uint32_t ey_module_constant(ey_module_builder_t *module, ey_node_t *node);
+// Make a record that of a stored constant, at the end of the data, or that of a parameter.
+void ey_module_place_constant(ey_module_builder_t *module, ey_constant_record_t *record);
+void ey_module_name_constant(ey_module_builder_t *module, ey_constant_record_t *record,
+                             const ey_node_t *node, const char *scope, const char *key);
 void ey_module_add_function(ey_module_builder_t *module, const ey_graph_function_t *function);
 // Works out each constant as it is written. The file is replaced only once it is whole.
 void ey_module_write(ey_module_builder_t *module, const char *path);

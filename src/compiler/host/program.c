@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "compiler/graph/print.h"
+#include "compiler/host/preparer.h"
 #include "compiler/toolchain/dump.h"
 
 static void assemble_sequence(ey_program_t *program, const ey_region_t *region);
@@ -309,6 +310,23 @@ static void assemble_function(ey_module_builder_t *module, ey_kernel_table_t *ke
   ey_assembler_finish(&assembler);
 }
 
+// It comes after the other functions, which have by then asked for all that it must make.
+static void assemble_preparer(ey_module_builder_t *module, ey_kernel_table_t *kernels) {
+  ey_nodes_t derived = module->derived_nodes;
+  ey_region_t *body = ey_preparer_body(module->graph, derived);
+  ey_assembler_t assembler = ey_assembler_create(module);
+  ey_program_t program = {&assembler, ey_plan_function(module->graph, kernels->backend, body),
+                          kernels};
+  assemble_sequence(&program, body);
+  for (int i = 0; i < derived.count; i++) {
+    uint32_t buffer = buffer_of(&program, body->results.items[i]);
+    EY_ASSEMBLE(&assembler, EY_VM_SET_CONSTANT, ey_module_constant(module, derived.items[i]),
+                buffer);
+  }
+  ey_assembler_finish(&assembler);
+  module->derived_nodes = (ey_nodes_t){0};
+}
+
 static void add_executable(ey_module_builder_t *module, ey_variant_record_t *variant,
                            ey_text_t executable) {
   static const char padding[EY_MODULE_ALIGNMENT] = {0};
@@ -326,8 +344,12 @@ void ey_add_variant(ey_module_builder_t *module, const ey_backend_t *backend) {
   ey_variant_record_t variant = {ey_module_string(module, backend->format),
                                  .first_kernel = (uint32_t)module->kernels.count};
   variant.features = ey_module_string(module, backend->features);
-  for (int i = 0; i < graph->functions.count; i++)
-    assemble_function(module, &kernels, &graph->functions.items[i]);
+  for (int i = 0; i < graph->functions.count; i++) {
+    if (graph->functions.items[i].kind == EY_FUNCTION_PREPARER)
+      assemble_preparer(module, &kernels);
+    else
+      assemble_function(module, &kernels, &graph->functions.items[i]);
+  }
   variant.kernel_count = (uint32_t)kernels.encoded.count;
   if (variant.kernel_count) {
     ey_text_t executable = backend->link(backend, kernels.encoded.items, kernels.encoded.count);

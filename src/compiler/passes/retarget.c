@@ -33,3 +33,22 @@ void ey_retarget_results(const ey_map_t *replacements, ey_order_t order) {
   for (int i = 0; i < order.regions.count; i++)
     replace_all(replacements, order.regions.items[i]->results);
 }
+
+static ey_expr_t redirect_load(ey_rewriter_t *rewriter, ey_expr_t expr) {
+  ey_node_t *replacement = expr->node ? ey_map_get(rewriter->context, expr->node) : NULL;
+  if (!replacement) return expr;
+  return ey_expr_like(rewriter->graph, expr, replacement, expr->operands, expr->indices);
+}
+
+ey_rewriter_t ey_load_redirector(ey_graph_t *graph, ey_map_t *replacements) {
+  ey_rewriter_t loads = ey_rewriter(graph, replacements);
+  loads.after = redirect_load;
+  return loads;
+}
+
+ey_node_t *ey_recompute(ey_rewriter_t *loads, ey_node_t *node) {
+  ey_expr_t body = ey_rewrite(loads, ey_body(node));
+  if (body == ey_body(node)) return node;
+  loads->graph->origin = node->origin;
+  return ey_compute(loads->graph, node->shape, body);
+}

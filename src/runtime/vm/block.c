@@ -15,6 +15,7 @@ static ey_range_t read_range(const ey_session_t *session, const uint32_t *words)
                       .length = (uint64_t)session->integers[words[2]]};
   if (words[0] & EY_RANGE_CONSTANT) {
     range.buffer = session->program->constants[words[0] & ~EY_RANGE_CONSTANT];
+    range.slot = UINT32_MAX;  // so that one that was never prepared is refused
   } else {
     range.slot = words[0];
   }

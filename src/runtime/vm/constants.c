@@ -26,11 +26,7 @@ static ey_status_t copy(ey_device_t *device, const ey_parameter_t *contents, uin
 }
 
 static bool has_type(const ey_parameter_t *parameter, const ey_port_t *port) {
-  // MLIR's integers have no sign, so only their widths must agree.
-  bool are_alike_integers = ey_dtype_is_integer(parameter->dtype) &&
-                            ey_dtype_is_integer(port->dtype) &&
-                            ey_dtype_bits(parameter->dtype) == ey_dtype_bits(port->dtype);
-  if (parameter->dtype != port->dtype && !are_alike_integers) return false;
+  if (!ey_dtype_is_interchangeable(parameter->dtype, port->dtype)) return false;
   if (parameter->rank != port->rank) return false;
   for (size_t i = 0; i < port->rank; i++) {
     if (parameter->shape[i] != port->shape[i]) return false;
@@ -78,6 +74,7 @@ static ey_status_t load_parameter(const ey_program_t *program, const ey_constant
 ey_status_t ey_constant_load(const ey_program_t *program, size_t index, ey_buffer_t **out) {
   const ey_module_view_t *view = &program->module->view;
   const ey_constant_record_t *constant = &view->constants.items[index];
+  if (constant->kind == EY_CONSTANT_DERIVED) return NULL;
   if (constant->kind == EY_CONSTANT_PARAMETER) {
     const char *scope = ey_module_string(view, constant->scope);
     return ey_status_annotate(load_parameter(program, constant, out), "loading parameter '%s%s%s'",

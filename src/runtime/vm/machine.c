@@ -172,6 +172,14 @@ static ey_status_t store_global(ey_session_t *session, const uint32_t *instructi
   return NULL;
 }
 
+static ey_status_t set_constant(ey_session_t *session, const uint32_t *instruction) {
+  ey_buffer_t *buffer;
+  EY_TRY(ey_vm_buffer(session, instruction[2], &buffer));
+  if (buffer->private_holders) buffer->private_holders = 0;
+  ey_vm_assign(&session->program->constants[instruction[1]], buffer);
+  return NULL;
+}
+
 // ---- The loop ----
 
 // Runs an instruction after which control just moves on.
@@ -195,6 +203,7 @@ static ey_status_t run_instruction(ey_session_t *session, const uint32_t *word) 
     case EY_VM_READ: return read_integer(session, word);
     case EY_VM_GLOBAL_LOAD: load_global(session, word); break;
     case EY_VM_GLOBAL_STORE: return store_global(session, word);
+    case EY_VM_SET_CONSTANT: return set_constant(session, word);
     case EY_VM_HOST_CALL: return ey_vm_host_call(session, word);
     case EY_VM_RANK:
       integers[word[1]] = ey_channel_rank(session->channel);

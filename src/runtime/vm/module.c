@@ -29,7 +29,7 @@ static void describe_functions(ey_module_t *module) {
     module->functions[i] =
         (ey_function_t){ey_module_string(view, record->name), record->input_count,
                         record->output_count, inputs, inputs + record->input_count};
-    if (record->kind == EY_FUNCTION_INITIALIZER) continue;
+    if (!ey_function_kind_is_exported(record->kind)) continue;
     module->exports[module->export_count++] = &module->functions[i];
   }
 }

@@ -5,13 +5,15 @@
 #include "runtime/vm/module.h"
 #include "runtime/vm/verifier.h"
 
-// Immutable once made. Sessions with the same module, device and parameters share one.
+// Immutable once prepared. Sessions with the same module, device and parameters share one.
 typedef struct ey_program {
   struct ey_program *next;
   size_t users;  // under the module's lock
   ey_module_t *module;
   ey_device_t *device;
   ey_parameter_source_t parameters;
+  pthread_mutex_t preparation;
+  bool is_prepared;
   size_t variant;
   ey_code_needs_t needs;
   ey_executable_t *executable;  // NULL if there are no kernels
@@ -23,6 +25,7 @@ ey_status_t ey_program_acquire(ey_module_t *module, ey_device_t *device,
 void ey_program_release(ey_program_t *program);
 
 // Puts one of the module's constants, stored or named, where the program's device can read it.
+// A derived one is left for the preparer.
 ey_status_t ey_constant_load(const ey_program_t *program, size_t index, ey_buffer_t **out);
 
 #endif  // EY_RUNTIME_VM_PROGRAM_H

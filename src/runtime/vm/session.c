@@ -6,11 +6,8 @@
 // ---- Calls ----
 
 static bool fits_port(const ey_tensor_t *tensor, const ey_port_t *port) {
-  // An integer's signedness need not match, since MLIR's integers have none.
-  bool has_type = tensor->dtype == port->dtype ||
-                  (ey_dtype_is_integer(tensor->dtype) && ey_dtype_is_integer(port->dtype) &&
-                   ey_dtype_bits(tensor->dtype) == ey_dtype_bits(port->dtype));
-  if (!has_type || tensor->rank != port->rank) return false;
+  if (!ey_dtype_is_interchangeable(tensor->dtype, port->dtype)) return false;
+  if (tensor->rank != port->rank) return false;
   for (size_t i = 0; i < port->rank; i++) {
     if (port->shape[i] >= 0 && port->shape[i] != tensor->shape[i]) return false;
   }
@@ -150,17 +147,33 @@ static ey_status_t join_ranks(ey_session_t *session, ey_channel_t *given) {
   return NULL;
 }
 
+static ey_status_t call_each(ey_session_t *session, ey_function_kind_t kind) {
+  for (size_t i = 0; i < session->view->functions.count; i++) {
+    if (session->view->functions.items[i].kind != kind) continue;
+    EY_TRY(ey_session_call(session, &session->program->module->functions[i], NULL, 0, NULL, 0));
+  }
+  return NULL;
+}
+
+// The first session of a program does this for all of them.
+static ey_status_t prepare(ey_session_t *session) {
+  ey_program_t *program = session->program;
+  pthread_mutex_lock(&program->preparation);
+  ey_status_t status = program->is_prepared ? NULL : call_each(session, EY_FUNCTION_PREPARER);
+  program->is_prepared = !status;
+  pthread_mutex_unlock(&program->preparation);
+  ey_vm_assign(&session->slab, NULL);  // which may be far larger than calls need
+  return status;
+}
+
 static ey_status_t set_up(ey_session_t *session, ey_module_t *module,
                           const ey_session_options_t *options) {
   EY_TRY(ey_program_acquire(module, session->device, &options->parameters, &session->program));
   EY_TRY(allocate_state(session));
   EY_TRY(ey_host_functions_bind(session, options));
   EY_TRY(join_ranks(session, options->channel));
-  for (size_t i = 0; i < module->view.functions.count; i++) {
-    if (module->view.functions.items[i].kind != EY_FUNCTION_INITIALIZER) continue;
-    EY_TRY(ey_session_call(session, &module->functions[i], NULL, 0, NULL, 0));
-  }
-  return NULL;
+  EY_TRY(prepare(session));
+  return call_each(session, EY_FUNCTION_INITIALIZER);
 }
 
 ey_status_t ey_session_create(ey_module_t *module, ey_device_t *device,

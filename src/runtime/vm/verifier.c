@@ -40,6 +40,7 @@ static const char signatures[][8] = {
     [EY_VM_HOST_CALL] = "ssnn",
     [EY_VM_RANK] = "II",
     [EY_VM_COLLECTIVE] = "nndbbinn",
+    [EY_VM_SET_CONSTANT] = "cb",
 };
 
 // Marks on the words of a function.
@@ -214,6 +215,12 @@ static void check_particulars(verifier_t *verifier, uint32_t opcode, const uint3
     case EY_VM_END_BLOCK: close_block(verifier); break;
     case EY_VM_DISPATCH: check_dispatch(verifier, operands[0]); break;
     case EY_VM_HOST_CALL: check_tensors(verifier, (uint64_t)operands[2] + operands[3]); break;
+    case EY_VM_SET_CONSTANT:
+      require(verifier,
+              function->kind == EY_FUNCTION_PREPARER &&
+                  verifier->view->constants.items[operands[0]].kind == EY_CONSTANT_DERIVED,
+              "only a preparer can set a constant, and only a derived one");
+      break;
     case EY_VM_RANK: verifier->needs->uses_ranks = true; break;
     case EY_VM_COLLECTIVE: check_collective(verifier, operands); break;
     default: break;

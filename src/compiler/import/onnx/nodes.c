@@ -18,6 +18,17 @@ const char *ey_onnx_value_text(ey_graph_t *graph, const ey_onnx_value_t *value) 
   return value->kind == EY_ONNX_NOTHING ? "an empty optional" : "a sequence";
 }
 
+// Small initializers stay in the model, since shapes and axes are among them.
+static ey_node_t *read_initializer(ey_onnx_importer_t *importer, ey_onnx_tensor_t *tensor) {
+  enum { FEWEST_EXTERNAL_ELEMENTS = 100 };
+  ey_graph_t *graph = importer->graph;
+  ey_node_t *constant = ey_onnx_constant(importer, tensor);
+  if (!importer->options->externalizes_weights || constant->kind == EY_NODE_PARAMETER ||
+      ey_product(graph, constant->shape)->constant < FEWEST_EXTERNAL_ELEMENTS)
+    return constant;
+  return tensor->constant = ey_parameter(graph, ey_type_of(constant), "model", tensor->name);
+}
+
 static ey_onnx_value_t *look_up(ey_onnx_importer_t *importer, const ey_onnx_scope_t *scope,
                                 const char *name) {
   if (!*name) return NULL;
@@ -26,7 +37,7 @@ static ey_onnx_value_t *look_up(ey_onnx_importer_t *importer, const ey_onnx_scop
     ey_onnx_value_t **slot = ey_map_get_string(&scope->values, name);
     if (!slot) continue;
     ey_onnx_value_t *value = *slot;
-    if (value && value->initializer) value->tensor = ey_onnx_constant(importer, value->initializer);
+    if (value && value->initializer) value->tensor = read_initializer(importer, value->initializer);
     return value;
   }
   ey_fail(importer->graph, EY_INVALID_ARGUMENT,
