@@ -29,6 +29,8 @@ typedef struct {
 } copy_t;
 
 static const void *bytes_of(ey_graph_t *graph, ey_node_t *node) {
+  if (node->kind == EY_NODE_PARAMETER)
+    ey_fail(graph, EY_INTERNAL, "parameter '%s' is not known while compiling", node->name);
   return node->kind == EY_NODE_CONSTANT ? node->data : ey_map_get(&graph->evaluated, node);
 }
 
@@ -181,7 +183,7 @@ static void evaluate_inputs(ey_graph_t *graph, ey_node_t *node) {
 
 const void *ey_constant_data(ey_graph_t *graph, ey_node_t *node) {
   if (!node->is_constant) ey_fail(graph, EY_INTERNAL, "a value is not known while compiling");
-  const void *known = ey_map_get(&graph->evaluated, node);
+  const void *known = node->data ? ey_map_get(&graph->evaluated, node) : bytes_of(graph, node);
   if (known) return known;
   if (node->kind == EY_NODE_COMPUTE) {
     evaluate_inputs(graph, node);

@@ -117,7 +117,7 @@ ey_status_t ey_session_call_async(ey_session_t *session, const ey_function_t *fu
   if (!status) status = ey_timeline_signal(session, ey_fence_timepoints(signal));
   if (!status) return NULL;
   drop_outputs(outputs, output_count);
-  ey_fence_fail(signal, ey_status_clone(status));
+  ey_timeline_fail(session, signal, ey_status_clone(status));
   return status;
 }
 

@@ -74,6 +74,8 @@ ey_status_t ey_timeline_wait(ey_session_t *session);
 ey_status_t ey_timeline_begin_call(ey_session_t *session, ey_timepoints_t waits);
 // Raises `signals` after the call's work.
 ey_status_t ey_timeline_signal(ey_session_t *session, ey_timepoints_t signals);
+// Consumes `failure`, and passes it to `signal` once the work submitted so far has ended.
+void ey_timeline_fail(ey_session_t *session, const ey_fence_t *signal, ey_status_t failure);
 // Notes that a global now depends on the work submitted so far.
 void ey_timeline_mark_state(ey_session_t *session);
 

@@ -90,3 +90,25 @@ ey_status_t ey_timeline_signal(ey_session_t *session, ey_timepoints_t signals) {
   session->timeline.value++;
   return NULL;
 }
+
+static ey_status_t give_failure(void *failure, const uint64_t arguments[4],
+                                const ey_host_call_context_t *context) {
+  (void)arguments;
+  (void)context;
+  return ey_status_clone(failure);
+}
+
+static void free_failure(void *failure) { ey_status_free(failure); }
+
+// The caller may free its inputs as soon as the fence fails, and queued work may be reading them.
+void ey_timeline_fail(ey_session_t *session, const ey_fence_t *signal, ey_status_t failure) {
+  if (!ey_timepoint_was_passed(session->timeline)) {
+    ey_order_t order = {
+        {&session->timeline, 1}, ey_fence_timepoints(signal), 0, EY_SUBMIT_IN_SEQUENCE};
+    ey_host_call_t call = {give_failure, failure, .cleanup = {free_failure, failure}};
+    ey_status_t refusal = ey_queue_host_call(session->device, &order, &call);
+    if (!refusal) return;
+    ey_status_free(refusal);
+  }
+  ey_fence_fail(signal, failure);
+}

@@ -278,6 +278,51 @@ static void a_refused_asynchronous_call_fails_its_fence(void **state) {
   assert_fails(ey_fence_query(done), EY_INVALID_ARGUMENT, "inputs");
 }
 
+static void a_call_that_fails_midway_fails_its_fence_after_its_queued_work(void **state) {
+  fixture_t *fixture = *state;
+  assembler_t *assembler = new_assembler(fixture);
+  add_function(assembler, "f", EY_FUNCTION_PLAIN, 1, 0);
+  emit_prologue(assembler);
+  emit_kernel(assembler, KERNEL_FAULT_IF_BELOW, 0, 0, 0);
+  EMIT(assembler, EY_VM_REQUIRE_EQUAL, 0, 1, add_string(assembler, "never so"));
+  EMIT(assembler, EY_VM_RETURN);
+  loaded_t loaded = load(assembler, NULL);
+  ey_semaphore_t *line = new_semaphore(fixture, 0);
+  ey_tensor_t *input = new_tensor(fixture, VALUES(1));
+  assert_fails(
+      ey_session_call_async(loaded.session, function_of(loaded.module, "f"), &input, 1, NULL, 0,
+                            new_fence(fixture, line, 1), new_fence(fixture, line, 2)),
+      EY_INVALID_ARGUMENT, "never so");
+  assert_ok(ey_semaphore_signal(line, 1));
+  assert_fails(ey_semaphore_wait(line, 2, PATIENCE_NS), EY_INVALID_ARGUMENT, "never so");
+}
+
+static void a_preparer_runs_once_for_all_sessions(void **state) {
+  fixture_t *fixture = *state;
+  assembler_t *assembler = new_assembler(fixture);
+  uint32_t stored = add_constant(assembler, &(int32_t){4}, 4),
+           derived = add_constant(assembler, "", 0);
+  ((ey_constant_record_t *)assembler->sections[EY_SECTION_CONSTANTS].data)[derived].kind =
+      EY_CONSTANT_DERIVED;
+  add_function(assembler, "f", EY_FUNCTION_PLAIN, 1, 1);
+  emit_prologue(assembler);
+  EMIT(assembler, EY_VM_CONSTANT, 0, derived);
+  emit_return(assembler, 0);
+  add_function(assembler, "prepare", EY_FUNCTION_PREPARER, 0, 0);
+  EMIT(assembler, EY_VM_INTEGER, 0, 1, 0);
+  EMIT(assembler, EY_VM_INTEGER, 1, 4, 0);
+  EMIT(assembler, EY_VM_CONSTANT, 0, stored);
+  EMIT(assembler, EY_VM_ALLOCATE, 1, 1);
+  emit_kernel(assembler, KERNEL_ADD, 3, 0, 1);
+  EMIT(assembler, EY_VM_SET_CONSTANT, derived, 1);
+  EMIT(assembler, EY_VM_RETURN);
+  loaded_t first = load(assembler, NULL);
+  uint64_t bytes = allocated_bytes(fixture);
+  loaded_t second = {first.module, new_session(fixture, first.module, NULL)};
+  assert_int_equal(allocated_bytes(fixture), bytes);
+  assert_result(call(second, NULL, new_tensor(fixture, VALUES(0))), VALUES(7));
+}
+
 static void state_that_a_failed_call_never_wrote_is_not_used(void **state) {
   fixture_t *fixture = *state;
   loaded_t loaded = load_examples(fixture);
@@ -478,6 +523,8 @@ int main(void) {
       TEST(asynchronous_calls_pipeline_with_no_host_wait),
       TEST(a_failed_asynchronous_call_spares_its_neighbours),
       TEST(a_refused_asynchronous_call_fails_its_fence),
+      TEST(a_call_that_fails_midway_fails_its_fence_after_its_queued_work),
+      TEST(a_preparer_runs_once_for_all_sessions),
       TEST(state_that_a_failed_call_never_wrote_is_not_used),
       TEST(host_functions_run_in_order_and_may_outlive_the_session),
       TEST(parameters_are_mapped_copied_or_refused_by_name),
