@@ -52,7 +52,7 @@ KNOWN_DIFFERENCES = {
     "test_training_dropout_mask": RANDOM,
     "test_training_dropout_default*": RANDOM,
     "test_qlinearmatmul_?D_int8_*": (
-        "The expected values wrap around. Eyrie saturates, as the standard says and ONNX Runtime does."
+        "The expected values wrap around, where the standard and ONNX Runtime saturate."
     ),
 }
 ROUNDING = (

@@ -1,0 +1,264 @@
+"""The com.microsoft operators, and what ONNX Runtime's quantisers write."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from onnxruntime import quantization
+
+from support.models import onnx_text
+from support.onnx_checks import Given, check, floats, integers, one_node
+
+TOKENS = Given(floats(2, 5, 32), 0, 1)
+ANGLES = np.outer(np.arange(16), 0.7 ** np.arange(8)).astype(np.float32)
+TABLES = [np.cos(ANGLES), np.sin(ANGLES)]
+
+
+def contrib(operator, *operands, **attributes):
+    return one_node(f"com.microsoft.{operator}", *operands, **attributes)
+
+
+def unsigned(*shape, seed=0):
+    return integers(0, 256, *shape, dtype=np.uint8, seed=seed)
+
+
+def signed(*shape):
+    """Seven bits, since ONNX Runtime's products of full bytes saturate on some processors."""
+    return integers(-64, 64, *shape, dtype=np.int8)
+
+
+def scales(*shape):
+    return np.abs(floats(*shape)) / 50 + np.float32(0.01)
+
+
+def quantised(*shape, seed=0):
+    """An input with its scale and zero point."""
+    return Given(unsigned(*shape, seed=seed), 0), np.float32(0.031 + seed / 97), np.uint8(120)
+
+
+OUTPUT = np.float32(0.0437), np.uint8(100)
+
+
+def packed_matmul(bits, depth, zero_points=None, **attributes):
+    blocks = -(-depth // 32)
+    zeros = {None: None, "packed": unsigned(7, -(-blocks * bits // 8)), "float": floats(7, blocks)}
+    operands = [
+        unsigned(7, blocks, 4 * bits),
+        scales(7, blocks),
+        zeros[zero_points],
+        None,
+        floats(7),
+    ]
+    sizes = {"K": depth, "N": 7, "bits": bits, "block_size": 32}
+    return contrib(
+        "MatMulNBits", Given(floats(2, 3, depth), 0, 1), *operands, **sizes, **attributes
+    )
+
+
+def grouped(steps, past, last_positions, total, *extra, is_packed=False, **attributes):
+    """Four query heads on two key heads, of size 16."""
+    batch = len(last_positions)
+    parts = [floats(batch, steps, 16 * heads, seed=i) for i, heads in enumerate([4, 2, 2])]
+    given = [Given(part, 0, 1) for part in parts]
+    if is_packed:
+        given = [Given(np.concatenate(parts, axis=2), 0, 1), None, None]
+    # What a cache holds beyond its length is not specified, so it starts as zeros.
+    is_filled = np.arange(past)[:, None] <= np.reshape(last_positions, (-1, 1, 1, 1)) - steps
+    caches = [Given(floats(batch, 2, past, 16, seed=i) * is_filled, 0, 2) for i in range(2)]
+    lengths = [Given(np.array(last_positions, np.int32), 0), Given(np.int32(total))]
+    attributes = {"outputs": 3, "num_heads": 4, "kv_num_heads": 2, **attributes}
+    return contrib("GroupQueryAttention", *given, *caches, *lengths, *extra, **attributes)
+
+
+def multi_head(*operands, **attributes):
+    keys, values = (Given(floats(2, 5, 32, seed=seed), 0, 1) for seed in (1, 2))
+    return contrib("MultiHeadAttention", TOKENS, keys, values, *operands, num_heads=4, **attributes)
+
+
+PAST = [Given(floats(2, 4, 3, 8, seed=seed), 0, 2) for seed in (1, 2)]
+PADDING = Given(np.array([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1]], np.int32), 0, 1)
+NORM = [floats(32, seed=seed) for seed in range(3)]
+
+CASES = {
+    "gelu": contrib("Gelu", TOKENS),
+    "bias_gelu": contrib("BiasGelu", TOKENS, floats(32)),
+    "fast_gelu": contrib("FastGelu", TOKENS, floats(32)),
+    "quick_gelu": contrib("QuickGelu", TOKENS, alpha=1.5),
+    "simplified_norm": one_node("SimplifiedLayerNormalization", TOKENS, floats(32), epsilon=1e-3),
+    "skip_norm": contrib(
+        "SkipLayerNormalization", TOKENS, Given(floats(2, 5, 32, seed=1)), *NORM, outputs=[0, 3]
+    ),
+    "skip_simplified_norm": contrib(
+        "SkipSimplifiedLayerNormalization", TOKENS, floats(5, 32), *NORM[:2], outputs=[0, 3]
+    ),
+    "embed_norm": contrib(
+        "EmbedLayerNormalization",
+        Given(integers(0, 9, 2, 5, dtype=np.int32), 0, 1),
+        Given(integers(0, 2, 2, 5, dtype=np.int32), 0, 1),
+        *(floats(rows, 32) for rows in (9, 8, 2)),
+        *NORM[:2],
+        PADDING,
+        outputs=3,
+    ),
+    "fused_matmul": contrib("FusedMatMul", TOKENS, floats(2, 7, 32), transB=1, alpha=0.25),
+    "fused_matmul_batches": contrib(
+        "FusedMatMul", TOKENS, floats(32, 5, 7), transBatchA=1, transBatchB=1
+    ),
+    "fused_gemm": contrib(
+        "FusedGemm",
+        Given(floats(3, 8)),
+        floats(8, 5),
+        floats(5),
+        activation="LeakyRelu",
+        activation_alpha=0.3,
+    ),
+    "fused_conv": contrib(
+        "FusedConv",
+        Given(floats(1, 3, 6, 6)),
+        floats(4, 3, 3, 3),
+        floats(4),
+        Given(floats(1, 4, 4, 4)),
+        activation="Clip",
+        activation_params=[0.0, 6.0],
+    ),
+    "rotary": contrib("RotaryEmbedding", TOKENS, Given(integers(0, 16, 2, 5), 0, 1), *TABLES),
+    "rotary_partial_from_offset": contrib(
+        "RotaryEmbedding",
+        TOKENS,
+        Given([3]),
+        *TABLES,
+        interleaved=1,
+        num_heads=1,
+        rotary_embedding_dim=16,
+    ),
+    "multi_head_padded": multi_head(floats(96), PADDING, Given(floats(1, 4, 5, 5))),
+    "multi_head_counted_keys": multi_head(None, Given(np.array([2, 4], np.int32)), scale=0.5),
+    "multi_head_causal_with_past": multi_head(None, None, None, *PAST, unidirectional=1, outputs=3),
+    "multi_head_cached_cross": contrib("MultiHeadAttention", TOKENS, *PAST, num_heads=4),
+    "projected": contrib("Attention", TOKENS, floats(32, 96) / 5, floats(96), PADDING, num_heads=4),
+    "projected_with_past": contrib(
+        "Attention",
+        TOKENS,
+        floats(32, 96) / 5,
+        floats(96),
+        None,
+        Given(floats(2, 2, 4, 3, 8), 1, 3),
+        num_heads=4,
+        unidirectional=1,
+        outputs=2,
+    ),
+    "grouped_prompt": grouped(5, 0, [4, 4], 5, *TABLES, do_rotary=1),
+    "grouped_step": grouped(1, 6, [6, 6], 7, *TABLES, do_rotary=1, rotary_interleaved=1),
+    "grouped_later_prompt": grouped(3, 4, [6], 7, *TABLES, do_rotary=1, is_packed=True),
+    "grouped_ragged_step": grouped(1, 9, [6, 2], 7),
+    "grouped_window_and_cap": grouped(6, 0, [5], 6, local_window_size=3, softcap=1.5),
+    "grouped_sink": grouped(4, 0, [3], 4, None, None, None, None, floats(4)),
+    "int4": packed_matmul(4, 96),
+    "int4_ragged_with_zero_points": packed_matmul(4, 75, "packed"),
+    "int4_float_zero_points": packed_matmul(4, 64, "float"),
+    "int8": packed_matmul(8, 64, "packed"),
+    "int2": packed_matmul(2, 96, "packed"),
+    "gather_blocks": contrib(
+        "GatherBlockQuantized",
+        unsigned(9, 24),
+        Given(integers(-9, 9, 2, 3), 0),
+        scales(9, 3),
+        unsigned(9, 2),
+        block_size=16,
+    ),
+    "dynamic_quantize_matmul": contrib(
+        "DynamicQuantizeMatMul", TOKENS, signed(32, 7), scales(7), signed(7) // 8, floats(7)
+    ),
+    "integer_matmul_to_float": contrib(
+        "MatMulIntegerToFloat",
+        Given(unsigned(2, 5, 32), 0),
+        signed(32, 7),
+        scales(1),
+        scales(7),
+        np.uint8([9]),
+        None,
+        floats(7),
+    ),
+    "qgemm": contrib(
+        "QGemm",
+        *quantised(3, 8),
+        signed(5, 8),
+        scales(5),
+        np.zeros(5, np.int8),
+        integers(-99, 99, 5, dtype=np.int32),
+        *OUTPUT,
+        transB=1,
+    ),
+    "qlinear_add": contrib("QLinearAdd", *quantised(3, 8), *quantised(8, seed=1), *OUTPUT),
+    "qlinear_mul": contrib("QLinearMul", *quantised(3, 8), *quantised(3, 1, seed=1), *OUTPUT),
+    "qlinear_sigmoid": contrib("QLinearSigmoid", *quantised(3, 8), *OUTPUT),
+    "qlinear_leaky_relu": contrib("QLinearLeakyRelu", *quantised(3, 8), *OUTPUT, alpha=0.2),
+    "qlinear_softmax": contrib(
+        "QLinearSoftmax", *quantised(3, 8), np.float32(1 / 256), np.uint8(0), opset=13
+    ),
+    "qlinear_concat": contrib(
+        "QLinearConcat", *OUTPUT, *quantised(3, 8), *quantised(3, 2, seed=1), axis=1
+    ),
+    "qlinear_where": contrib(
+        "QLinearWhere", Given(floats(3, 8) > 0), *quantised(3, 8), *quantised(8, seed=1), *OUTPUT
+    ),
+    "qlinear_pool": contrib(
+        "QLinearAveragePool", *quantised(1, 3, 6, 6), *OUTPUT, kernel_shape=[3, 3], pads=[1] * 4
+    ),
+    "qlinear_global_pool": contrib(
+        "QLinearGlobalAveragePool", *quantised(2, 4, 5, 3), *OUTPUT, channels_last=1
+    ),
+}
+# `opset` is QLinearSoftmax's own attribute as well as an argument of one_node.
+CASES["qlinear_softmax"][0].graph.node[0].attribute.append(onnx.helper.make_attribute("opset", 13))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_operator_agrees_with_onnxruntime(eyrie, name):
+    check(eyrie, *CASES[name])
+
+
+NETWORK = onnx_text("""g (float[n, 3, 8, 8] x) => (float[n, 5] y) {
+  a = Conv <pads = [1, 1, 1, 1]> (x, w0, b0)
+  b = Relu(a)
+  c = Conv <group = 2> (b, w1)
+  d = Add(b, c)
+  e = GlobalAveragePool(d)
+  f = Flatten(e)
+  g = MatMul(f, w2)
+  y = Gemm <transB = 1> (g, w3, b3)
+}""")
+WEIGHTS = {
+    "w0": (8, 3, 3, 3),
+    "b0": (8,),
+    "w1": (8, 4, 1, 1),
+    "w2": (8, 6),
+    "w3": (5, 6),
+    "b3": (5,),
+}
+
+
+class Samples(quantization.CalibrationDataReader):
+    def __init__(self):
+        self.samples = iter([{"x": floats(4, 3, 8, 8)}])
+
+    def get_next(self):
+        return next(self.samples, None)
+
+
+@pytest.mark.parametrize("form", ["dynamic", "QDQ", "QOperator"])
+def test_quantised_network_agrees_with_onnxruntime(eyrie, form):
+    model = onnx.parser.parse_model(NETWORK)
+    model.graph.initializer.extend(
+        numpy_helper.from_array(floats(*shape) / 3, name) for name, shape in WEIGHTS.items()
+    )
+    source, result = eyrie.source(model), eyrie.path(".onnx")
+    if form == "dynamic":
+        quantization.quantize_dynamic(source, result, weight_type=quantization.QuantType.QUInt8)
+    else:
+        settings = {"per_channel": True, "reduce_range": True}
+        settings["activation_type"] = quantization.QuantType.QUInt8
+        quantization.quantize_static(
+            source, result, Samples(), quantization.QuantFormat[form], **settings
+        )
+    check(eyrie, onnx.load(result), [floats(2, 3, 8, 8)])
