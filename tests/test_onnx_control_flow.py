@@ -40,7 +40,8 @@ def test_loop_ends_by_its_condition_while_a_value_grows(eyrie):
 
 @pytest.mark.parametrize("count", ["n", "three"])
 def test_sequence_grows_in_a_loop(eyrie, count):
-    model = onnx_text(f"""g (int64 n, float[2, k] x) => (float[2, ?] y, int64 size, float[2, k] z) {{
+    model = onnx_text(f"""g (int64 n, float[2, k] x)
+      => (float[2, ?] y, int64 size, float[2, k] z) {{
       three = Constant <value = int64 {{3}}> ()
       last = Constant <value = int64 {{-1}}> ()
       go = Constant <value = bool {{1}}> ()
@@ -95,7 +96,7 @@ def test_scan_follows_axes_and_directions(eyrie):
     model = onnx_text("""g (float[2] s, float[2, n] x) => (float[2] last, float[2, n] y) {
       last, y = Scan (s, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [-1],
                              scan_input_directions = [1], scan_output_directions = [1],
-                             body = b (float[2] sum, float[2] item) => (float[2] new, float[2] out) {
+          body = b (float[2] sum, float[2] item) => (float[2] new, float[2] out) {
         new = Add(sum, item)
         out = Neg(new)
       }>

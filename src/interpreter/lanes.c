@@ -134,7 +134,10 @@ static double rare_float(ey_op_t op, double x, double y) {
 #define UNARY(name) \
   case EY_OP_##name: return name(x);
     EY_UNARY_MATH(UNARY)
-    UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(sqrt)
+    UNARY(floor)
+    UNARY(ceil)
+    UNARY(trunc)
+    UNARY(sqrt)
 #undef UNARY
         case EY_OP_abs : return fabs(x);
     case EY_OP_round_even: return nearbyint(x);

@@ -143,8 +143,8 @@ void ey_harness_set_inputs(ey_cli_t *cli, ey_harness_t *harness, ey_callable_t *
                   "input %d of '%s' is a tensor of %s, and cannot be null", i, callable->name,
                   ey_port_type_text(cli->arena, port));
     ey_array_t array = values.items[i].is_null ? (ey_array_t){port->dtype} : values.items[i].array;
-    ey_cli_check(cli, ey_tensor_create(harness->devices->lead, array.dtype, array.rank,
-                                       array.shape, array.data, &callable->inputs[i]));
+    ey_cli_check(cli, ey_tensor_create(harness->devices->lead, array.dtype, array.rank, array.shape,
+                                       array.data, &callable->inputs[i]));
   }
 }
 
