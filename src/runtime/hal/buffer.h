@@ -20,7 +20,7 @@ struct ey_buffer {
   ey_memory_kind_t kind;
   uint64_t size;
   ey_memory_t memory;
-  atomic_bool has_memory;
+  atomic_int has_memory;
   ey_pool_t *pool;  // of a transient buffer, or NULL
   ey_cleanup_t cleanup;
   // How many of the VM's registers and globals hold a buffer that has never left its session.

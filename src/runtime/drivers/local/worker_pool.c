@@ -29,6 +29,7 @@ struct ey_worker_pool {
   ey_host_memory_t *memory;
   ey_worker_plan_t plan;
   atomic_bool is_stopping;
+  atomic_int leader_cpu;  // where the latest leader was when it began
 
   // The job, which the leader writes and the workers read.
   _Alignas(EY_CACHE_LINE) ey_kernel_call_t call;
@@ -39,9 +40,9 @@ struct ey_worker_pool {
   atomic_int result;
 
   // The leader's.
-  _Alignas(EY_CACHE_LINE) atomic_bool has_leader;
-  uint32_t generation;  // of the process in which the threads started
-  uint32_t running;     // workers, with the leader
+  _Alignas(EY_CACHE_LINE) atomic_int has_leader;  // not a bool: RISC-V cannot exchange a byte
+  uint32_t generation;                            // of the process in which the threads started
+  uint32_t running;                               // workers, with the leader
   uint64_t scratch_size;
   uint64_t delegated;  // what `finished` comes to when the workers have caught up
 
@@ -72,7 +73,7 @@ static bool claim(worker_t *owner, bool from_back, uint64_t *first, uint64_t *en
 }
 
 // Runs what is left of a share, and returns how many workgroups that was.
-static uint64_t drain(ey_worker_pool_t *pool, const worker_t *self, worker_t *owner,
+static uint64_t drain(ey_worker_pool_t *pool, worker_t *self, worker_t *owner,
                       void *leader_scratch) {
   uint64_t done = 0;
   for (uint64_t first, end; claim(owner, owner != self, &first, &end); done += end - first) {
@@ -112,7 +113,26 @@ static void await_work(ey_worker_pool_t *pool, worker_t *self) {
   for (ey_spinner_t spinner = {0}; !should_wake(pool, self);) {
     if (ey_spin(&spinner, pool->plan.spin_ns)) continue;
     sleep_until_woken(pool, self);
-    spinner = (ey_spinner_t){0};
+    return;
+  }
+}
+
+// Linux often wakes a thread on the waker's core, and is slow to part two that take turns there.
+// Narrowing the affinity for a moment moves this one at once, without pinning it.
+static void avoid_leader(const ey_worker_pool_t *pool, uint64_t *next_attempt) {
+  enum { INTERVAL_NS = 1000000 };
+  int cpu = sched_getcpu();
+  if (cpu != atomic_load_explicit(&pool->leader_cpu, memory_order_relaxed)) return;
+  uint64_t now = ey_clock_ns();
+  if (pool->plan.is_pinned || now < *next_attempt) return;
+  *next_attempt = now + INTERVAL_NS;
+  cpu_set_t allowed, others;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  if ((uint32_t)CPU_COUNT(&allowed) < pool->plan.count) return;
+  others = allowed;
+  CPU_CLR(cpu, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) {
+    sched_setaffinity(0, sizeof allowed, &allowed);
   }
 }
 
@@ -127,7 +147,8 @@ static void *work(void *argument) {
     sched_setaffinity(0, sizeof cpus, &cpus);
   }
   ey_float_mode_enter();
-  while (!atomic_load(&pool->is_stopping)) {
+  for (uint64_t next_move = 0; !atomic_load(&pool->is_stopping);) {
+    avoid_leader(pool, &next_move);
     help(pool, self);
     await_work(pool, self);
   }
@@ -179,8 +200,15 @@ ey_interpreter_result_t ey_worker_pool_dispatch(ey_worker_pool_t *pool,
 }
 
 bool ey_worker_pool_try_lead(ey_worker_pool_t *pool) {
-  return !atomic_load_explicit(&pool->has_leader, memory_order_relaxed) &&
-         !atomic_exchange_explicit(&pool->has_leader, true, memory_order_acquire);
+  if (atomic_load_explicit(&pool->has_leader, memory_order_relaxed) ||
+      atomic_exchange_explicit(&pool->has_leader, true, memory_order_acquire)) {
+    return false;
+  }
+  int cpu = sched_getcpu();
+  if (cpu != atomic_load_explicit(&pool->leader_cpu, memory_order_relaxed)) {
+    atomic_store_explicit(&pool->leader_cpu, cpu, memory_order_relaxed);
+  }
+  return true;
 }
 
 void ey_worker_pool_resign(ey_worker_pool_t *pool) {
