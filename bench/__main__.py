@@ -58,7 +58,7 @@ def run_peers(arguments: Arguments) -> None:
         arguments.compile_flag,
         profiles=not arguments.quick,
     )
-    exporters = arguments.exporters or catalog.EXPORTERS[: 1 if arguments.quick else None]
+    exporters = arguments.exporters or (catalog.EXPORTERS[:1] if arguments.quick else [])
     has_published = (arguments.folder / catalog.PUBLISHED_FILE).exists()
     with_published = arguments.published or (is_whole and has_published)
     results = comparison.run(models_of(arguments), list(exporters), with_published)

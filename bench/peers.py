@@ -50,6 +50,11 @@ def describe(times: dict[str, float]) -> str:
     return ", ".join([f"eyrie {ours:.2f} ms", *theirs])
 
 
+def default_exporters(model: Model) -> list[str]:
+    """Timing the further models from both would add a minute to a whole run."""
+    return list(catalog.EXPORTERS[: None if model in catalog.CORE_MODELS else 1])
+
+
 def eyrie_on(module: Path, inputs: list[Path], threads: int, *flags: str) -> engines.Engine:
     return engines.eyrie(module, inputs, f"--task_topology_group_count={threads}", *flags)
 
@@ -163,7 +168,7 @@ class Comparison:
         with tempfile.TemporaryDirectory(dir=catalog.BUILD) as scratch:
             for model in models:
                 self.measure_peaks()
-                for exporter in exporters:
+                for exporter in exporters or default_exporters(model):
                     try:
                         results["models"].append(self.measure_model(model, exporter, Path(scratch)))
                     except Failure as failure:

@@ -127,7 +127,6 @@ static inline double float_max(double x, double y) {
   ROW(neg, type, decode, encode(-x))                       \
   ROW(min, type, decode, encode((type)float_min(x, y)))    \
   ROW(max, type, decode, encode((type)float_max(x, y)))
-// clang-format on
 
 static double rare_float(ey_op_t op, double x, double y) {
   switch (op) {
@@ -139,13 +138,14 @@ static double rare_float(ey_op_t op, double x, double y) {
     UNARY(trunc)
     UNARY(sqrt)
 #undef UNARY
-        case EY_OP_abs : return fabs(x);
+    case EY_OP_abs: return fabs(x);
     case EY_OP_round_even: return nearbyint(x);
     case EY_OP_pow: return pow(x, y);
     case EY_OP_atan2: return atan2(x, y);
     default: return fmod(x, y);
   }
 }
+// clang-format on
 
 static void apply_f32(ey_op_t op, uint64_t *result, const uint64_t *first, const uint64_t *second,
                       int count) {
