@@ -10,10 +10,10 @@ TRIPS = [np.int64(count) for count in (0, 1, 40)]
 
 
 def test_loop_carries_values_and_collects_scan_outputs(eyrie):
-    model = onnx_text("""g (int64 n, float[k] x) => (float[k] y, float[?, k] rows) {
+    model = onnx_text("""g (int64 n, float[3] x) => (float[3] y, float[?, 3] rows) {
       go = Constant <value = bool {1}> ()
-      y, rows = Loop (n, go, x) <body = b (int64 i, bool c, float[k] v)
-                                          => (bool d, float[k] w, float[k] row) {
+      y, rows = Loop (n, go, x) <body = b (int64 i, bool c, float[3] v)
+                                          => (bool d, float[3] w, float[3] row) {
         d = Identity(c)
         t = Cast <to = 1> (i)
         row = Mul(v, t)
@@ -40,8 +40,7 @@ def test_loop_ends_by_its_condition_while_a_value_grows(eyrie):
 
 @pytest.mark.parametrize("count", ["n", "three"])
 def test_sequence_grows_in_a_loop(eyrie, count):
-    model = onnx_text(f"""g (int64 n, float[2, k] x)
-      => (float[2, ?] y, int64 size, float[2, k] z) {{
+    model = onnx_text(f"""g (int64 n, float[2, k] x) => (float[2, ?] y, int64 m, float[2, k] z) {{
       three = Constant <value = int64 {{3}}> ()
       last = Constant <value = int64 {{-1}}> ()
       go = Constant <value = bool {{1}}> ()
@@ -56,7 +55,7 @@ def test_sequence_grows_in_a_loop(eyrie, count):
       y = ConcatFromSequence <axis = 1> (all)
       more = SequenceInsert(all, x, last)
       fewer = SequenceErase(more)
-      size = SequenceLength(more)
+      m = SequenceLength(more)
       z = SequenceAt(fewer, last)
     }}""")
     check(eyrie, model, *([trips, floats(2, 3)] for trips in TRIPS[1:]))
@@ -96,9 +95,9 @@ def test_scan_follows_axes_and_directions(eyrie):
     model = onnx_text("""g (float[2] s, float[2, n] x) => (float[2] last, float[2, n] y) {
       last, y = Scan (s, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [-1],
                              scan_input_directions = [1], scan_output_directions = [1],
-          body = b (float[2] sum, float[2] item) => (float[2] new, float[2] out) {
+                             body = b (float[2] sum, float[2] item) => (float[2] new, float[2] o) {
         new = Add(sum, item)
-        out = Neg(new)
+        o = Neg(new)
       }>
     }""")
     check(eyrie, model, *([floats(2), floats(2, length)] for length in (1, 19)))

@@ -60,7 +60,7 @@ def test_damaged_files_never_crash_the_importer(eyrie):
 
 @pytest.fixture
 def external(eyrie):
-    """A model whose weights lie at odd offsets in a file beside it, an input and its result."""
+    """A model whose weights lie at odd offsets in another file, an input and its result."""
     model, x, y = two_layers()
     folder = eyrie.folder / "modèle 1"
     folder.mkdir()
