@@ -45,8 +45,12 @@ static void optimise(ey_graph_t *graph, const ey_options_t *options, ey_backends
   ey_progress(options, "optimising", 0, 0);
   ey_pass_fuse(graph);
   ey_pass_layout(graph);  // after fusion: only what is still stored needs a layout
-  // Last, since it wants the padding and the epilogue fused, and the channels innermost.
-  if (is_for_cpus_only(backends)) ey_pass_winograd(graph, backends.items[0]->cpu_lanes);
+  // The rest want operands fused into their contractions, and the channels innermost.
+  if (options->quantize_weights) ey_pass_quantise_weights(graph, options);
+  if (!is_for_cpus_only(backends)) return;
+  if (options->quantize_activations || graph->asks_for_int8_activations) ey_pass_int4_matmul(graph);
+  ey_pass_int8_contraction(graph);
+  ey_pass_winograd(graph, backends.items[0]->cpu_lanes);
 }
 
 static void compile(void *context) {
@@ -60,6 +64,7 @@ static void compile(void *context) {
   ey_progress(options, "reading the model", 0, 0);
   ey_import(graph, open_source(job), options);
   graph->location = job->source_path;
+  if (options->states.count) ey_pass_state(graph, options);
   if (options->export_benchmarks) ey_pass_entry_benchmarks(graph);
   ey_pass_parameters(graph, options);
   if (phase > PHASE_IMPORTED && !options->skips_passes) optimise(graph, options, backends);

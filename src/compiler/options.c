@@ -94,6 +94,10 @@ static const flag_t flags[] = {
     {"target", FLAG_SPECIAL, .apply = add_targets},
     {"dim", FLAG_SPECIAL, .apply = pin_size},
     {"bind", FLAG_SPECIAL, .apply = bind_input},
+    {"state", FLAG_LIST, FIELD(states)},
+    {"quantize-weights", FLAG_STRING, FIELD(quantize_weights), "int4 int8"},
+    {"quantize-group-size", FLAG_NUMBER, FIELD(quantize_group_size), "16 32 64 128 256"},
+    {"quantize-activations", FLAG_BOOL, FIELD(quantize_activations)},
     {"no-optimize", FLAG_BOOL, FIELD(skips_passes)},
     {"compile-to", FLAG_STRING, FIELD(compile_to),
      "start input abi preprocessing global-optimization dispatch-creation flow stream "
@@ -144,6 +148,10 @@ const char *ey_compile_flag_help(void) {
          "  --bind=INPUT=@X.npy    makes an input a constant, where it decides a rank or an axis\n"
          "  --externalize-params   leaves an ONNX model's weights to be given as parameters\n"
          "  --iree-parameter-export=[SCOPE=]FILE  moves the packed weights to an archive\n"
+         "  --state=INPUT=OUTPUT   keeps a cache in the session; a * matches any text\n"
+         "  --quantize-weights=T   stores matmul weights as int4 or int8\n"
+         "  --quantize-group-size=N  how many weights share a scale (32)\n"
+         "  --quantize-activations   rounds what meets 4-bit weights to int8, on CPUs\n"
          "  --no-optimize          skips every pass, to give a reference result\n"
          "  --compile-to=PHASE     prints the graph (input, flow) or the kernels "
          "(executable-sources)\n"
@@ -220,11 +228,14 @@ static void resolve_targets(ey_options_t *options) {
 
 ey_options_t *ey_options_parse(ey_arena_t *arena, const ey_compile_options_t *hooks) {
   ey_options_t *options = EY_NEW(arena, ey_options_t);
-  *options = (ey_options_t){arena, *hooks, .input_type = "auto", .dispatch_repeat_count = 1};
+  *options = (ey_options_t){arena, *hooks, .input_type = "auto", .dispatch_repeat_count = 1,
+                            .quantize_group_size = 32};
   for (size_t i = 0; i < hooks->flag_count; i++) parse_flag(options, hooks->flags[i]);
   if (options->dispatch_repeat_count < 1 || options->dispatch_repeat_count > UINT16_MAX)
     fail(options, "the dispatch repeat count must lie between 1 and %d", UINT16_MAX);
 
+  if (options->skips_passes && options->quantize_weights)
+    fail(options, "--quantize-weights cannot be used with --no-optimize");
   resolve_targets(options);
   return options;
 }

@@ -5,6 +5,8 @@
 #include "base/arena.h"
 #include "eyrie/compiler.h"
 
+#define EY_MAX_QUANTISATION_GROUP 256
+
 // `--dim=name=size`. An importer sets `was_used` when the model has a dimension of that name.
 typedef struct {
   const char *name;
@@ -29,6 +31,11 @@ typedef struct {
   bool demote_f64, demote_i64, demote_f32, promote_f16, promote_bf16;
   bool asynchronous;  // every export has the coarse-fences ABI
   bool skips_passes;
+
+  ey_strings_t states;           // INPUT=OUTPUT
+  const char *quantize_weights;  // "int4" or "int8"
+  int64_t quantize_group_size;
+  bool quantize_activations;
 
   ey_strings_t targets;  // "cpu", "vmvx", "cuda", "vulkan", in order of preference
   ey_strings_t cpus;     // one variant for each

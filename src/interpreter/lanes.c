@@ -178,6 +178,19 @@ static inline uint64_t shift_right(uint64_t x, uint64_t y, bool is_signed) {
   return y < 64 ? x >> y : 0;
 }
 
+static uint64_t dot_of_halves(uint64_t x, uint64_t y) {
+  return (uint64_t)((int64_t)(int16_t)x * (int16_t)y +
+                    (int64_t)(int16_t)(x >> 16) * (int16_t)(y >> 16));
+}
+
+static uint64_t dot_of_nibbles(uint64_t x, uint64_t y, uint64_t z) {
+  int64_t sum = 0;
+  for (int at = 0; at < 32; at += 8)
+    sum += (int64_t)(x >> at & 15) * (int8_t)(y >> at) +
+           (int64_t)(x >> (at + 4) & 15) * (int8_t)(z >> at);
+  return (uint64_t)sum;
+}
+
 static void apply_integer(ey_op_t op, ey_dtype_t dtype, uint64_t *result, const uint64_t *first,
                           const uint64_t *second, int count) {
   bool is_signed = ey_dtype_is_signed(dtype);
@@ -198,6 +211,7 @@ static void apply_integer(ey_op_t op, ey_dtype_t dtype, uint64_t *result, const 
     INTEGER_ROW(mul, x * y)
     INTEGER_ROW(div, quotient(x, y, is_signed))
     INTEGER_ROW(rem, x - quotient(x, y, is_signed) * y)
+    INTEGER_ROW(dot2, dot_of_halves(x, y))
     INTEGER_ROW(not, ~x)
     INTEGER_ROW(and, x & y)
     INTEGER_ROW(or, x | y)
@@ -219,6 +233,8 @@ void ey_lanes_apply(ey_op_t op, ey_dtype_t result_type, ey_dtype_t operand_type,
   const uint64_t *first = operands[0], *second = ey_ops[op].arity > 1 ? operands[1] : first;
   if (op == EY_OP_select) {
     for (int i = 0; i < count; i++) result[i] = first[i] ? second[i] : operands[2][i];
+  } else if (op == EY_OP_dot8) {
+    for (int i = 0; i < count; i++) result[i] = dot_of_nibbles(first[i], second[i], operands[2][i]);
   } else if (op == EY_OP_cast) {
     for (int i = 0; i < count; i++) result[i] = cast(result_type, operand_type, first[i]);
   } else if (op == EY_OP_bitcast) {

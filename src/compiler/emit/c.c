@@ -110,8 +110,8 @@ static const char *pointer_form(printer_t *printer, const ey_value_t *value) {
                          operand(printer, value, 0), operand(printer, value, 1));
 }
 
-static bool is_plain_f32_load(const ey_value_t *value) {
-  return value->kind == EY_K_LOAD && value->dtype == EY_F32 && !value->operands[2];
+static bool is_plain_word_load(const ey_value_t *value) {
+  return value->kind == EY_K_LOAD && ey_dtype_bits(value->dtype) == 32 && !value->operands[2];
 }
 
 static const char *simple_form(printer_t *printer, const ey_value_t *value) {
@@ -122,15 +122,19 @@ static const char *simple_form(printer_t *printer, const ey_value_t *value) {
     case EY_K_WORKGROUP: return "workgroup";
     case EY_K_LANE: return ey_arena_format(arena, "EY_COUNTING(v%s)", type);
     case EY_K_SPLAT:
-      if (is_plain_f32_load(value->operands[0]) && value->operands[0]->scope == value->scope)
-        return ey_arena_format(arena, "ey_broadcast(%s + %s)",
+      if (is_plain_word_load(value->operands[0]) && value->operands[0]->scope == value->scope)
+        return ey_arena_format(arena, "(v%s)ey_broadcast(%s + %s)", type,
                                operand(printer, value->operands[0], 0),
                                operand(printer, value->operands[0], 1));
       return ey_arena_format(arena, "EY_SPLAT(v%s, %s%s)", type, value->dtype == EY_BOOL ? "-" : "",
                              operand(printer, value, 0));
     case EY_K_FMA:
+      if (value->op == EY_OP_dot2 && !value->is_vector)
+        return ey_arena_format(arena, "ey_dot2_i32(%s, %s) + %s", operand(printer, value, 0),
+                               operand(printer, value, 1), operand(printer, value, 2));
       if (value->bits && value->is_vector)
-        return ey_arena_format(arena, "ey_accumulate(%s, %s, %s)", operand(printer, value, 0),
+        return ey_arena_format(arena, "ey_accumulate%s(%s, %s, %s)",
+                               value->op == EY_OP_dot2 ? "_dot2" : "", operand(printer, value, 0),
                                operand(printer, value, 1), operand(printer, value, 2));
       return ey_arena_format(arena, "ey_fma_%s%s(%s, %s, %s)", value->is_vector ? "v" : "", type,
                              operand(printer, value, 0), operand(printer, value, 1),

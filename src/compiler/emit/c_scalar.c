@@ -110,6 +110,7 @@ static const char *arithmetic(ey_arena_t *arena, ey_op_t op, ey_dtype_t dtype,
     return ey_arena_format(arena, "ey_popcount((u64)%s << %d)", x, 64 - bits);
   if (op == EY_OP_clz)
     return ey_arena_format(arena, "ey_clz((u64)%s << %d, %d)", x, 64 - bits, bits);
+  if (op == EY_OP_dot8) return ey_arena_format(arena, "ey_dot8_i32(%s, %s, %s)", x, y, operands[2]);
   const char *call = library_call(arena, op, dtype, operands);
   if (call) return call;
   const char *type = ey_c_value_type(dtype);

@@ -116,6 +116,7 @@ static const char *select_form(ey_arena_t *arena, const ey_value_t *select) {
 
 static bool has_vector_function(ey_op_t op, ey_dtype_t dtype) {
   bool is_extreme = op == EY_OP_min || op == EY_OP_max;
+  if (ey_op_is_dot(op)) return true;
   if (dtype != EY_F32) return is_extreme && dtype != EY_U32 && !is_wide(dtype);
   return is_extreme || op == EY_OP_abs || (op >= EY_OP_floor && op <= EY_OP_exp) ||
          op == EY_OP_log || op == EY_OP_tanh || op == EY_OP_erf;
@@ -139,6 +140,8 @@ static const char *arithmetic_form(ey_arena_t *arena, const ey_value_t *value) {
   if (infix) return ey_arena_format(arena, "%s %s %s", x, infix, y);
   if (op == EY_OP_neg || op == EY_OP_not)
     return ey_arena_format(arena, "%c%s", op == EY_OP_neg ? '-' : '~', x);
+  if (op == EY_OP_dot8)
+    y = ey_arena_format(arena, "%s, %s", y, ey_c_name(arena, value->operands[2]));
   if (is_small_shift(value))
     return ey_arena_format(arena, "%s %s %d", x, op == EY_OP_shl ? "<<" : ">>",
                            (int)value->operands[1]->operands[0]->bits);

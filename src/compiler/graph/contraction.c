@@ -13,13 +13,15 @@ bool ey_find_contraction(ey_graph_t *graph, ey_expr_t expr, ey_contraction_t *ou
   ey_exprs_t sums = ey_parts_of_kind(graph, expr, EY_EXPR_REDUCE);
   for (int i = 0; i < sums.count; i++) {
     ey_expr_t sum = sums.items[i], product = sum->operands[0];
-    if (sum->op != EY_OP_add || !ey_is_op(product, EY_OP_mul) || product->has_loop ||
-        product->has_accumulator)
+    bool is_product =
+        product->kind == EY_EXPR_OP && (product->op == EY_OP_mul || ey_op_is_dot(product->op));
+    if (sum->op != EY_OP_add || !is_product || product->has_loop || product->has_accumulator)
       continue;
     ey_expr_t first = product->operands[0], second = product->operands[1];
     if (first == second || !varies_along(first, sum) || !varies_along(second, sum)) continue;
     bool swaps = first->is_constant && !second->is_constant;
     *out = (ey_contraction_t){sum, swaps ? second : first, swaps ? first : second};
+    if (product->op == EY_OP_dot8) out->over_blocks = sums.items[sums.count - 1];
     return true;
   }
   return false;
@@ -47,7 +49,8 @@ static ey_index_t count_once(ey_graph_t *graph, ey_expr_t expr, ey_map_t *seen) 
   ey_map_put(seen, expr, expr);
   bool is_arithmetic =
       expr->kind == EY_EXPR_REDUCE || (expr->kind == EY_EXPR_OP && expr->op > EY_OP_select);
-  ey_index_t count = ey_int(graph, is_arithmetic);
+  bool is_dot = expr->kind == EY_EXPR_OP && ey_op_is_dot(expr->op);
+  ey_index_t count = ey_int(graph, !is_dot ? is_arithmetic : expr->op == EY_OP_dot2 ? 3 : 15);
   for (int i = 0; i < expr->operand_count; i++)
     count = ey_index_add(graph, count, count_once(graph, expr->operands[i], seen));
   if (expr->kind != EY_EXPR_REDUCE && expr->kind != EY_EXPR_FOLD) return count;

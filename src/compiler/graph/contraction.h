@@ -7,6 +7,7 @@
 // sum = reduce(add, data * weights). The weights are the constant factor, or else the second.
 typedef struct {
   ey_expr_t sum, data, weights;
+  ey_expr_t over_blocks;  // if `sum` covers one block of quantised weights, the sum around it
 } ey_contraction_t;
 
 // Finds a sum of products within `expr` in which both factors vary along the sum.

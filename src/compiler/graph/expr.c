@@ -272,6 +272,10 @@ ey_expr_t ey_select(ey_graph_t *graph, ey_expr_t condition, ey_expr_t then, ey_e
   return make_op(graph, EY_OP_select, then->dtype, (ey_expr_t[]){condition, then, otherwise});
 }
 
+ey_expr_t ey_dot(ey_graph_t *graph, ey_op_t op, const ey_expr_t *operands) {
+  return make_op(graph, op, EY_I32, operands);
+}
+
 ey_expr_t ey_cast(ey_graph_t *graph, ey_expr_t x, ey_dtype_t dtype) {
   if (x->dtype == dtype) return x;
   if (dtype == EY_DTYPE_NONE || ey_dtype_is_complex(dtype))

@@ -73,6 +73,7 @@ struct ey_node {
   // A result's position; a global's number; how many of an update's axes are parallel; whether a
   // requirement is equality.
   int number;
+  bool is_exclusive;    // a global load whose memory only the global refers to, and may be written
   int unrolled_axes;    // a bit for each axis of a computed node that a CPU should unroll fully
   ey_index_t sizes[2];  // the two sides of a requirement; the symbols that a node defines
   const char *name;     // of an argument, parameter or host function; a check's message
@@ -105,6 +106,7 @@ struct ey_graph {
   const char *name;  // the module's
   EY_LIST(ey_graph_function_t) functions;
   int global_count;
+  bool asks_for_int8_activations;  // the model itself allows what --quantize-activations does
 
   // Importers keep these up to date. `location` starts each error, as in `m.onnx: node "fc"
   // (Gemm)`.

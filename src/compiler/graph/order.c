@@ -20,8 +20,14 @@ static void push_nodes(walk_t *walk, ey_nodes_t nodes) {
 
 static void push_region(walk_t *walk, ey_region_t *region) {
   EY_PUSH(walk->arena, walk->order.regions, region);
+  // Closing stores to globals wait until the end, so that they do not come between kernels.
+  ey_nodes_t effects = region->effects;
+  while (effects.count && effects.items[effects.count - 1]->kind == EY_NODE_GLOBAL_STORE)
+    push_nodes(walk, (ey_nodes_t){&effects.items[--effects.count], 1});
+  for (int i = effects.count; i < region->effects.count; i++)
+    push_nodes(walk, region->effects.items[i]->inputs);
   push_nodes(walk, region->results);
-  push_nodes(walk, region->effects);
+  push_nodes(walk, effects);
   push_nodes(walk, region->arguments);
 }
 

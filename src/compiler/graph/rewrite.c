@@ -112,6 +112,12 @@ ey_index_t ey_index_substitute(ey_graph_t *graph, ey_index_t index, ey_index_t a
   return ey_rewrite_index(&rewriter, index);
 }
 
+ey_expr_t ey_replace(ey_graph_t *graph, ey_expr_t expr, ey_expr_t part, ey_expr_t replacement) {
+  ey_rewriter_t rewriter = ey_rewriter(graph, NULL);
+  ey_map_put(&rewriter.done, part, replacement);
+  return ey_rewrite(&rewriter, expr);
+}
+
 ey_expr_t ey_with_guard(ey_graph_t *graph, ey_expr_t access, ey_expr_t guard) {
   ey_expr_t own = ey_guard_of(access);
   bool is_store = access->kind == EY_EXPR_STORE;

@@ -28,6 +28,7 @@ ey_expr_t ey_substitute(ey_graph_t *graph, ey_expr_t expr, ey_indices_t axes, ey
 ey_expr_t ey_substitute_one(ey_graph_t *graph, ey_expr_t expr, ey_index_t axis, ey_index_t value);
 ey_index_t ey_index_substitute(ey_graph_t *graph, ey_index_t index, ey_index_t axis,
                                ey_index_t value);
+ey_expr_t ey_replace(ey_graph_t *graph, ey_expr_t expr, ey_expr_t part, ey_expr_t replacement);
 // `expr` where `guard` holds, and zero elsewhere without touching memory. `guard` may be NULL.
 ey_expr_t ey_guarded(ey_graph_t *graph, ey_expr_t expr, ey_expr_t guard);
 // A load or store that happens only where `guard` holds as well.

@@ -158,6 +158,7 @@ static ey_expr_t simplify_not(ey_graph_t *graph, ey_expr_t x) {
 ey_expr_t ey_simplify_op(ey_graph_t *graph, ey_op_t op, ey_dtype_t dtype,
                          const ey_expr_t *operands) {
   if (op == EY_OP_select) return simplify_select(graph, operands);
+  if (ey_op_is_dot(op)) return NULL;
   ey_expr_t x = operands[0], y = operands[ey_ops[op].arity - 1];
   if (is_constant(x) && is_constant(y)) {
     uint64_t result;

@@ -68,7 +68,7 @@ static void give_memory(block_t *block, ey_storage_t *storage, int position) {
 // Memory from before the block may be the caller's or shared, and then is copied first.
 static void take_over(block_t *block, ey_storage_t *state, ey_storage_t *initial,
                       uint32_t first_own_buffer) {
-  if (initial->has_buffer && initial->buffer < first_own_buffer) {
+  if (initial->has_buffer && initial->buffer < first_own_buffer && !initial->node->is_exclusive) {
     EY_ASSEMBLE(block->assembler, EY_VM_TAKE, block->assembler->buffer_count, initial->buffer);
     initial->buffer = block->assembler->buffer_count++;
   }

@@ -17,8 +17,9 @@ typedef enum {
   EY_K_WORKGROUP,
   EY_K_LANE,  // each lane's number
   EY_K_SPLAT,
-  EY_K_OP,          // op(a, b, c), all vectors or all scalars
-  EY_K_FMA,         // a * b + c, rounded once or twice; `bits` is set for a step of a register tile
+  EY_K_OP,   // op(a, b, c), all vectors or all scalars
+  EY_K_FMA,  // a * b + c, rounded once or twice, or dot2(a, b) + c; `bits` is set for a step of a
+             // register tile
   EY_K_HORIZONTAL,  // the lanes of a, combined by op
   // Pointers, whose dtype is that of the elements.
   EY_K_BINDING,  // number `bits`

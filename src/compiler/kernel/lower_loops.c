@@ -12,6 +12,7 @@ typedef struct {
   ey_value_t **latest;  // where straight-line code has not yet written a variable back
   bool has_prefetch;    // then the bodies end with that load
   int step_cost;
+  int steps_emitted;  // in the current loop body
 } jam_t;
 
 static void write_back(jam_t *jam) {
@@ -21,8 +22,23 @@ static void write_back(jam_t *jam) {
   }
 }
 
+// A step that has a loop of its own leaves the prefetching to that.
+static void emit_prefetch(jam_t *jam, const ey_expr_t *bodies) {
+  ey_lowering_t *lowering = jam->lowering;
+  ey_expr_t load = bodies[jam->reductions.count];
+  if (bodies[0]->has_loop) {
+    lowering->prefetch = load;
+  } else if (load->kind == EY_EXPR_LOAD &&
+             jam->steps_emitted++ % lowering->prefetch_interval == 0) {
+    ey_value_t model = ey_lower_access(lowering, load);
+    model.kind = EY_K_PREFETCH;
+    ey_k_emit(lowering->kernel, model);
+  }
+}
+
 static void emit_step(jam_t *jam, const ey_expr_t *bodies) {
   ey_lowering_t *lowering = jam->lowering;
+  if (jam->has_prefetch) emit_prefetch(jam, bodies);
   ey_lower_loops(lowering, bodies, jam->reductions.count);
   for (int i = 0; i < jam->reductions.count; i++) {
     ey_op_t op = jam->reductions.items[i]->op;
@@ -48,16 +64,6 @@ static const ey_expr_t *bodies_at(jam_t *jam, const ey_expr_t *bodies, int level
   return moved;
 }
 
-static void emit_prefetch(jam_t *jam, ey_expr_t load, int first_unbound) {
-  ey_graph_t *graph = jam->lowering->graph;
-  for (int i = first_unbound; i < jam->axes.count; i++)
-    load = ey_substitute_one(graph, load, jam->axes.at[i], ey_int(graph, 0));
-  if (load->kind != EY_EXPR_LOAD) return;
-  ey_value_t model = ey_lower_access(jam->lowering, load);
-  model.kind = EY_K_PREFETCH;
-  ey_k_emit(jam->lowering->kernel, model);
-}
-
 // How many copies of everything inside `level` fit the budget.
 static int64_t copies_that_fit(const jam_t *jam, int level) {
   int64_t copies = jam->lowering->unroll_budget / jam->step_cost;
@@ -77,14 +83,11 @@ static void emit_trips(jam_t *jam, const ey_expr_t *bodies, int level, ey_index_
   if (ey_is_int(trips, 0) || copies == 0) return;
   bool is_loop = !ey_is_int(trips, 1);
   if (is_loop) write_back(jam);
+  if (is_loop) jam->steps_emitted = 0;
   ey_index_t trip = ey_lower_loop(jam->lowering, trips);
   start = ey_index_add(graph, start, ey_index_scale(graph, trip, copies));
   for (int64_t copy = 0; copy < copies; copy++) {
-    const ey_expr_t *moved = bodies_at(jam, bodies, level, ey_index_offset(graph, start, copy));
-    if (jam->has_prefetch && is_loop && copy % jam->lowering->prefetch_interval == 0 &&
-        copies_that_fit(jam, level) > 0)
-      emit_prefetch(jam, moved[jam->reductions.count], level + 1);
-    emit_level(jam, moved, level + 1);
+    emit_level(jam, bodies_at(jam, bodies, level, ey_index_offset(graph, start, copy)), level + 1);
   }
   if (is_loop) write_back(jam);
   ey_lower_end_loop(jam->lowering, trip);
@@ -137,7 +140,6 @@ static void lower_reductions(ey_lowering_t *lowering, ey_exprs_t reductions) {
   jam.step_cost =
       bodies[0]->has_loop ? INT32_MAX : count * (1 + ey_expr_cost(graph, bodies[0]) / 24);
   emit_level(&jam, bodies, 0);
-  lowering->is_in_tile = false;
   for (int i = 0; i < count; i++)
     ey_lower_bind(lowering, reductions.items[i],
                   jam.latest[i] ? jam.latest[i] : ey_k_read(lowering->kernel, jam.variables[i]));

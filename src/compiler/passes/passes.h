@@ -18,6 +18,21 @@ void ey_pass_entry_benchmarks(ey_graph_t *graph);
 // Rewrites the 3x3 convolutions that gain from it on a CPU with this many lanes.
 void ey_pass_winograd(ey_graph_t *graph, int lanes);
 
+// Ties the inputs and outputs that --state names, and adds `reset`, `rewind` and `length`.
+void ey_pass_state(ey_graph_t *graph, const ey_options_t *options);
+// Stores the weights of matmuls as --quantize-weights asks.
+void ey_pass_quantise_weights(ey_graph_t *graph, const ey_options_t *options);
+// Rounds the activations of matmuls with 4-bit weights to int8, and multiplies in integers.
+void ey_pass_int4_matmul(ey_graph_t *graph);
+// Multiplies in integers where the model has quantised both sides of a contraction.
+void ey_pass_int8_contraction(ey_graph_t *graph);
+
+// Gives a computed node's new body, from its old one with the loads already redirected.
+typedef ey_expr_t (*ey_body_hook_t)(ey_graph_t *graph, void *context, ey_node_t *node,
+                                    ey_expr_t body);
+// Rebuilds every computed node through `hook`. `replacements` may start with entries.
+void ey_rebuild(ey_graph_t *graph, ey_order_t order, ey_map_t *replacements, ey_body_hook_t hook,
+                void *context);
 // The nodes that something other than an expression refers to, which must exist as they are.
 ey_map_t ey_find_pinned(ey_graph_t *graph, ey_order_t order);
 // Points a node that is not computed at the replacements of its inputs.

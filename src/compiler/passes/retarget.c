@@ -52,3 +52,19 @@ ey_node_t *ey_recompute(ey_rewriter_t *loads, ey_node_t *node) {
   loads->graph->origin = node->origin;
   return ey_compute(loads->graph, node->shape, body);
 }
+
+void ey_rebuild(ey_graph_t *graph, ey_order_t order, ey_map_t *replacements, ey_body_hook_t hook,
+                void *context) {
+  ey_rewriter_t loads = ey_load_redirector(graph, replacements);
+  for (int i = 0; i < order.nodes.count; i++) {
+    ey_node_t *node = order.nodes.items[i];
+    graph->origin = node->origin;
+    if (node->kind != EY_NODE_COMPUTE) {
+      ey_retarget_node(&loads, replacements, node);
+      continue;
+    }
+    ey_expr_t body = hook(graph, context, node, ey_rewrite(&loads, ey_body(node)));
+    ey_map_put(replacements, node, ey_compute(graph, node->shape, body));
+  }
+  ey_retarget_results(replacements, order);
+}

@@ -258,12 +258,6 @@ static ey_node_t *multiply(const convolution_t *convolution) {
                               ey_mul(graph, ey_load(graph, input, position), weight)));
 }
 
-static ey_expr_t replace(ey_graph_t *graph, ey_expr_t expr, ey_expr_t part, ey_expr_t replacement) {
-  ey_rewriter_t rewriter = ey_rewriter(graph, NULL);
-  ey_map_put(&rewriter.done, part, replacement);
-  return ey_rewrite(&rewriter, expr);
-}
-
 // The original body, with its sum taken from the products transformed back.
 static ey_node_t *transformed_output(const convolution_t *convolution, ey_expr_t body) {
   ey_graph_t *graph = convolution->graph;
@@ -289,9 +283,9 @@ static ey_node_t *transformed_output(const convolution_t *convolution, ey_expr_t
   position.at[spatial + 2] = axes.at[spatial + 4];
   position.count = spatial + 3;
   ey_expr_t hole = ey_accumulator(graph, EY_F32);
-  body = at_position(convolution, replace(graph, body, convolution->contraction.sum, hole),
+  body = at_position(convolution, ey_replace(graph, body, convolution->contraction.sum, hole),
                      position, 0);
-  ey_node_t *node = ey_compute(graph, shape, replace(graph, body, hole, sum));
+  ey_node_t *node = ey_compute(graph, shape, ey_replace(graph, body, hole, sum));
   node->unrolled_axes = 5 << (spatial + 1);
   return node;
 }

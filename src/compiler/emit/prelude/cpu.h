@@ -64,6 +64,8 @@ __attribute__((weak, visibility("hidden"))) void *memset(void *target, int byte,
   return target;
 }
 
+typedef f32 __attribute__((may_alias)) any_float_t;
+
 // clang-format off
 #define EY_BY_LANE_1(name, type)                              \
   EY_INLINE v##type ey_##name##_v##type(v##type x) {          \
@@ -108,9 +110,9 @@ EY_INLINE vf32 ey_accumulate(vf32 x, vf32 y, vf32 sum) {
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
   return sum;
 }
-EY_INLINE vf32 ey_broadcast(const f32 *pointer) {
+EY_INLINE vf32 ey_broadcast(const void *pointer) {
   vf32 result;
-  __asm__ volatile("vbroadcastss %1, %0" : "=v"(result) : "m"(*pointer));
+  __asm__ volatile("vbroadcastss %1, %0" : "=v"(result) : "m"(*(const any_float_t *)pointer));
   return result;
 }
 EY_ASM_2(ey_lesser, vf32, "vminps") EY_ASM_2(ey_greater, vf32, "vmaxps")
@@ -123,6 +125,18 @@ EY_ASM_LOAD(ey_load_vi8, vi32, i8, "vpmovsxbd") EY_ASM_LOAD(ey_load_vu8, vi32, u
 EY_ASM_LOAD(ey_load_vi16, vi32, i16, "vpmovsxwd") EY_ASM_LOAD(ey_load_vu16, vi32, u16, "vpmovzxwd")
 EY_ASM_LOAD(ey_load_f16_as_vf32, vf32, u16, "vcvtph2ps")
 #define ey_encode_vf16(x) ey_widen_halves(ey_narrow_halves(x))
+EY_ASM_2(ey_dot2_vi32, vi32, "vpmaddwd") EY_ASM_2(ey_dot_bytes, vi32, "vpmaddubsw") EY_ASM_2(ey_add_halves, vi32, "vpaddw")
+EY_INLINE vi32 ey_accumulate_dot2(vi32 x, vi32 y, vi32 sum) {
+
+  vi32 product;
+  __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(product) : "v"(x), "v"(y));
+  return sum;
+}
+// Four products of a nibble and a byte fit in 16 bits.
+EY_INLINE vi32 ey_dot8_vi32(vi32 x, vi32 y, vi32 z) {
+  vi32 halves = ey_add_halves(ey_dot_bytes(x & 0x0F0F0F0F, y), ey_dot_bytes(x >> 4 & 0x0F0F0F0F, z));
+  return ey_dot2_vi32(halves, EY_SPLAT(vi32, 0x10001));
+}
 
 #else
 #if defined(__aarch64__)
@@ -145,7 +159,15 @@ EY_BY_LANE_1(ceil, f32) EY_BY_LANE_1(trunc, f32)
 #define ey_fma_vf32 ey_fma_f32
 #endif
 #define ey_accumulate ey_fma_vf32
-#define ey_broadcast(pointer) EY_SPLAT(vf32, *(pointer))
+#define ey_broadcast(pointer) EY_SPLAT(vf32, *(const any_float_t *)(pointer))
+EY_INLINE vi32 ey_dot2_vi32(vi32 x, vi32 y) { return (x << 16 >> 16) * (y << 16 >> 16) + (x >> 16) * (y >> 16); }
+#define ey_accumulate_dot2(x, y, sum) (ey_dot2_vi32(x, y) + (sum))
+EY_INLINE vi32 ey_dot8_vi32(vi32 x, vi32 y, vi32 z) {
+  vi32 sum = {0};
+  for (int at = 0; at < 32; at += 8)
+    sum += (x >> at & 15) * (y << (24 - at) >> 24) + (x >> (at + 4) & 15) * (z << (24 - at) >> 24);
+  return sum;
+}
 // x < y ? x : y and y < x ? x : y, so a NaN on either side gives y.
 EY_INLINE vf32 ey_lesser(vf32 x, vf32 y) { return EY_SELECT(vf32, x < y, x, y); }
 EY_INLINE vf32 ey_greater(vf32 x, vf32 y) { return EY_SELECT(vf32, y < x, x, y); }
@@ -175,8 +197,8 @@ EY_INLINE vi32 ey_encode_vf16(vf32 x) {
 }
 #endif
 
-    // Trying both orders lets a NaN or a zero's sign through from either side.
-    EY_INLINE vf32 ey_min_vf32(vf32 x, vf32 y) {
+// Trying both orders lets a NaN or a zero's sign through from either side.
+EY_INLINE vf32 ey_min_vf32(vf32 x, vf32 y) {
   return (vf32)((vi32)ey_lesser(x, y) | (vi32)ey_lesser(y, x));
 }
 

@@ -86,6 +86,17 @@ EY_INLINE i32 ey_clz(u64 x, i32 width) {
   return ey_min_i32(ey_popcount(~x), width);
 }
 
+EY_INLINE i32 ey_dot2_i32(i32 x, i32 y) {
+  return (i32)((u32)((i16)x * (i16)y) + (u32)((x >> 16) * (y >> 16)));
+}
+
+EY_INLINE i32 ey_dot8_i32(i32 x, i32 y, i32 z) {
+  i32 sum = 0;
+  for (int at = 0; at < 32; at += 8)
+    sum += (x >> at & 15) * (i8)(y >> at) + (x >> (at + 4) & 15) * (i8)(z >> at);
+  return sum;
+}
+
 EY_INLINE i64 ey_saturate_signed(f64 x, i32 width) {
   u64 limit = 1ull << (width - 1);
   return x != x             ? 0

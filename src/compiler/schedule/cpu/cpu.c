@@ -136,16 +136,31 @@ static ey_nest_t stage_nest(block_t *block, ey_node_t *stage) {
                       ey_substitute(graph, store, axes, block->position));
 }
 
+static bool has_matmul(ey_graph_t *graph, const ey_group_t *group) {
+  ey_contraction_t contraction;
+  for (int i = 0; i < group->stages.count; i++)
+    if (ey_find_contraction(graph, ey_body(group->stages.items[i]), &contraction) &&
+        ey_reuses_data(&contraction))
+      return true;
+  return false;
+}
+
 static double rows_per_block(ey_graph_t *graph, const ey_group_t *group, ey_indices_t rows) {
+  if (has_matmul(graph, group)) return ROWS_PER_CONTRACTING_GROUP;
   double row_count = EY_MAX(ey_estimate_product(rows), 1), bytes = 0;
-  for (int i = 0; i < group->stages.count; i++) {
-    const ey_node_t *stage = group->stages.items[i];
-    ey_contraction_t contraction;
-    if (ey_find_contraction(graph, ey_body(stage), &contraction) && ey_reuses_data(&contraction))
-      return ROWS_PER_CONTRACTING_GROUP;
-    bytes += ey_estimate_product(stage->shape) * 4 / row_count;
-  }
+  for (int i = 0; i < group->stages.count; i++)
+    bytes += ey_estimate_product(group->stages.items[i]->shape) * 4 / row_count;
   return STAGE_BYTES / EY_MAX(bytes, 1);
+}
+
+static void emit_stages(block_t block, const ey_cpu_t *cpu, const ey_group_t *group,
+                        ey_index_t length) {
+  ey_graph_t *graph = block.lowering->graph;
+  ey_index_t *start = &block.position.at[block.row_rank - 1];
+  block.row = ey_axis(graph, length);
+  *start = ey_index_add(graph, *start, block.row);
+  for (int i = 0; i < group->stages.count; i++)
+    ey_emit_nest(block.lowering, cpu, stage_nest(&block, group->stages.items[i]));
 }
 
 static void distribute_group(ey_lowering_t *lowering, const ey_cpu_t *cpu,
@@ -158,17 +173,24 @@ static void distribute_group(ey_lowering_t *lowering, const ey_cpu_t *cpu,
   share_t share = share_out(graph, rows.at[last], rows_per_block(graph, group, rows));
   rows.at[last] = share.count;
   block_t block = {lowering, rows.count, ey_lower_grid(lowering, rows), .scratch = {graph->arena}};
-  ey_index_t run = block.position.at[last];
-  block.row = ey_axis(graph, length_of(graph, share, run));
-  block.position.at[last] = ey_index_add(graph, start_of(graph, share, run), block.row);
-  for (int i = 0; i < group->stages.count; i++) {
+  ey_index_t length = length_of(graph, share, block.position.at[last]), one = ey_int(graph, 1);
+  block.position.at[last] = start_of(graph, share, block.position.at[last]);
+  ey_index_t most_rows = ey_index_min(graph, share.size, share.total);
+  for (int i = 0; i + 1 < group->stages.count; i++) {
     ey_node_t *stage = group->stages.items[i];
-    if (i + 1 < group->stages.count)
-      ey_map_put(
-          &block.scratch, stage,
-          ey_lower_scratch(lowering, stage->dtype, within_block(&block, stage->shape, share.size)));
-    ey_emit_nest(lowering, cpu, stage_nest(&block, stage));
+    ey_map_put(
+        &block.scratch, stage,
+        ey_lower_scratch(lowering, stage->dtype, within_block(&block, stage->shape, most_rows)));
   }
+  // A single row, as when decoding, shares no weights and is planned by itself.
+  bool may_be_single = !ey_is_static(share.total) && has_matmul(graph, group);
+  if (may_be_single) {
+    ey_k_if(lowering->kernel, ey_lower(lowering, ey_at_most(graph, length, one)));
+    emit_stages(block, cpu, group, one);
+    ey_k_else(lowering->kernel);
+  }
+  emit_stages(block, cpu, group, length);
+  if (may_be_single) ey_k_end(lowering->kernel);
 }
 
 // An update that assigns each point once, reading no state, is tiled like any other store.

@@ -4,7 +4,7 @@
 
 typedef struct {
   const ey_tiling_t *tiling;
-  ey_expr_t reduction;
+  ey_indices_t steps;  // the axes of the enclosing reductions
 } packer_t;
 
 static void append_used(ey_graph_t *graph, ey_indices_t *used, ey_indices_t axes, ey_expr_t expr) {
@@ -19,12 +19,13 @@ static ey_indices_t axes_in_reading_order(const packer_t *packer, ey_expr_t expr
   append_used(graph, &axes, tiling->batch, expr);
   append_used(graph, &axes, tiling->rows, expr);
   append_used(graph, &axes, (ey_indices_t){1, {tiling->panel}}, expr);
-  append_used(graph, &axes, ey_expr_indices(packer->reduction), expr);
+  append_used(graph, &axes, packer->steps, expr);
   ey_append(graph, &axes, tiling->within);
   return axes;
 }
 
 // Whether a packed copy would be larger than its sources, apart from its last panel's padding.
+// Words of integer weights may be twice as large, since a dot product takes its fields as they lie.
 static bool would_expand(const ey_tiling_t *tiling, ey_expr_t expr, ey_indices_t shape) {
   ey_graph_t *graph = tiling->lowering->graph;
   ey_exprs_t loads = ey_parts_of_kind(graph, expr, EY_EXPR_LOAD);
@@ -34,15 +35,19 @@ static bool would_expand(const ey_tiling_t *tiling, ey_expr_t expr, ey_indices_t
   double used_share =
       (double)tiling->column_count->constant / (double)(tiling->panels->constant * tiling->width);
   return ey_estimate_product(shape) * used_share * ey_dtype_bits(expr->dtype) / 8 >
-         source_bytes + 1;
+         source_bytes * (expr->dtype == EY_I32 ? 2 : 1) + 1;
 }
+
+static ey_expr_t pack_reduction(packer_t packer, ey_expr_t reduction);
 
 static ey_expr_t pack_operand(ey_rewriter_t *rewriter, ey_expr_t expr) {
   const packer_t *packer = rewriter->context;
   const ey_tiling_t *tiling = packer->tiling;
   ey_graph_t *graph = rewriter->graph;
-  if (!ey_expr_uses(expr, tiling->within) || expr->has_loop) return expr;
-  if (!expr->is_constant || expr->has_accumulator) return NULL;
+  if (!ey_expr_uses(expr, tiling->within) || expr->kind == EY_EXPR_PICK) return expr;
+  if (expr->kind == EY_EXPR_REDUCE) return pack_reduction(*packer, expr);
+  if (!packer->steps.count) return expr->has_loop ? NULL : expr;
+  if (!expr->is_constant || expr->has_accumulator || expr->has_loop) return NULL;
   ey_indices_t axes = axes_in_reading_order(packer, expr), shape = ey_extents(axes);
   if (axes.count != expr->axes.count || !ey_is_static(ey_product(graph, shape)) ||
       would_expand(tiling, expr, shape))
@@ -56,19 +61,23 @@ static ey_expr_t pack_operand(ey_rewriter_t *rewriter, ey_expr_t expr) {
   return ey_flat_access(graph, EY_EXPR_LOAD, packed, ey_ravel(graph, axes, shape), NULL, 0);
 }
 
-static ey_expr_t pack_reduction(ey_rewriter_t *outer, ey_expr_t expr) {
-  if (expr->kind != EY_EXPR_REDUCE) return expr->has_loop ? NULL : expr;
-  ey_rewriter_t rewriter = ey_rewriter(outer->graph, &(packer_t){outer->context, expr});
+static ey_expr_t pack_within(packer_t packer, ey_expr_t expr) {
+  ey_rewriter_t rewriter = ey_rewriter(packer.tiling->lowering->graph, &packer);
   rewriter.before = pack_operand;
-  ey_expr_t body = ey_rewrite(&rewriter, expr->operands[0]);
-  return ey_expr_like(outer->graph, expr, NULL, &body, expr->indices);
+  return ey_rewrite(&rewriter, expr);
+}
+
+static ey_expr_t pack_reduction(packer_t packer, ey_expr_t reduction) {
+  ey_graph_t *graph = packer.tiling->lowering->graph;
+  for (int i = 0; i < reduction->index_count; i++)
+    ey_append(graph, &packer.steps, reduction->indices[i]);
+  ey_expr_t body = pack_within(packer, reduction->operands[0]);
+  return ey_expr_like(graph, reduction, NULL, &body, reduction->indices);
 }
 
 void ey_pack_constants(ey_tiling_t *tiling) {
-  if (!ey_is_static(tiling->column_count)) return;
-  ey_rewriter_t rewriter = ey_rewriter(tiling->lowering->graph, tiling);
-  rewriter.before = pack_reduction;
-  tiling->store = ey_rewrite(&rewriter, tiling->store);
+  if (ey_is_static(tiling->column_count))
+    tiling->store = pack_within((packer_t){tiling}, tiling->store);
 }
 
 static void emit_panel_copy(const ey_tiling_t *tiling, ey_expr_t store, ey_indices_t steps) {
@@ -85,25 +94,6 @@ static void emit_panel_copy(const ey_tiling_t *tiling, ey_expr_t store, ey_indic
     ey_lower_stores(lowering, &part, 1, false);
   }
   for (int i = steps.count - 1; i >= 0; i--) ey_lower_end_loop(lowering, counters.at[i]);
-}
-
-typedef struct {
-  ey_expr_t sum, replacement;
-} swap_t;
-
-static ey_expr_t swap_sum(ey_rewriter_t *rewriter, ey_expr_t expr) {
-  const swap_t *swap = rewriter->context;
-  return expr == swap->sum ? swap->replacement : expr->has_loop ? NULL : expr;
-}
-
-static ey_expr_t read_weights_from(const ey_tiling_t *tiling, ey_expr_t store, ey_expr_t load) {
-  ey_graph_t *graph = tiling->lowering->graph;
-  ey_expr_t product = tiling->sum->operands[0];
-  ey_expr_t body = ey_mul(graph, product->operands[product->operands[0] == tiling->weights], load);
-  swap_t swap = {tiling->sum, ey_expr_like(graph, tiling->sum, NULL, &body, tiling->sum->indices)};
-  ey_rewriter_t rewriter = ey_rewriter(graph, &swap);
-  rewriter.before = swap_sum;
-  return ey_rewrite(&rewriter, store);
 }
 
 ey_expr_t ey_promote_weights(const ey_tiling_t *tiling, ey_box_t box, ey_expr_t store) {
@@ -140,6 +130,7 @@ ey_expr_t ey_promote_weights(const ey_tiling_t *tiling, ey_box_t box, ey_expr_t 
   // Stated with the slot, so that masking can tell that it is in bounds.
   ey_index_t in_block = ey_index_mod(graph, tiling->panel, ey_extent(slot));
   offset = ey_index_substitute(graph, offset, slot, in_block);
-  return read_weights_from(tiling, store,
-                           ey_flat_access(graph, EY_EXPR_LOAD, scratch, offset, NULL, 0));
+  ey_expr_t load = ey_flat_access(graph, EY_EXPR_LOAD, scratch, offset, NULL, 0);
+  return ey_replace(graph, store, tiling->sum,
+                    ey_replace(graph, tiling->sum, tiling->weights, load));
 }

@@ -4,6 +4,7 @@
 // With more row tiles than this, the one that waits for the weights hardly matters.
 #define MAX_TILES_TO_PREFETCH 64
 #define WEIGHTS_PER_LINE 16
+#define STREAMING_DISTANCE 512
 
 typedef struct {
   const ey_tiling_t *tiling;
@@ -46,39 +47,55 @@ static ey_exprs_t unroll_tile(const tile_t *tile, ey_expr_t store, ey_index_t pa
   return copies;
 }
 
+static ey_index_t with_steps_at_zero(const ey_tiling_t *tiling, ey_index_t offset) {
+  ey_graph_t *graph = tiling->lowering->graph;
+  for (int i = 0; i < tiling->steps.count; i++)
+    offset = ey_index_substitute(graph, offset, tiling->steps.at[i], ey_int(graph, 0));
+  return offset;
+}
+
 // While one block of weights is used by every row tile, the next is fetched at an even pace.
-static ey_expr_t next_block_prefetch(const tile_t *tile, ey_index_t panel) {
+static ey_index_t next_block_offset(const tile_t *tile, ey_index_t panel, ey_index_t offset) {
   const ey_tiling_t *tiling = tile->tiling;
   ey_graph_t *graph = tiling->lowering->graph;
-  if (!tiling->sum || !tiling->streams_weights || !tiling->weights->is_constant ||
-      tiling->weights->kind != EY_EXPR_LOAD || ey_dtype_bits(tiling->weights->dtype) != 32 ||
-      tiling->row_tiles->low > MAX_TILES_TO_PREFETCH || tiling->row_tiles->high < 2)
-    return NULL;
-  ey_indices_t steps = ey_expr_indices(tiling->sum), extents = ey_extents(steps);
+  ey_indices_t extents = ey_extents(tiling->steps);
   ey_index_t block = ey_int(graph, tiling->block_panels);
   ey_index_t turn = ey_index_add(graph, ey_index_mul(graph, tile->tile, block),
                                  ey_index_sub(graph, panel, tile->box.first_panel));
   ey_index_t step = ey_index_add(graph, ey_index_mul(graph, turn, ey_product(graph, extents)),
-                                 ey_ravel(graph, steps, extents));
+                                 ey_ravel(graph, tiling->steps, extents));
   ey_index_t pace = ey_index_ceil_div(graph, ey_int(graph, tiling->width), tiling->row_tiles);
   pace = ey_index_min(graph, pace, ey_int(graph, WEIGHTS_PER_LINE / (ey_is_static(pace) ? 1 : 4)));
   tiling->lowering->prefetch_interval = (int)(WEIGHTS_PER_LINE / EY_MAX(pace->high, 1));
-  ey_expr_t start = ey_substitute(graph, tiling->weights, tiling->batch,
-                                  ey_unravel(graph, tile->box.batch, ey_extents(tiling->batch)));
-  start = ey_substitute_one(graph, start, tiling->panel,
-                            ey_index_add(graph, tile->box.first_panel, block));
-  if (start->kind != EY_EXPR_LOAD) return NULL;
+  offset = ey_index_substitute(graph, offset, tiling->panel,
+                               ey_index_add(graph, tile->box.first_panel, block));
+  return ey_index_add(graph, with_steps_at_zero(tiling, offset), ey_index_mul(graph, step, pace));
+}
+
+static ey_expr_t weight_prefetch(const tile_t *tile, ey_index_t panel) {
+  const ey_tiling_t *tiling = tile->tiling;
+  ey_graph_t *graph = tiling->lowering->graph;
+  if (!tiling->sum || !tiling->streams_weights || !tiling->weights->is_constant ||
+      tiling->weights->kind != EY_EXPR_LOAD || ey_dtype_bits(tiling->weights->dtype) != 32 ||
+      tiling->row_tiles->low > MAX_TILES_TO_PREFETCH)
+    return NULL;
+  ey_expr_t load = ey_substitute(graph, tiling->weights, tiling->batch,
+                                 ey_unravel(graph, tile->box.batch, ey_extents(tiling->batch)));
   ey_index_t offset =
-      ey_index_substitute(graph, start->indices[0], tiling->within, ey_int(graph, 0));
-  for (int i = 0; i < steps.count; i++)
-    offset = ey_index_substitute(graph, offset, steps.at[i], ey_int(graph, 0));
-  offset = ey_index_add(graph, offset, ey_index_mul(graph, step, pace));
-  return ey_flat_access(graph, EY_EXPR_LOAD, start->node, offset, NULL, 0);
+      ey_index_substitute(graph, load->indices[0], tiling->within, ey_int(graph, 0));
+  if (tiling->row_tiles->high > 1 && tile->row_count > 1) {
+    offset = next_block_offset(tile, panel, offset);
+  } else {  // each weight is used once, as it arrives
+    offset = ey_index_offset(graph, ey_index_substitute(graph, offset, tiling->panel, panel),
+                             STREAMING_DISTANCE);
+    tiling->lowering->prefetch_interval = EY_MAX(WEIGHTS_PER_LINE / tiling->width, 1);
+  }
+  return ey_flat_access(graph, EY_EXPR_LOAD, load->node, offset, NULL, 0);
 }
 
 static void emit_loops(const tile_t *tile, ey_exprs_t copies, ey_index_t panel) {
   ey_lowering_t *lowering = tile->tiling->lowering;
-  lowering->prefetch = next_block_prefetch(tile, panel);
+  lowering->prefetch = weight_prefetch(tile, panel);
   lowering->is_in_tile = tile->tiling->sum != NULL;
   ey_lower_loops(lowering, copies.items, copies.count);
   lowering->prefetch = NULL;
@@ -154,26 +171,26 @@ static void emit_static_rows(tile_t *tile) {
   ey_k_end(lowering->kernel);
 }
 
-// The last tile of an unknown number of rows takes a shorter body if it can.
-static void emit_dynamic_rows(tile_t *tile) {
+// The last tile of an unknown number of rows takes the shortest of a few bodies that covers it.
+static void emit_dynamic_rows(tile_t *tile, int rows) {
   const ey_tiling_t *tiling = tile->tiling;
   ey_lowering_t *lowering = tiling->lowering;
   ey_graph_t *graph = lowering->graph;
-  int rows = tiling->tile_rows, short_rows = EY_MAX(rows / 3, 1);
-  ey_index_t first_row = ey_index_scale(graph, tile->tile, rows);
+  ey_index_t first_row = ey_index_scale(graph, tile->tile, tiling->tile_rows);
+  int fewer = rows == tiling->tile_rows ? rows / 2 : tiling->streams_weights && rows > 1;
   tile->repeats_last_row = true;
-  if (rows > 1) {
-    ey_index_t needed = ey_index_offset(graph, first_row, short_rows + 1);
+  if (fewer) {
+    ey_index_t needed = ey_index_offset(graph, first_row, fewer + 1);
     ey_k_if(lowering->kernel, ey_lower(lowering, ey_at_most(graph, needed, tiling->row_count)));
   }
   emit_rows(tile, first_row, rows);
-  if (rows == 1) return;
+  if (!fewer) return;
   ey_k_else(lowering->kernel);
-  emit_rows(tile, first_row, short_rows);
+  emit_dynamic_rows(tile, fewer);
   ey_k_end(lowering->kernel);
 }
 
-void ey_emit_box(const ey_tiling_t *tiling, ey_box_t box) {
+static void emit_tiles(const ey_tiling_t *tiling, ey_box_t box) {
   ey_lowering_t *lowering = tiling->lowering;
   ey_graph_t *graph = lowering->graph;
   ey_expr_t store =
@@ -187,8 +204,28 @@ void ey_emit_box(const ey_tiling_t *tiling, ey_box_t box) {
   if (ey_is_static(tiling->row_count))
     emit_static_rows(&tile);
   else
-    emit_dynamic_rows(&tile);
+    emit_dynamic_rows(&tile, tiling->tile_rows);
   ey_lower_end_loop(lowering, counter);
+}
+
+// Dequantising a block to scratch pays only if several tiles then read it.
+void ey_emit_box(const ey_tiling_t *tiling, ey_box_t box) {
+  ey_lowering_t *lowering = tiling->lowering;
+  if (!tiling->is_promoted || !tiling->weights->is_constant || tiling->row_count->low > 1) {
+    emit_tiles(tiling, box);
+    return;
+  }
+  ey_tiling_t single = *tiling;
+  single.is_promoted = false;
+  single.tile_rows = 1;
+  single.row_count = single.row_tiles = ey_int(lowering->graph, 1);
+  ey_k_if(lowering->kernel,
+          ey_lower(lowering, ey_at_most(lowering->graph, tiling->row_count, single.row_count)));
+  emit_tiles(&single, (ey_box_t){box.batch, ey_int(lowering->graph, 0), single.row_tiles,
+                                 box.first_panel, box.panel_count});
+  ey_k_else(lowering->kernel);
+  emit_tiles(tiling, box);
+  ey_k_end(lowering->kernel);
 }
 
 void ey_emit_nest(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest_t nest) {

@@ -35,8 +35,12 @@ static double tile_merit(const ey_tiling_t *tiling, int vectors) {
   return filled * busy + 0.02 * products_per_load;
 }
 
-static void plan_contraction_tile(ey_tiling_t *tiling) {
+static void plan_contraction_tile(ey_tiling_t *tiling, bool has_blocks) {
   tiling->tile_vectors = 1;
+  if (has_blocks) {  // unpacking the weights takes the registers that more vectors would
+    tiling->tile_rows = most_rows(tiling, 1);
+    return;
+  }
   for (int vectors = 2; vectors <= MAX_TILE_VECTORS; vectors++)
     if (tile_merit(tiling, vectors) > tile_merit(tiling, tiling->tile_vectors))
       tiling->tile_vectors = vectors;
@@ -85,7 +89,8 @@ static double estimate_cycles(const ey_tiling_t *tiling) {
   for (int i = 0; i < parts.count; i++) {
     ey_expr_t part = parts.items[i];
     if (part->kind == EY_EXPR_REDUCE || part->kind == EY_EXPR_FOLD)
-      instructions += ey_estimate_trips(part) * (tiling->sum ? 1 : ey_expr_cost(graph, part));
+      instructions +=
+          ey_estimate_trips(part) * (part == tiling->sum ? 1 : ey_expr_cost(graph, part));
   }
   return instructions / 2 * tiling->tile_rows * tiling->tile_vectors;
 }
@@ -106,11 +111,16 @@ static void plan_blocks(ey_tiling_t *tiling) {
   tiling->weights = column_factor(&contraction, tiling->within);
   if (!tiling->weights) return;
   tiling->sum = contraction.sum;
+  tiling->steps =
+      contraction.over_blocks ? ey_expr_indices(contraction.over_blocks) : (ey_indices_t){0};
+  for (int i = 0; i < contraction.sum->index_count; i++)
+    ey_append(graph, &tiling->steps, contraction.sum->indices[i]);
   ey_expr_t data = tiling->weights == contraction.data ? contraction.weights : contraction.data;
   bool is_packed = tiling->weights->is_constant && tiling->weights->kind == EY_EXPR_LOAD;
-  tiling->is_promoted = !is_packed && tiling->row_tiles->high > 1;
+  tiling->is_promoted = !is_packed && !contraction.over_blocks && tiling->row_tiles->high > 1;
   tiling->streams_weights = loaded_bytes(graph, tiling->weights) >= loaded_bytes(graph, data);
-  double panel_bytes = EY_MAX(ey_estimate_trips(tiling->sum), 1) * tiling->width * 4;
+  double panel_bytes =
+      EY_MAX(ey_estimate_product(ey_extents(tiling->steps)), 1) * tiling->width * 4;
   int64_t panels = EY_MAX(ey_estimate(tiling->panels), 1);
   int64_t most = (int64_t)EY_MAX((double)tiling->cpu->cache_bytes / 4 / panel_bytes, 1);
   tiling->block_panels = ey_ceil_div(panels, ey_ceil_div(panels, most));
@@ -152,7 +162,7 @@ ey_tiling_t ey_plan_tiling(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest
   if (tiling.weights) {
     tiling.sum = contraction.sum;
     tiling.row_count = ey_product(graph, ey_extents(tiling.rows));
-    plan_contraction_tile(&tiling);
+    plan_contraction_tile(&tiling, contraction.over_blocks != NULL);
   } else {
     plan_plain_tile(&tiling, tiling.store);
   }
