@@ -197,6 +197,7 @@ static ey_node_t *import_matmul_nbits(ey_graph_t *graph, ey_onnx_call_t *call) {
     ey_fail(graph, EY_UNIMPLEMENTED, "weights packed for one device are not supported");
   ey_node_t *x = ey_onnx_input(call, 0), *groups = ey_onnx_optional(call, 4);
   int64_t depth = ey_onnx_count(call, "K", 0), bits = ey_onnx_int(call, "bits", 4);
+  graph->asks_for_int8_activations |= ey_onnx_int(call, "accuracy_level", 0) == 4;
   int64_t block_size = ey_onnx_count(call, "block_size", 0);
   int64_t blocks = ey_ceil_div(depth, block_size);
   ey_index_t columns = ey_int(graph, ey_onnx_count(call, "N", 0));
