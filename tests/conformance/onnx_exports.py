@@ -17,6 +17,8 @@ from onnxruntime.quantization import matmul_nbits_quantizer
 from onnxruntime.transformers import optimizer
 
 RECIPES = {}
+# With full bytes for weights, ONNX Runtime's products saturate on an x86 that lacks VNNI.
+SEVEN_BITS = {"reduce_range": True}
 BATCH_AND_LENGTH = {0: "batch", 1: "length"}
 IMAGE_SIZES = {0: "batch", 2: "height", 3: "width"}
 
@@ -150,7 +152,7 @@ def quantised_resnet(path, form):
     model = pretrained("microsoft/resnet-50", transformers.AutoModelForImageClassification)
     calls = export(path, model, first_output, [[torch.randn(1, 3, 224, 224)] for _ in range(2)])
     settings = {"activation_type": quantization.QuantType.QUInt8, "per_channel": True}
-    quantization.quantize_static(path, path, Samples(calls), form, **settings)
+    quantization.quantize_static(path, path, Samples(calls), form, **settings, **SEVEN_BITS)
     return calls
 
 
@@ -173,7 +175,7 @@ def published_minilm(path):
 @recipe
 def minilm_dynamic_int8(path):
     calls = published_minilm(path)
-    quantization.quantize_dynamic(path, path)
+    quantization.quantize_dynamic(path, path, **SEVEN_BITS)
     return calls
 
 
@@ -184,7 +186,7 @@ def minilm_fused(path):
     return calls
 
 
-def decoder(path, kind="llama", settings=(), **exporter):
+def decoder(path, kind="llama", **exporter):
     """A decoder with a KV cache, called for a later prompt, a first prompt and one step."""
 
     def call(model, ids, mask, *past):
@@ -199,7 +201,7 @@ def decoder(path, kind="llama", settings=(), **exporter):
         return [tokens(batch, length), torch.ones(batch, past + length, dtype=torch.int64), *caches]
 
     heads = 4 if kind == "gpt2" else 2
-    config = small(kind, num_key_value_heads=heads, head_dim=16, **dict(settings))
+    config = small(kind, num_key_value_heads=heads, head_dim=16)
     model = seeded(transformers.AutoModelForCausalLM.from_config(config))
     dynamic = [BATCH_AND_LENGTH, {0: "batch", 1: "total"}] + [{0: "batch", 2: "past"}] * 4
     calls = [inputs(2, 5, 3), inputs(1, 9, 0), inputs(3, 1, 20)]
@@ -208,13 +210,14 @@ def decoder(path, kind="llama", settings=(), **exporter):
 
 RECIPES["llama_legacy"] = decoder
 RECIPES["llama_dynamo"] = lambda path: decoder(path, dynamo=True)
-RECIPES["llama_opset_23"] = lambda path: decoder(path, dynamo=True, opset=23)
+# ONNX Runtime's RotaryEmbedding refuses this export at any batch size but 1.
+RECIPES["llama_opset_23"] = lambda path: decoder(path, dynamo=True, opset=23)[1:2]
 RECIPES["gpt2_cached"] = lambda path: decoder(path, "gpt2", dynamo=True)
 RECIPES["qwen3"] = lambda path: decoder(path, "qwen3", dynamo=True)
 
 
 def int4_llama(path, **settings):
-    calls = decoder(path)
+    calls = decoder(path, dynamo=True, opset=21)
     quantiser = matmul_nbits_quantizer.MatMulNBitsQuantizer(
         onnx.load(path), block_size=32, **settings
     )

@@ -16,7 +16,8 @@ typedef struct {
   int64_t block_size;  // 0 for none
 } ey_quantisation_t;
 
-// Integers round to even and saturate. A float type saturates only if asked to.
+// Integers round to even and saturate. A float type saturates only if asked to. Here a scale of
+// NULL is 1.
 ey_node_t *ey_quantise(ey_graph_t *graph, ey_node_t *x, ey_quantisation_t quantisation,
                        ey_dtype_t dtype, bool saturates);
 // One node, (cast(x) - cast(zero point)) * cast(scale), in the scale's ey_working_dtype.

@@ -56,23 +56,38 @@ static ey_node_t *import_matmul_integer(ey_graph_t *graph, ey_onnx_call_t *call)
                          ey_onnx_input(call, 1), ey_onnx_optional(call, 3));
 }
 
-// A matrix product's integer sums as real numbers.
-static ey_node_t *rescale(ey_graph_t *graph, ey_node_t *sums, ey_node_t *x_scale,
-                          ey_node_t *y_scale) {
+// What a step of a matrix product's integer sums is worth.
+static ey_node_t *product_scale(ey_graph_t *graph, ey_node_t *x_scale, ey_node_t *y_scale) {
   x_scale = ey_is_single(x_scale) ? ey_reshape(graph, x_scale, EY_NO_INDICES) : x_scale;
   y_scale = ey_is_single(y_scale) ? ey_reshape(graph, y_scale, EY_NO_INDICES) : y_scale;
   if (ey_rank_of(x_scale) == 1) x_scale = ey_unsqueeze(graph, x_scale, ey_axis_bit(1));
   x_scale = ey_convert(graph, x_scale, EY_F32);
-  ey_node_t *scale = ey_apply_binary(graph, EY_OP_mul, x_scale, ey_convert(graph, y_scale, EY_F32));
+  return ey_apply_binary(graph, EY_OP_mul, x_scale, ey_convert(graph, y_scale, EY_F32));
+}
+
+static ey_node_t *rescale(ey_graph_t *graph, ey_node_t *sums, ey_node_t *scale) {
   return ey_apply_onto(graph, EY_OP_mul, ey_convert(graph, sums, EY_F32), scale);
 }
 
-// Quantises with the scale at `position`, to the type of its zero point or else of input 0.
+// The type of the zero point after the scale at `position`, or else of input 0.
+static ey_dtype_t output_dtype(ey_onnx_call_t *call, int position) {
+  return ey_onnx_input(call, ey_onnx_optional(call, position + 1) ? position + 1 : 0)->dtype;
+}
+
 static ey_node_t *quantised_output(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *y,
                                    int position) {
+  return ey_quantise(graph, y, parameters_at(call, position, 0), output_dtype(call, position),
+                     true);
+}
+
+// The same for integer sums. Dividing the scales first leaves one product for each element.
+static ey_node_t *requantised_output(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *sums,
+                                     ey_node_t *scale, int position) {
   ey_quantisation_t parameters = parameters_at(call, position, 0);
-  ey_node_t *model = parameters.zero_point ? parameters.zero_point : ey_onnx_input(call, 0);
-  return ey_quantise(graph, y, parameters, model->dtype, true);
+  ey_node_t *divisor = ey_scalar(graph, ey_onnx_scalar(call, position, EY_F32, 1));
+  ey_node_t *steps = rescale(graph, sums, ey_apply_onto(graph, EY_OP_div, scale, divisor));
+  parameters.scale = NULL;
+  return ey_quantise(graph, steps, parameters, output_dtype(call, position), true);
 }
 
 static ey_node_t *qlinear_sums(ey_graph_t *graph, ey_onnx_call_t *call) {
@@ -81,23 +96,24 @@ static ey_node_t *qlinear_sums(ey_graph_t *graph, ey_onnx_call_t *call) {
 }
 
 static ey_node_t *import_qlinear_matmul(ey_graph_t *graph, ey_onnx_call_t *call) {
-  ey_node_t *y =
-      rescale(graph, qlinear_sums(graph, call), ey_onnx_input(call, 1), ey_onnx_input(call, 4));
-  return quantised_output(graph, call, y, 6);
+  ey_node_t *scale = product_scale(graph, ey_onnx_input(call, 1), ey_onnx_input(call, 4));
+  return requantised_output(graph, call, qlinear_sums(graph, call), scale, 6);
 }
 
 static ey_node_t *import_qgemm(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *sums =
       ey_apply_onto(graph, EY_OP_add, qlinear_sums(graph, call), ey_onnx_optional(call, 6));
   ey_node_t *scale = ey_scaled(graph, ey_onnx_input(call, 1), ey_onnx_float(call, "alpha", 1));
-  ey_node_t *y = rescale(graph, sums, scale, ey_onnx_input(call, 4));
-  return ey_onnx_optional(call, 7) ? quantised_output(graph, call, y, 7) : y;
+  scale = product_scale(graph, scale, ey_onnx_input(call, 4));
+  if (!ey_onnx_optional(call, 7)) return rescale(graph, sums, scale);
+  return requantised_output(graph, call, sums, scale, 7);
 }
 
 static ey_node_t *import_matmul_integer_to_float(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *sums = integer_product(graph, call, ey_onnx_input(call, 0), ey_onnx_optional(call, 4),
                                     ey_onnx_input(call, 1), ey_onnx_optional(call, 5));
-  ey_node_t *y = rescale(graph, sums, ey_onnx_input(call, 2), ey_onnx_input(call, 3));
+  ey_node_t *y =
+      rescale(graph, sums, product_scale(graph, ey_onnx_input(call, 2), ey_onnx_input(call, 3)));
   return ey_convert(graph, ey_apply_onto(graph, EY_OP_add, y, ey_onnx_optional(call, 6)),
                     ey_onnx_input(call, 2)->dtype);
 }
@@ -108,7 +124,7 @@ static ey_node_t *import_dynamic_quantize_matmul(ey_graph_t *graph, ey_onnx_call
   ey_node_t *sums =
       integer_product(graph, call, ey_quantise(graph, x, fitted, EY_U8, true), fitted.zero_point,
                       ey_onnx_input(call, 1), ey_onnx_optional(call, 3));
-  ey_node_t *y = rescale(graph, sums, fitted.scale, ey_onnx_input(call, 2));
+  ey_node_t *y = rescale(graph, sums, product_scale(graph, fitted.scale, ey_onnx_input(call, 2)));
   return ey_apply_onto(graph, EY_OP_add, y, ey_onnx_optional(call, 4));
 }
 
@@ -123,7 +139,8 @@ static ey_node_t *import_qlinear_conv(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *weights = centred(graph, ey_onnx_input(call, 3), ey_onnx_optional(call, 5), 0);
   ey_node_t *sums = ey_onnx_convolve(call, x, weights, ey_onnx_optional(call, 8));
   ey_node_t *scale = ey_along_axis(graph, ey_onnx_input(call, 4), 1, ey_rank_of(sums));
-  return quantised_output(graph, call, rescale(graph, sums, ey_onnx_input(call, 1), scale), 6);
+  return requantised_output(graph, call, sums, product_scale(graph, ey_onnx_input(call, 1), scale),
+                            6);
 }
 
 // The input at this position, which its scale and zero point follow.
