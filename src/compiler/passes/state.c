@@ -25,7 +25,7 @@ typedef struct {
   ey_index_t past, total;  // the length before and after a call
   ey_indices_t others;     // the caches' other dynamic sizes, such as the batch
   int ledger;              // the global whose shape is [0, length, capacity, others...]
-  ey_nodes_t stores;       // each cache's value after a call, in the order of the graph
+  ey_nodes_t stores;       // each cache's value after a call
   EY_LIST(int) store_globals;
 } state_t;
 
@@ -61,14 +61,22 @@ static ey_expr_t element_behind(ey_graph_t *graph, ey_node_t *node, ey_indices_t
   return element;
 }
 
+// If the output is written by a scatter, as in GroupQueryAttention, the state that it writes to.
+static ey_node_t *scattered_state(const ey_node_t *output) {
+  if (output->kind != EY_NODE_RESULT || output->inputs.items[0]->kind != EY_NODE_UPDATE)
+    return NULL;
+  return output->inputs.items[0]->inputs.items[output->number];
+}
+
 static void add_cache(state_t *state, ey_node_t *input, ey_node_t *output) {
   ey_graph_t *graph = state->graph;
   int axis = -1, differing = 0;
   for (int i = 0; i < input->shape.count && input->shape.count == output->shape.count; i++)
     if (input->shape.at[i] != output->shape.at[i]) axis = i, differing++;
   ey_indices_t position = ey_axes(graph, input->shape);
+  ey_node_t *extended = scattered_state(output) ? scattered_state(output)->inputs.items[0] : output;
   if (differing != 1 || !ey_as_atom(input->shape.at[axis]) ||
-      element_behind(graph, output, position) != ey_load(graph, input, position))
+      element_behind(graph, extended, position) != ey_load(graph, input, position))
     ey_fail(graph, EY_INVALID_ARGUMENT,
             "--state: the output %s is not the input \"%s\", %s, with more appended along one "
             "dynamic axis",
@@ -229,6 +237,15 @@ static ey_expr_t append_in_place(ey_graph_t *graph, void *context, ey_node_t *no
   return body;
 }
 
+// Positions are not yet flat, so a scatter can be pointed at the whole global as it stands.
+static void scatter_in_place(state_t *state, const cache_t *cache) {
+  ey_node_t *writable = scattered_state(cache->output);
+  writable->inputs.items[0] = cache->stored;
+  writable->shape = cache->output->shape = cache->stored->shape;
+  EY_PUSH(state->graph->arena, state->stores, cache->output);
+  EY_PUSH(state->graph->arena, state->store_globals, cache->global);
+}
+
 static void tie_function(state_t *state) {
   ey_graph_t *graph = state->graph;
   ey_region_t *body = state->function->body;
@@ -245,6 +262,7 @@ static void tie_function(state_t *state) {
     cache->stored =
         ey_global_load(graph, cache->global, cache_type(state, cache, capacity, state->others));
     cache->stored->is_exclusive = true;
+    if (scattered_state(cache->output)) scatter_in_place(state, cache);
     ey_indices_t shape = cache->input->shape;
     ey_map_put(&replacements, cache->input,
                ey_compute(graph, shape, ey_load(graph, cache->stored, ey_axes(graph, shape))));

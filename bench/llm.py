@@ -1,0 +1,157 @@
+"""Times a 4-bit decoder in Eyrie, ONNX Runtime and llama.cpp, which take turns."""
+
+import argparse
+import json
+import shutil
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from bench import catalog, llama, report
+from bench.commands import Failure, compile_cold, run
+from bench.peers import wait_until_idle
+
+STATE = "--state=past.*=present.*"
+CHECKED_TOKENS = 16
+TOLERANCE = 0.05  # two engines' roundings to int8 differ, and every layer adds to that
+Rates = tuple[float, float]  # prefill and decode, in tokens a second
+
+
+class OnnxDecoder:
+    """ONNX Runtime with its cache updated in place, as its own generation library runs it."""
+
+    def __init__(self, path: Path, shape: llama.Shape, threads: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        sizes = (1, shape.cache_heads, llama.CONTEXT, shape.head_size)
+        wrap = onnxruntime.OrtValue.ortvalue_from_numpy
+        self.caches = [wrap(np.zeros(sizes, np.float32)) for _ in range(2 * shape.layers)]
+        self.binding = self.session.io_binding()
+        self.binding.bind_output(self.session.get_outputs()[0].name)
+        for number, cache in enumerate(self.caches):
+            self.binding.bind_ortvalue_input(f"past.{number}", cache)
+            self.binding.bind_ortvalue_output(f"present.{number}", cache)
+
+    def feed(self, tokens: np.ndarray, total: int) -> np.ndarray:
+        self.binding.bind_cpu_input("input_ids", tokens.astype(np.int64).reshape(1, -1))
+        self.binding.bind_cpu_input("attention_mask", np.ones((1, total), np.int64))
+        self.session.run_with_iobinding(self.binding)
+        return np.array(self.binding.get_outputs()[0].numpy().ravel())
+
+    def rates(self, prompt: int, new_tokens: int) -> Rates:
+        start = time.perf_counter()
+        logits = self.feed(np.arange(1, prompt + 1), prompt)
+        middle = time.perf_counter()
+        for step in range(new_tokens):
+            logits = self.feed(np.array([logits.argmax()]), prompt + step + 1)
+        return prompt / (middle - start), new_tokens / (time.perf_counter() - middle)
+
+
+def eyrie_rates(module: Path, device: str, prompt: int, new_tokens: int, *logits: Path) -> Rates:
+    program = catalog.BUILD / "generation"
+    prefill, decode = run(
+        program, module, device, str(prompt), str(new_tokens), *logits
+    ).stdout.split()
+    return float(prefill), float(decode)
+
+
+def llama_cpp_rates(program: Path, model: Path, threads: int, prompt: int, new: int) -> Rates:
+    rates = []
+    for sizes in (["-p", str(prompt), "-n", "0"], ["-p", "0", "-n", str(new), "-d", str(prompt)]):
+        settings = ["-m", str(model), "-t", str(threads), "-r", "1", "--no-warmup", "-o", "json"]
+        rates.append(json.loads(run(program, *settings, *sizes).stdout)[0]["avg_ts"])
+    return rates[0], rates[1]
+
+
+def relative_error(result: np.ndarray, expected: np.ndarray) -> float:
+    return float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
+
+
+def check(module: Path, device: str, peer: OnnxDecoder, exact: Path) -> None:
+    """Compares both engines' logits, after a prefill and a decode step, with f32 activations'."""
+    path = module.with_suffix(".logits")
+    eyrie_rates(module, device, CHECKED_TOKENS, 1, path)
+    ours = np.fromfile(path, np.float32).reshape(2, -1)
+    steps = [(np.arange(1, CHECKED_TOKENS + 1), CHECKED_TOKENS)]
+    steps.append((np.array([ours[0].argmax()]), CHECKED_TOKENS + 1))
+    theirs, expected = (
+        np.stack([decoder.feed(*step) for step in steps])
+        for decoder in (peer, OnnxDecoder(exact, llama.Shape(), 2))
+    )
+    error = relative_error(ours, expected)
+    print(
+        f"error from int8 activations: Eyrie {error:.1e}, ONNX Runtime {relative_error(theirs, expected):.1e}"
+    )
+    if not error <= TOLERANCE:
+        raise Failure("wrong result")
+
+
+def prepare(folder: Path) -> tuple[Path, Path, Path]:
+    paths = folder / "llama.int8.onnx", folder / "llama.f32.onnx", folder / "llama.gguf"
+    folder.mkdir(parents=True, exist_ok=True)
+    if not all(path.exists() for path in paths):
+        llama.write_onnx(llama.Shape(), paths[0], int8_activations=True)
+        llama.write_onnx(llama.Shape(), paths[1], int8_activations=False)
+        llama.write_gguf(llama.Shape(), paths[2])
+    return paths
+
+
+def take_turns(contenders: dict[str, Callable[[], Rates]], rounds: int) -> list[list[str]]:
+    rates: dict[str, list[Rates]] = {name: [] for name in contenders}
+    for index in range(rounds):
+        for name in list(contenders)[:: -1 if index % 2 else 1]:
+            wait_until_idle()
+            rates[name].append(contenders[name]())
+    medians = {
+        name: [statistics.median(part) for part in zip(*turns, strict=True)]
+        for name, turns in rates.items()
+    }
+    return [
+        [
+            name,
+            *(
+                f"{rate:.1f} ({ours / rate:.2f}x)"
+                for rate, ours in zip(row, medians["Eyrie"], strict=True)
+            ),
+        ]
+        for name, row in medians.items()
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench.llm", description=__doc__)
+    parser.add_argument("--folder", type=Path, default=catalog.DEFAULT_FOLDER)
+    parser.add_argument("--llama-bench", type=Path, default=shutil.which("llama-bench"))
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--prompt", type=int, default=512)
+    parser.add_argument("--new-tokens", type=int, default=64)
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    source, exact, gguf = prepare(arguments.folder)
+    module, device = source.with_suffix(".eyr"), f"local-task://?workers={arguments.threads}"
+    print(f"compiled in {compile_cold(source, module, STATE).seconds:.1f} s")
+    peer = OnnxDecoder(source, llama.Shape(), arguments.threads)
+    check(module, device, peer, exact)
+    sizes = arguments.prompt, arguments.new_tokens
+    contenders: dict[str, Callable[[], Rates]] = {
+        "Eyrie": lambda: eyrie_rates(module, device, *sizes),
+        "ONNX Runtime": lambda: peer.rates(*sizes),
+    }
+    if arguments.llama_bench:
+        contenders["llama.cpp"] = lambda: llama_cpp_rates(
+            arguments.llama_bench, gguf, arguments.threads, *sizes
+        )
+    print(
+        report.table(
+            ["Tokens a second", "Prefill", "Decode"], take_turns(contenders, arguments.rounds)
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()
