@@ -26,6 +26,7 @@ static bool access(const machine_t *machine, const ey_instruction_t *instruction
   char *array = machine->call->bindings[instruction->immediate];
   uint64_t length =
       machine->call->lengths[instruction->immediate] * 8 / (uint64_t)ey_dtype_bits(dtype);
+  bool is_word = ey_dtype_bits(dtype) == 32;
   for (int i = 0; i < count; i++) {
     uint64_t offset = step ? offsets[0] + step[0] * (uint64_t)i : offsets[i];
     uint32_t word;
@@ -33,11 +34,11 @@ static bool access(const machine_t *machine, const ey_instruction_t *instruction
       result[i] = 0;
     } else if (offset >= length) {
       return false;
-    } else if (dtype == EY_F32 && is_store) {
+    } else if (is_word && is_store) {
       memcpy(array + 4 * offset, &stored[i], 4);
-    } else if (dtype == EY_F32) {
+    } else if (is_word) {
       memcpy(&word, array + 4 * offset, 4);
-      result[i] = word;
+      result[i] = dtype == EY_I32 ? (uint64_t)(int32_t)word : word;
     } else if (is_store) {
       ey_lane_store(dtype, array, offset, stored[i]);
     } else {

@@ -50,6 +50,8 @@ static bool divides_axis(ey_graph_t *graph, ey_expr_t expr, ey_index_t axis) {
 static void merge_axes(ey_graph_t *graph, ey_indices_t *axes, ey_expr_t *expr) {
   for (int i = axes->count - 2; i >= 0; i--) {
     ey_indices_t pair = {2, {axes->at[i], axes->at[i + 1]}}, extents = ey_extents(pair);
+    // An axis of at most one element would merge with anything, and only make it dynamic.
+    if (extents.at[0]->high <= 1 || extents.at[1]->high <= 1) continue;
     ey_index_t merged = ey_axis(graph, ey_product(graph, extents));
     ey_expr_t trial = ey_substitute(graph, *expr, pair, ey_unravel(graph, merged, extents));
     if (divides_axis(graph, trial, merged)) continue;

@@ -61,12 +61,13 @@ static void distribute_nest(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nes
   bool revisits_weights = tiling.sum && !tiling.streams_weights && !ey_is_int(panels.count, 1);
   if (tiling.is_promoted || revisits_weights) room = EY_MAX(room, TILES_PER_BLOCK);
   if (tiling.is_promoted && ey_estimate(panels.count) * ey_estimate(batch_count) >= 8) room *= 4;
+  if (tiling.has_row_bands) room = EY_BAND_TILES;
   share_t rows = share_out(graph, tiling.row_tiles, room);
   room /= (double)EY_MAX(ey_estimate(tiling.row_tiles), 1);
   share_t batches =
       share_out(graph, batch_count, room / (double)EY_MAX(ey_estimate(panels.count), 1));
 
-  int at_panels = tiling.streams_weights ? 1 : 2, at_rows = 3 - at_panels;
+  int at_panels = tiling.streams_weights && !tiling.has_row_bands ? 1 : 2, at_rows = 3 - at_panels;
   ey_indices_t counts = {3, {batches.count}};
   counts.at[at_panels] = panels.count;
   counts.at[at_rows] = rows.count;

@@ -1,8 +1,6 @@
 // Emits the loops over a box's tiles, with a copy of the body for each kind of edge.
 #include "compiler/schedule/cpu/tiling.h"
 
-// With more row tiles than this, the one that waits for the weights hardly matters.
-#define MAX_TILES_TO_PREFETCH 64
 #define WEIGHTS_PER_LINE 16
 #define STREAMING_DISTANCE 512
 
@@ -60,11 +58,15 @@ static ey_index_t next_block_offset(const tile_t *tile, ey_index_t panel, ey_ind
   ey_graph_t *graph = tiling->lowering->graph;
   ey_indices_t extents = ey_extents(tiling->steps);
   ey_index_t block = ey_int(graph, tiling->block_panels);
-  ey_index_t turn = ey_index_add(graph, ey_index_mul(graph, tile->tile, block),
+  bool is_band = tiling->has_row_bands;
+  ey_index_t tiles = is_band ? tile->box.tile_count : tiling->row_tiles;
+  ey_index_t position =
+      is_band ? ey_index_sub(graph, tile->tile, tile->box.first_tile) : tile->tile;
+  ey_index_t turn = ey_index_add(graph, ey_index_mul(graph, position, block),
                                  ey_index_sub(graph, panel, tile->box.first_panel));
   ey_index_t step = ey_index_add(graph, ey_index_mul(graph, turn, ey_product(graph, extents)),
                                  ey_ravel(graph, tiling->steps, extents));
-  ey_index_t pace = ey_index_ceil_div(graph, ey_int(graph, tiling->width), tiling->row_tiles);
+  ey_index_t pace = ey_index_ceil_div(graph, ey_int(graph, tiling->width), tiles);
   pace = ey_index_min(graph, pace, ey_int(graph, WEIGHTS_PER_LINE / (ey_is_static(pace) ? 1 : 4)));
   tiling->lowering->prefetch_interval = (int)(WEIGHTS_PER_LINE / EY_MAX(pace->high, 1));
   offset = ey_index_substitute(graph, offset, tiling->panel,
@@ -76,8 +78,7 @@ static ey_expr_t weight_prefetch(const tile_t *tile, ey_index_t panel) {
   const ey_tiling_t *tiling = tile->tiling;
   ey_graph_t *graph = tiling->lowering->graph;
   if (!tiling->sum || !tiling->streams_weights || !tiling->weights->is_constant ||
-      tiling->weights->kind != EY_EXPR_LOAD || ey_dtype_bits(tiling->weights->dtype) != 32 ||
-      tiling->row_tiles->low > MAX_TILES_TO_PREFETCH)
+      tiling->weights->kind != EY_EXPR_LOAD || ey_dtype_bits(tiling->weights->dtype) != 32)
     return NULL;
   ey_expr_t load = ey_substitute(graph, tiling->weights, tiling->batch,
                                  ey_unravel(graph, tile->box.batch, ey_extents(tiling->batch)));
@@ -177,7 +178,7 @@ static void emit_dynamic_rows(tile_t *tile, int rows) {
   ey_lowering_t *lowering = tiling->lowering;
   ey_graph_t *graph = lowering->graph;
   ey_index_t first_row = ey_index_scale(graph, tile->tile, tiling->tile_rows);
-  int fewer = rows == tiling->tile_rows ? rows / 2 : tiling->streams_weights && rows > 1;
+  int fewer = rows == tiling->tile_rows ? rows / 2 : tiling->weights->is_constant && rows > 1;
   tile->repeats_last_row = true;
   if (fewer) {
     ey_index_t needed = ey_index_offset(graph, first_row, fewer + 1);

@@ -7,6 +7,8 @@
 // Enough independent sums to hide the latency of two FMA units, with some to spare.
 #define BUSY_ACCUMULATORS 12
 #define WINDOW_TILE_ROWS 4
+// A single band of rows is shared among the cores by its blocks alone.
+#define LEAST_BLOCKS 24
 
 static ey_index_t column_axis(ey_graph_t *graph, ey_nest_t *nest) {
   return nest->axes.count ? nest->axes.at[--nest->axes.count] : ey_axis(graph, ey_int(graph, 1));
@@ -118,11 +120,16 @@ static void plan_blocks(ey_tiling_t *tiling) {
   ey_expr_t data = tiling->weights == contraction.data ? contraction.weights : contraction.data;
   bool is_packed = tiling->weights->is_constant && tiling->weights->kind == EY_EXPR_LOAD;
   tiling->is_promoted = !is_packed && !contraction.over_blocks && tiling->row_tiles->high > 1;
-  tiling->streams_weights = loaded_bytes(graph, tiling->weights) >= loaded_bytes(graph, data);
+  double weight_bytes = loaded_bytes(graph, tiling->weights);
+  tiling->has_row_bands = tiling->weights->is_constant && tiling->row_tiles->high > EY_BAND_TILES &&
+                          weight_bytes > (double)tiling->cpu->cache_bytes / 2;
+  tiling->streams_weights = tiling->has_row_bands || weight_bytes >= loaded_bytes(graph, data);
   double panel_bytes =
       EY_MAX(ey_estimate_product(ey_extents(tiling->steps)), 1) * tiling->width * 4;
   int64_t panels = EY_MAX(ey_estimate(tiling->panels), 1);
   int64_t most = (int64_t)EY_MAX((double)tiling->cpu->cache_bytes / 4 / panel_bytes, 1);
+  if (tiling->has_row_bands && !ey_is_static(tiling->row_tiles))
+    most = EY_MAX(EY_MIN(most, panels / LEAST_BLOCKS), 1);
   tiling->block_panels = ey_ceil_div(panels, ey_ceil_div(panels, most));
 }
 

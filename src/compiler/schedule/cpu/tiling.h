@@ -10,6 +10,9 @@
 #include "compiler/schedule/cpu/cpu.h"
 #include "compiler/schedule/nest.h"
 
+// The most row tiles in a band.
+#define EY_BAND_TILES 44
+
 typedef struct {
   ey_lowering_t *lowering;
   const ey_cpu_t *cpu;
@@ -27,6 +30,7 @@ typedef struct {
   int64_t block_panels;  // how many panels of weights stay in cache while the rows go by
   bool is_promoted;      // a block's weights are first written to scratch, in the order of use
   bool streams_weights;  // they outweigh the data, so blocks should be the outer loop
+  bool has_row_bands;    // both may be large, so the weights stream past one band of rows at a time
 } ey_tiling_t;
 
 // The part of a nest that one loop over tiles covers.
