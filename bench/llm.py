@@ -85,7 +85,8 @@ def check(module: Path, device: str, peer: OnnxDecoder, exact: Path) -> None:
     )
     error = relative_error(ours, expected)
     print(
-        f"error from int8 activations: Eyrie {error:.1e}, ONNX Runtime {relative_error(theirs, expected):.1e}"
+        f"error from int8 activations: Eyrie {error:.1e}, "
+        f"ONNX Runtime {relative_error(theirs, expected):.1e}"
     )
     if not error <= TOLERANCE:
         raise Failure("wrong result")
