@@ -45,7 +45,9 @@ double ey_estimate_trips(ey_expr_t loop) {
 }
 
 static ey_index_t count_once(ey_graph_t *graph, ey_expr_t expr, ey_map_t *seen) {
-  if (ey_map_get(seen, expr) || expr->kind == EY_EXPR_LOAD) return ey_int(graph, 0);
+  if (ey_map_get(seen, expr) || expr->kind == EY_EXPR_LOAD ||
+      (expr->is_constant && !expr->has_loop))
+    return ey_int(graph, 0);
   ey_map_put(seen, expr, expr);
   bool is_arithmetic =
       expr->kind == EY_EXPR_REDUCE || (expr->kind == EY_EXPR_OP && expr->op > EY_OP_select);

@@ -1,0 +1,211 @@
+"""Tile edges, Winograd, fused rows and vector maths, for each instruction set that runs here."""
+
+import math
+import os
+import platform
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+from support.command import require
+from support.models import onnx_text
+from support.onnx_checks import Given, check, floats, one_node
+from support.reference import assert_close, run_onnxruntime
+
+LEVELS = ["host"]
+if platform.machine() == "x86_64":
+    LEVELS += ["x86-64"] + ["x86-64-v3"] * ("avx512f" in Path("/proc/cpuinfo").read_text())
+# The choice of patch depends on the vector width.
+NARROW_LEVEL = "x86-64-v3" if "x86-64-v3" in LEVELS else "host"
+for_each_level = pytest.mark.parametrize(
+    "level", [f"--iree-llvmcpu-target-cpu={x}" for x in LEVELS]
+)
+
+
+def dispatches(eyrie, module):
+    """The name of each dispatch's kernel."""
+    rows = re.findall(r"^ +(\d+) x (\w+)", eyrie("dump", module).stdout, re.MULTILINE)
+    return [name for count, name in rows for _ in range(int(count))]
+
+
+@for_each_level
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_a_matmul_is_right_at_every_edge_of_its_tiles(eyrie, level, is_constant):
+    weights = floats(37, 51)
+    model, _ = one_node(
+        "MatMul", Given(floats(1, 37), 0), weights if is_constant else Given(weights, 1)
+    )
+    module = eyrie.compile(model, level)
+    for rows in [*range(15), 270, 531]:
+        x = floats(rows, 37)
+        w = weights if is_constant else floats(37, (rows * 7 + 1) % 67)
+        (y,) = eyrie.run(module, [x] if is_constant else [x, w])
+        assert_close(y, x @ w, 1e-5)
+
+
+def test_heavy_weights_stream_past_several_bands_of_rows(eyrie):
+    weights = floats(700, 410)
+    module = eyrie.compile(one_node("MatMul", Given(floats(1, 700), 0), weights)[0])
+    for rows in (1, 3, 264, 265, 800):
+        assert_close(eyrie.run(module, [floats(rows, 700)])[0], floats(rows, 700) @ weights, 1e-5)
+
+
+def test_results_do_not_depend_on_the_number_of_workers(eyrie):
+    model, inputs = one_node("MatMul", Given(floats(130, 300)), floats(300, 200))
+    module = eyrie.compile(model)
+    results = [eyrie.run(module, inputs, f"--task_topology_group_count={n}")[0] for n in (1, 2, 5)]
+    assert len({result.tobytes() for result in results}) == 1
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "size", "pads", "patch"),
+    [
+        (32, 40, (23, 18), [1, 1, 1, 1], 6),
+        (33, 27, (21, 30), [0, 2, 0, 0], 6),
+        (512, 512, (7, 7), [1] * 4, 4),
+    ],
+)
+def test_winograd_matches_the_direct_convolution(eyrie, channels, filters, size, pads, patch):
+    x = Given(floats(1, channels, *size))
+    model, inputs = one_node("Conv", x, floats(filters, channels, 3, 3), floats(filters), pads=pads)
+    module = eyrie.compile(model, f"--iree-llvmcpu-target-cpu={NARROW_LEVEL}")
+    assert any(f"x{patch}x{patch}x{filters}x" in name for name in dispatches(eyrie, module))
+    assert_close(eyrie.run(module, inputs)[0], run_onnxruntime(model, inputs)[0], 2e-5)
+
+
+def test_winograd_serves_any_image_size(eyrie):
+    x = Given(floats(1, 32, 8, 8), 0, 2, 3)
+    model, _ = one_node("Conv", x, floats(32, 32, 3, 3), pads=[1] * 4)
+    calls = [[floats(batch, 32, *size)] for batch, *size in ((1, 1, 1), (2, 5, 8), (1, 19, 14))]
+    check(eyrie, model, *calls, tolerance=2e-5, targets=["cpu"])
+
+
+ATTENTION_PORTS = (
+    "g (float[b, 4, s, 16] q, float[b, 4, t, 16] k, float[b, 4, t, 16] v, float[b, 1, s, t] mask)"
+    " => (float[b, 4, s, 16] y)"
+)
+ATTENTION_SPELLINGS = {
+    "scaled first, and guarded": """<float root = {0.5}, float zero = {0}> {
+        kt = Transpose<perm = [0, 1, 3, 2]>(k)
+        qs = Mul(q, root)  ks = Mul(kt, root)  raw = MatMul(qs, ks)  scores = Add(raw, mask)
+        p = Softmax(scores)  bad = IsNaN(p)  safe = Where(bad, zero, p)  y = MatMul(safe, v) }""",
+    "eager": """<float scale = {0.25}> {
+        kt = Transpose<perm = [0, 1, 3, 2]>(k)
+        raw = MatMul(q, kt)  scaled = Mul(raw, scale)  scores = Add(scaled, mask)
+        p = Softmax(scores)  y = MatMul(p, v) }""",
+    "transposed in three dimensions": """<int64[1] rest = {-1}> {
+        outer = Shape<end = 2>(k)  length = Shape<start = 2, end = 3>(k)  size = Shape<start = 3>(k)
+        flat = Concat<axis = 0>(rest, length, size)  back = Concat<axis = 0>(outer, size, length)
+        k3 = Reshape(k, flat)  t3 = Transpose<perm = [0, 2, 1]>(k3)  kt = Reshape(t3, back)
+        raw = MatMul(q, kt)  scores = Add(raw, mask)  p = Softmax(scores)  y = MatMul(p, v) }""",
+    "one operator": "{ y = Attention(q, k, v, mask) }",
+}
+
+
+@pytest.mark.parametrize("spelling", ATTENTION_SPELLINGS)
+def test_attention_is_one_kernel(eyrie, spelling):
+    text = onnx_text(ATTENTION_PORTS + ATTENTION_SPELLINGS[spelling]).replace(": 21", ": 23")
+    model = onnx.parser.parse_model(text)
+    module = eyrie.compile(model)
+    loops = [name for name in dispatches(eyrie, module) if not name.startswith("elementwise")]
+    assert [name.split("_D")[0] for name in loops] == ["rows_contraction"]
+    for queries, keys in ((1, 21), (9, 9), (80, 100)):
+        inputs = [floats(2, 4, n, 16, seed=i) for i, n in enumerate((queries, keys, keys))]
+        inputs.append(np.where(floats(2, 1, queries, keys) > 1, -np.inf, 0).astype(np.float32))
+        assert_close(eyrie.run(module, inputs)[0], run_onnxruntime(model, inputs)[0], 1e-5)
+
+
+def test_layer_normalisation_is_one_kernel_and_survives_a_large_mean(eyrie):
+    x = floats(40, 100) + 1e4
+    model, inputs = one_node("LayerNormalization", Given(x), np.ones(100, np.float32))
+    module = eyrie.compile(model)
+    assert dispatches(eyrie, module) == ["rows_40x100"]
+    exact = x.astype(np.float64)
+    expected = (exact - exact.mean(1, keepdims=True)) / exact.std(1, keepdims=True)
+    assert_close(eyrie.run(module, inputs)[0], expected.astype(np.float32), 1e-3)
+
+
+FUNCTIONS = {
+    "Exp": (np.exp, 2),
+    "Log": (np.log, 2),
+    "Tanh": (np.tanh, 2),
+    "Erf": (np.vectorize(math.erf), 6),
+}
+
+
+@for_each_level
+def test_vector_functions_are_within_a_few_units_in_the_last_place(eyrie, level):
+    nodes = [helper.make_node(name, ["x"], [name]) for name in FUNCTIONS]
+    ports = [
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["n"])
+        for name in ("x", *FUNCTIONS)
+    ]
+    graph = helper.make_graph(nodes, "g", ports[:1], ports[1:])
+    module = eyrie.compile(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]), level
+    )
+    every_binade = np.arange(0, 2**32, 40009, np.uint64).astype(np.uint32).view(np.float32)
+    x = np.concatenate(
+        [
+            every_binade,
+            np.linspace(-110, 110, 50001),
+            np.linspace(-5, 5, 50001),
+            [-0.0, np.inf, -np.inf],
+        ],
+        dtype=np.float32,
+    )
+    results = eyrie.run(module, [x], output_count=len(FUNCTIONS))
+    for result, (name, (function, limit)) in zip(results, FUNCTIONS.items(), strict=True):
+        with np.errstate(all="ignore"):
+            exact = function(x.astype(np.float64))
+            rounded = exact.astype(np.float32)
+        is_finite = np.isfinite(rounded)
+        np.testing.assert_array_equal(result[~is_finite], rounded[~is_finite], name)
+        np.testing.assert_array_equal(
+            np.signbit(result[is_finite]), np.signbit(rounded[is_finite]), name
+        )
+        units = np.abs(result[is_finite] - exact[is_finite]) / np.spacing(
+            np.abs(rounded[is_finite])
+        )
+        assert units.max() <= limit, name
+
+
+def test_clang_builds_the_kernels_too(eyrie):
+    graph = "g (float[n, 40] x, float[40, 21] w) => (float[n, 21] y) { p = MatMul(x, w) y = Softmax(p) }"
+    model, module = onnx.parser.parse_model(onnx_text(graph)), eyrie.path(".eyr")
+    eyrie(
+        "compile",
+        eyrie.source(model),
+        "-o",
+        module,
+        env={**os.environ, "EYRIE_CC": require("clang")},
+    )
+    inputs = [floats(13, 40), floats(40, 21)]
+    assert_close(eyrie.run(module, inputs)[0], run_onnxruntime(model, inputs)[0], 1e-5)
+
+
+def test_a_cold_and_a_warm_compile_give_the_same_bytes(eyrie, tmp_path):
+    source = eyrie.source(one_node("MatMul", Given(floats(9, 20)), floats(20, 30))[0])
+    modules = [eyrie.path(".eyr") for _ in range(3)]
+    for module, cache in zip(modules, "aab", strict=True):
+        eyrie(
+            "compile",
+            source,
+            "-o",
+            module,
+            env={**os.environ, "XDG_CACHE_HOME": str(tmp_path / cache)},
+        )
+    assert len({module.read_bytes() for module in modules}) == 1
+
+
+def test_a_missing_c_compiler_is_named_and_the_old_module_kept(eyrie):
+    source, module = eyrie.source(one_node("Relu", Given(floats(9)))[0]), eyrie.path(".eyr")
+    module.write_text("old")
+    message = eyrie.error("compile", source, "-o", module, env={"PATH": "/nowhere"})
+    assert "no C compiler" in message and "--target=vmvx" in message
+    assert module.read_text() == "old"
+    eyrie("compile", source, "-o", module, "--target=vmvx", env={"PATH": "/nowhere"})

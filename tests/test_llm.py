@@ -1,0 +1,189 @@
+"""Quantised weights, integer contractions, and a decoder's cache as session state."""
+
+import subprocess
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from bench import llama
+from support.command import BUILD
+from support.models import onnx_text
+from support.onnx_checks import Given, floats, integers, one_node
+from support.reference import assert_close, run_onnxruntime
+
+STATE = "--state=past.*=present.*"
+TINY = llama.Shape(layers=2, width=64, hidden=96, heads=4, cache_heads=2, vocabulary=400)
+
+
+def relative_error(result, expected):
+    return np.linalg.norm(result - expected) / np.linalg.norm(expected)
+
+
+def dequantised(weights, bits, group):
+    """What --quantize-weights is documented to store."""
+    padded = np.pad(weights, [(0, -len(weights) % group), (0, 0)])
+    groups = padded.reshape(-1, group, weights.shape[1])
+    extreme = np.take_along_axis(groups, np.abs(groups).argmax(1)[:, None], 1)
+    scale = (
+        (extreme / -8 if bits == 4 else np.abs(extreme) / 127).astype(np.float16).astype(np.float32)
+    )
+    zero = np.float32(2 ** (bits - 1))
+    levels = np.clip(np.floor(groups * (1 / scale) + zero + 0.5), 0, 2**bits - 1) - zero
+    return (levels * scale).reshape(padded.shape)[: len(weights)]
+
+
+@pytest.mark.parametrize("target", ["cpu", "vmvx"])
+@pytest.mark.parametrize(
+    ("bits", "group", "depth", "columns"),
+    [(4, 32, 256, 200), (4, 128, 333, 151), (8, 64, 200, 301)],
+)
+def test_quantised_weights_stay_packed(eyrie, target, bits, group, depth, columns):
+    weights = floats(depth, columns)
+    model, _ = one_node("MatMul", Given(floats(1, depth), 0), weights)
+    flags = f"--quantize-weights=int{bits}", f"--quantize-group-size={group}", f"--target={target}"
+    module = eyrie.compile(model, *flags)
+    stored = int(eyrie("dump", module).stdout.split("constants")[-1].split()[0])
+    assert stored < weights.size * bits / 8 * 1.5
+    for rows in (1, 2, 29):
+        x = floats(rows, depth)
+        assert_close(eyrie.run(module, [x])[0], x @ dequantised(weights, bits, group), 1e-5)
+
+
+def test_weights_that_are_not_finite_are_refused(eyrie):
+    weights = floats(64, 64)
+    weights[3, 5] = np.nan
+    source = eyrie.source(one_node("MatMul", Given(floats(1, 64)), weights)[0])
+    assert "cannot be quantised" in eyrie.error(
+        "compile", source, "-o", "m.eyr", "--quantize-weights=int4"
+    )
+
+
+def rounded_to_int8(x):
+    blocks = x.reshape(len(x), -1, 32)
+    scale = np.abs(blocks).max(2, keepdims=True) * np.float32(1 / 127)
+    with np.errstate(all="ignore"):
+        return (np.nan_to_num(np.rint(blocks * (1 / scale))) * scale).reshape(x.shape)
+
+
+@pytest.mark.parametrize("level", ["host", "generic"])
+def test_activations_are_rounded_only_when_asked(eyrie, level):
+    weights = floats(128, 77)
+    model, _ = one_node("MatMul", Given(floats(1, 128), 0), weights)
+    flags = (
+        "--quantize-weights=int4",
+        "--quantize-activations",
+        f"--iree-llvmcpu-target-cpu={level}",
+    )
+    module = eyrie.compile(model, *flags)
+    for rows in (1, 3, 21):
+        x = floats(rows, 128)
+        x[0, :32] = 0
+        assert_close(
+            eyrie.run(module, [x])[0], rounded_to_int8(x) @ dequantised(weights, 4, 32), 1e-5
+        )
+
+
+def with_constants(text, **constants):
+    model = onnx.parser.parse_model(onnx_text(text))
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()
+    )
+    return model
+
+
+def test_signed_blocked_weights_with_zero_points_meet_int8_activations(eyrie):
+    values, zeros = integers(-8, 8, 128, 40), integers(-3, 3, 2, 40)
+    scales = np.abs(floats(2, 40))
+    model = with_constants(
+        """g (float[n, 128] x) => (float[n, 40] y) {
+            w = DequantizeLinear<axis = 0, block_size = 64>(q, s, z)  y = MatMul(x, w) }""",
+        q=values.astype(ml_dtypes.int4),
+        s=scales,
+        z=zeros.astype(ml_dtypes.int4),
+    )
+    weights = ((values - zeros.repeat(64, 0)) * scales.repeat(64, 0)).astype(np.float32)
+    x = floats(11, 128)
+    (y,) = eyrie.run(eyrie.compile(model, "--quantize-activations"), [x])
+    assert_close(y, rounded_to_int8(x) @ weights, 1e-5)
+
+
+@pytest.mark.parametrize("level", ["host", "generic"])
+def test_int8_convolution_does_not_saturate(eyrie, level):
+    model = with_constants(
+        """g (float[1, 6, 9, 9] x) => (float[1, 20, 9, 9] y) {
+            p = Conv(x, mix)  q = QuantizeLinear(p, s, z)  a = DequantizeLinear(q, s, z)
+            w = DequantizeLinear<axis = 0>(wq, ws)  y = Conv<pads = [1, 1, 1, 1]>(a, w) }""",
+        mix=np.tile(np.eye(6, dtype=np.float32), (4, 1)).reshape(24, 6, 1, 1),
+        s=np.float32(0.5),
+        z=np.uint8(3),
+        ws=np.abs(floats(20)),
+        wq=np.where(floats(20, 24, 3, 3) > -1, 127, -128).astype(np.int8),
+    )
+    inputs = [np.where(floats(1, 6, 9, 9) > -1, 200, -9).astype(np.float32)]
+    module = eyrie.compile(model, f"--iree-llvmcpu-target-cpu={level}")
+    assert "contraction_9x9x20x108" in eyrie("dump", module).stdout  # 216 products, in pairs
+    assert_close(eyrie.run(module, inputs)[0], run_onnxruntime(model, inputs)[0], 1e-5)
+
+
+def generate(eyrie, module, prompt, new_tokens):
+    """The logits after the prompt 1, 2, 3... and after each greedy token."""
+    path = eyrie.path(".bin")
+    command = [BUILD / "generation", module, "local-task", str(prompt), str(new_tokens), path]
+    subprocess.run(command, check=True, capture_output=True)
+    return np.fromfile(path, np.float32).reshape(1 + new_tokens, -1)
+
+
+def tokens_before_last(logits, prompt):
+    return np.concatenate([np.arange(1, prompt + 1), logits[:-1].argmax(1)])[None]
+
+
+def test_a_fused_attention_cache_outgrows_its_room_and_stays_right(eyrie):
+    model = llama.Builder(TINY, accuracy_level=1).model()
+    module = eyrie.compile(model, STATE)
+    logits = generate(eyrie, module, 20, 260)
+    tokens = tokens_before_last(logits, 20)
+    empty = np.zeros((1, TINY.cache_heads, 0, TINY.head_size), np.float32)
+    expected = run_onnxruntime(model, [tokens, np.ones_like(tokens), *[empty] * 4])[0]
+    assert relative_error(logits[-1], expected.ravel()) < 1e-4
+
+
+def concatenating_decoder():
+    return with_constants(
+        """g (int64[b, n] ids, float[b, p, 24] past0) => (float[b, n, 400] y, float[b, t, 24] present0) {
+            x = Gather(table, ids)  present0 = Concat<axis = 1>(past0, x)
+            keys = Transpose<perm = [0, 2, 1]>(present0)  scores = MatMul(x, keys)
+            p = Softmax(scores)  seen = MatMul(p, present0)  y = MatMul(seen, head) }""",
+        table=floats(400, 24) / 2,
+        head=floats(24, 400),
+    )
+
+
+@pytest.mark.parametrize("target", ["cpu", "vmvx"])
+def test_a_concatenated_cache_is_appended_to_in_place(eyrie, target):
+    model = concatenating_decoder()
+    flags = "--state=past*=present*", f"--target={target}"
+    module = eyrie.compile(model, *flags)
+    logits = generate(eyrie, module, 5, 300)
+    empty = np.zeros((1, 0, 24), np.float32)
+    expected = run_onnxruntime(model, [tokens_before_last(logits, 5), empty])[0]
+    assert relative_error(logits[-1], expected[0, -1]) < 1e-4
+    statistics = "--iree-scheduling-dump-statistics-format=pretty"
+    report = eyrie("compile", eyrie.source(model), "-o", "m.eyr", *flags, statistics).stderr
+    assert report.split("copy-count")[1].split()[0] == "0"
+
+
+@pytest.mark.parametrize(
+    ("flag", "complaint"),
+    [
+        ("past0", "INPUT=OUTPUT"),
+        ("cache*=present*", "no input matches"),
+        ("past*=next*", "no output matches"),
+        ("past0=y", "with more appended"),
+    ],
+)
+def test_a_wrong_tie_is_explained(eyrie, flag, complaint):
+    source = eyrie.source(concatenating_decoder())
+    assert complaint in eyrie.error("compile", source, "-o", "m.eyr", f"--state={flag}")
