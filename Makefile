@@ -6,6 +6,7 @@
 #   make lint      formatting, clang-tidy, ruff and mypy
 #   make sanitize  the C tests under the address, undefined-behaviour and thread sanitizers
 #   make conformance-onnx  all of onnx's node tests, and rewrite docs/onnx-operators.md
+#   make conformance-onnx-models  export real architectures, and compare with ONNX Runtime
 #   make bench     time real models against the peers, and rewrite docs/performance.md
 #
 # Python packages go into .venv. To use an interpreter that already has them, set PYTHON.
@@ -20,7 +21,7 @@ PYTHON = .venv/bin/python
 python_packages = .venv/$(1).installed
 endif
 
-.PHONY: all demo test lint format sanitize conformance-onnx bench clean
+.PHONY: all demo test lint format sanitize conformance-onnx conformance-onnx-models bench clean
 
 all:
 	@scripts/install-packages build
@@ -51,6 +52,9 @@ sanitize:
 
 conformance-onnx: all $(call python_packages,tests)
 	EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.onnx_nodes --update-docs
+
+conformance-onnx-models: all $(call python_packages,tests) $(call python_packages,bench)
+	EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.onnx_models
 
 bench: all $(call python_packages,bench)
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench export

@@ -42,6 +42,7 @@ KNOWN_REFUSALS = {
     "training operators": "Refused: training operators are out of scope.",
     "only tensors can be": "Refused: a sequence is an input or an output of the model.",
     "an empty optional": "Refused: an optional is empty at run time.",
+    "--dim=NAME": "Refused: a dynamic size decides a rank, and must be pinned.",
     "(float4e2m1|int2) tensors": "Refused: the types float4e2m1, int2 and uint2.",
 }
 RANDOM = "The expected values come from NumPy's random stream, which the standard does not fix."
@@ -111,18 +112,18 @@ def save(eyrie, tensor):
     return f"{shaped_type(tensor)}=@{path}"
 
 
-def compile_case(eyrie, case, inputs, flags):
+def compile_case(eyrie, source, inputs, flags):
     """Binds the inputs that the compiler asks for. Returns the module and their names."""
     module, bound = eyrie.path(".eyr"), []
     while True:
         bindings = [f"--bind={name}={save(eyrie, inputs[name]())}" for name in bound]
-        process = eyrie("compile", case / "model.onnx", "-o", module, *flags, *bindings, code=None)
+        process = eyrie("compile", source, "-o", module, *flags, *bindings, code=None)
         if process.returncode == 0:
             return module, bound
         assert process.returncode == 1, f"the compiler died with {process.returncode}"
         wanted = [name for name in re.findall(r"--bind=(\S+?)=@", process.stderr) if name in inputs]
         if not set(wanted) - set(bound):
-            raise Refusal(process.stderr.replace(f"{case}/", "").strip())
+            raise Refusal(process.stderr.strip())
         bound += wanted
 
 
@@ -171,10 +172,21 @@ def explain(name, error):
     return next(found, None)
 
 
-def run_case(case, compile_flags=(), run_flags=()):
-    graph = onnx.load(case / "model.onnx").graph
+def open_sizes(ports):
+    """Makes every size dynamic, except in vectors, which are often lists of sizes or axes."""
+    for port in ports:
+        sizes = port.type.tensor_type.shape.dim
+        for size in sizes if len(sizes) > 1 else []:
+            size.Clear()
+
+
+def run_case(case, compile_flags=(), run_flags=(), is_dynamic=False):
+    model = onnx.load(case / "model.onnx")
+    graph = model.graph
     constants = {tensor.name for tensor in graph.initializer}
     ports = [port for port in graph.input if port.name not in constants]
+    if is_dynamic:
+        open_sizes(ports)
     # Only inputs that the compiler accepts are ever read, since the others are not tensors.
     inputs = {
         port.name: lambda path=path, port=port: load_input(path, port)
@@ -184,7 +196,7 @@ def run_case(case, compile_flags=(), run_flags=()):
     with tempfile.TemporaryDirectory() as folder:
         eyrie = Eyrie(folder)
         try:
-            module, bound = compile_case(eyrie, case, inputs, compile_flags)
+            module, bound = compile_case(eyrie, eyrie.source(model), inputs, compile_flags)
             given = [save(eyrie, load()) for name, load in inputs.items() if name not in bound]
             call = ["run", f"--module={module}", *run_flags, *(f"--input={item}" for item in given)]
             check_results(eyrie, case, call)

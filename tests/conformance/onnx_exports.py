@@ -131,11 +131,7 @@ def t5_small(path):
 
 @recipe
 def detr(path):
-    # The checkpoint's backbone needs timm, so this is the architecture with seeded weights.
-    backbone = transformers.ResNetConfig(out_features=["stage4"])
-    model = seeded(
-        transformers.DetrForObjectDetection(transformers.DetrConfig(backbone_config=backbone))
-    )
+    model = pretrained("facebook/detr-resnet-50", transformers.DetrForObjectDetection)
     calls = [[torch.randn(2, 3, 96, 128)], [torch.randn(1, 3, 200, 150)]]
     return export(path, model, lambda model, x: model(x)[:2], calls, [IMAGE_SIZES])
 
@@ -325,3 +321,17 @@ def piper(path):
     shutil.copyfile(hf_hub_download("rhasspy/piper-voices", voice), path)
     scales = np.float32([0, 1, 0])
     return [[tokens(1, length).numpy(), np.array([length]), scales] for length in (3, 21)]
+
+
+@recipe
+def kokoro(path):
+    """A published StyleTTS 2 model, up to where it takes the phase of spectra that are nearly 0.
+
+    From there on its values are decided by rounding, and ONNX Runtime's own runs disagree.
+    """
+    model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    del model.graph.output[:]
+    model.graph.output.add(name="/decoder/decoder/generator/ups.0/ConvTranspose_output_0")
+    onnx.save(model, path)
+    style = torch.randn(1, 256).numpy() / 10
+    return [[tokens(1, length).numpy(), style, np.float32([1])] for length in (5, 12)]

@@ -103,6 +103,7 @@ def main():
     parser.add_argument("--target", action="append", help="cpu and vmvx by default")
     parser.add_argument("--device", help="as for `eyrie run`")
     parser.add_argument("--suite", default="node", help="another folder of onnx's test data")
+    parser.add_argument("--dynamic", action="store_true", help="leave the inputs' sizes open")
     parser.add_argument("--update-docs", action="store_true")
     options = parser.parse_args()
     cases = find_cases(options.suite)
@@ -112,7 +113,8 @@ def main():
     for target in options.target or ["cpu", "vmvx"]:
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             runs = [
-                pool.submit(run_case, case, [f"--target={target}"], run_flags) for case in cases
+                pool.submit(run_case, case, [f"--target={target}"], run_flags, options.dynamic)
+                for case in cases
             ]
             for run in runs:
                 if (outcome := run.result()).failure and not outcome.reason:

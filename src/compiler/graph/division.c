@@ -72,6 +72,15 @@ static ey_index_t make_quotient(ey_graph_t *graph, ey_index_t x, ey_index_t y) {
   return atom.low == atom.high ? ey_int(graph, atom.low) : ey_make_atom(graph, atom);
 }
 
+// (a / b + c) / y is (a + c b) / (b y), which keeps the size after many strides one quotient.
+static ey_index_t merge_quotients(ey_graph_t *graph, ey_index_t x, ey_index_t y) {
+  const ey_atom_t *inner = ey_as_atom(ey_index_offset(graph, x, -x->constant));
+  if (!inner || inner->kind != EY_ATOM_DIV || (x->constant && x->axes.count))
+    return make_quotient(graph, x, y);
+  ey_index_t whole = ey_index_add(graph, inner->x, ey_index_scale(graph, inner->y, x->constant));
+  return ey_index_div(graph, whole, ey_index_mul(graph, inner->y, y));
+}
+
 // Divides an index that has no multiple of the divisor left in it.
 static split_t divide_rest(ey_graph_t *graph, ey_index_t x, ey_index_t y) {
   if (ey_is_int(x, 0) || lies_below(graph, x, y)) return (split_t){ey_int(graph, 0), x};
@@ -86,9 +95,7 @@ static split_t divide_rest(ey_graph_t *graph, ey_index_t x, ey_index_t y) {
   if (inner && inner->kind == EY_ATOM_MOD && divides(graph, y, inner->y, &smaller))
     return (split_t){ey_index_mod(graph, ey_index_div(graph, inner->x, y), smaller),
                      ey_index_mod(graph, inner->x, y)};
-  ey_index_t quotient = inner && inner->kind == EY_ATOM_DIV
-                            ? ey_index_div(graph, inner->x, ey_index_mul(graph, inner->y, y))
-                            : make_quotient(graph, x, y);
+  ey_index_t quotient = merge_quotients(graph, x, y);
   if (ey_is_static(quotient))
     return (split_t){quotient, ey_index_sub(graph, x, ey_index_mul(graph, quotient, y))};
   int64_t high = EY_MAX(y->high, 1) - 1;

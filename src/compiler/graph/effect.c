@@ -58,10 +58,25 @@ void ey_require_at_most(ey_graph_t *graph, ey_index_t x, ey_index_t y, const cha
   require(graph, x, y, false, message);
 }
 
+// One symbol for one value saves a wait, and lets the sizes made from it be seen to agree.
+static ey_index_t already_read(const ey_graph_t *graph, const ey_node_t *value, int64_t low,
+                               int64_t high) {
+  for (const ey_region_t *region = graph->region; region; region = region->parent)
+    for (int i = 0; i < region->effects.count; i++) {
+      const ey_node_t *node = region->effects.items[i];
+      if (node->kind == EY_NODE_READ_SIZE && node->inputs.items[0] == value &&
+          node->sizes[0]->low >= low && node->sizes[0]->high <= high)
+        return node->sizes[0];
+    }
+  return NULL;
+}
+
 ey_index_t ey_read_size(ey_graph_t *graph, ey_node_t *value, int64_t low, int64_t high) {
   if (ey_dtype_is_float(value->dtype))
     ey_fail(graph, EY_INVALID_ARGUMENT, "a size is %s, not an integer", ey_type_text(graph, value));
-  ey_index_t symbol = ey_symbol(graph, "", low, high);
+  ey_index_t symbol = already_read(graph, value, low, high);
+  if (symbol) return symbol;
+  symbol = ey_symbol(graph, "", low, high);
   ey_node_add(graph, &(ey_node_t){EY_NODE_READ_SIZE, .inputs = {&value, 1}, .sizes = {symbol},
                                   .name = located(graph, "a size is out of range")});
   return symbol;

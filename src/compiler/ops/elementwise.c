@@ -76,7 +76,7 @@ static ey_index_t broadcast_size(ey_graph_t *graph, ey_index_t first, ey_index_t
   if (!may_be_one(second)) return second;
   // The larger of the two, unless one is 0.
   ey_index_t is_filled = ey_index_min(graph, ey_index_min(graph, first, second), ey_int(graph, 1));
-  return ey_index_mul(graph, ey_index_max(graph, first, second), is_filled);
+  return ey_tidy_size(graph, ey_index_mul(graph, ey_index_max(graph, first, second), is_filled));
 }
 
 ey_indices_t ey_broadcast_shapes(ey_graph_t *graph, ey_indices_t first, ey_indices_t second) {
@@ -98,7 +98,7 @@ static ey_index_t broadcast_index(ey_graph_t *graph, ey_index_t from, ey_index_t
   ey_index_t last = ey_index_offset(graph, from, -1);
   ey_index_t growth =
       ey_index_mul(graph, ey_index_is_zero(graph, last), ey_index_offset(graph, size, -1));
-  ey_require_equal(graph, ey_index_add(graph, from, growth), size, mismatch);
+  ey_require_equal(graph, ey_tidy_size(graph, ey_index_add(graph, from, growth)), size, mismatch);
   // Unlike min(index, last), this is affine in the index, so it vectorises.
   return ey_index_mul(graph, index,
                       ey_index_clamp(graph, last, ey_int(graph, 0), ey_int(graph, 1)));

@@ -2,6 +2,7 @@
 
 #include "compiler/graph/evaluate.h"
 #include "compiler/graph/print.h"
+#include "compiler/graph/rewrite.h"
 
 void ey_ints_append(ey_graph_t *graph, ey_ints_t *list, int64_t value) {
   if (list->count == (int)EY_COUNT_OF(list->at))
@@ -73,6 +74,38 @@ ey_index_t ey_index_is_negative(ey_graph_t *graph, ey_index_t index) {
 ey_index_t ey_index_is_zero(ey_graph_t *graph, ey_index_t index) {
   ey_index_t magnitude = ey_index_max(graph, index, ey_index_scale(graph, index, -1));
   return ey_index_positive_part(graph, ey_index_sub(graph, ey_int(graph, 1), magnitude));
+}
+
+static ey_index_t with_symbol(ey_graph_t *graph, ey_index_t size, ey_index_t symbol,
+                              ey_index_t value) {
+  ey_rewriter_t rewriter = ey_rewriter(graph, NULL);
+  ey_rewriter_bind(&rewriter, symbol, value);
+  return ey_rewrite_index(&rewriter, size);
+}
+
+// Simplifies as if the symbol were positive, and keeps the result if it is right at 0 too.
+static ey_index_t tidy_for(ey_graph_t *graph, ey_index_t size, const ey_atom_t *symbol) {
+  ey_index_t positive = ey_symbol(graph, "", 1, symbol->high), zero = ey_int(graph, 0);
+  ey_index_t simpler = with_symbol(graph, with_symbol(graph, size, symbol->index, positive),
+                                   positive, symbol->index);
+  ey_index_t at_zero = with_symbol(graph, size, symbol->index, zero);
+  if (with_symbol(graph, simpler, symbol->index, zero) == at_zero) return simpler;
+  simpler = ey_index_positive_part(graph, simpler);
+  return size->low >= 0 && with_symbol(graph, simpler, symbol->index, zero) == at_zero ? simpler
+                                                                                       : size;
+}
+
+ey_index_t ey_tidy_size(ey_graph_t *graph, ey_index_t size) {
+  if (ey_is_static(size)) return size;
+  ey_expr_t value = ey_from_index(graph, size);
+  ey_atoms_t atoms = ey_expr_atoms(graph, &value, 1);
+  bool has_clamp = false;
+  for (int i = 0; i < atoms.count; i++)
+    has_clamp |= atoms.items[i]->kind == EY_ATOM_MIN || atoms.items[i]->kind == EY_ATOM_MAX;
+  for (int i = 0; i < atoms.count && has_clamp; i++)
+    if (atoms.items[i]->kind == EY_ATOM_SYMBOL && atoms.items[i]->low == 0 && atoms.items[i]->high)
+      size = tidy_for(graph, size, atoms.items[i]);
+  return size;
 }
 
 ey_index_t ey_size_from(ey_graph_t *graph, ey_expr_t value, int64_t low, int64_t high) {

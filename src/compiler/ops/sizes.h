@@ -50,6 +50,9 @@ ey_index_t ey_index_is_negative(ey_graph_t *graph, ey_index_t index);
 ey_index_t ey_index_is_zero(ey_graph_t *graph, ey_index_t index);
 ey_index_t ey_index_clamp(ey_graph_t *graph, ey_index_t index, ey_index_t low, ey_index_t high);
 ey_index_t ey_index_positive_part(ey_graph_t *graph, ey_index_t index);
+// An equal size, without the clamps that matter only when some symbol is 0 and then cancel out.
+// Slices leave these behind, and sizes that look different cannot be known to agree.
+ey_index_t ey_tidy_size(ey_graph_t *graph, ey_index_t size);
 // The integer `value`, which uses no axis, as a size. It is read back at run time if need be.
 ey_index_t ey_size_from(ey_graph_t *graph, ey_expr_t value, int64_t low, int64_t high);
 // The least k for which `size` is at most 2 to the k.

@@ -148,7 +148,7 @@ ey_node_t *ey_reverse(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes) {
 
 ey_node_t *ey_strided_slice(ey_graph_t *graph, ey_node_t *x, int axis, ey_index_t start,
                             ey_index_t count, ey_index_t step) {
-  ey_indices_t shape = ey_indices_with(x->shape, axis, count);
+  ey_indices_t shape = ey_indices_with(x->shape, axis, ey_tidy_size(graph, count));
   if (ey_is_int(count, 0)) return ey_zeros(graph, x->dtype, shape);
   ey_indices_t position = ey_axes(graph, shape);
   position.at[axis] = ey_index_add(graph, start, ey_index_mul(graph, position.at[axis], step));
@@ -203,6 +203,7 @@ ey_node_t *ey_concatenate(ey_graph_t *graph, ey_node_t *const *parts, int count,
     filled[filled_count++] = part;
     shape.at[axis] = ey_index_add(graph, shape.at[axis], part->shape.at[axis]);
   }
+  shape.at[axis] = ey_tidy_size(graph, shape.at[axis]);
   if (filled_count <= 1) return filled_count ? filled[0] : parts[0];
   ey_indices_t position = ey_axes(graph, shape);
   return ey_compute(graph, shape,
@@ -245,7 +246,7 @@ static ey_indices_t padded_shape(ey_graph_t *graph, ey_indices_t shape, ey_indic
     ey_index_t size =
         ey_index_add(graph, shape.at[i], ey_index_add(graph, before.at[i], after.at[i]));
     ey_require_at_most(graph, ey_int(graph, 0), size, "padding crops more than there is");
-    shape.at[i] = ey_index_positive_part(graph, size);
+    shape.at[i] = ey_tidy_size(graph, ey_index_positive_part(graph, size));
   }
   return shape;
 }
