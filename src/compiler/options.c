@@ -98,6 +98,7 @@ static const flag_t flags[] = {
     {"quantize-weights", FLAG_STRING, FIELD(quantize_weights), "int4 int8"},
     {"quantize-group-size", FLAG_NUMBER, FIELD(quantize_group_size), "16 32 64 128 256"},
     {"quantize-activations", FLAG_BOOL, FIELD(quantize_activations)},
+    {"precision", FLAG_STRING, FIELD(precision), "f32 tf32 f16 bf16"},
     {"no-optimize", FLAG_BOOL, FIELD(skips_passes)},
     {"compile-to", FLAG_STRING, FIELD(compile_to),
      "start input abi preprocessing global-optimization dispatch-creation flow stream "
@@ -146,6 +147,7 @@ const char *ey_compile_flag_help(void) {
   return "  --target=NAME          cpu (the default), vmvx, cuda or vulkan; may be repeated\n"
          "  --dim=NAME=SIZE        pins a named dimension; the others stay dynamic\n"
          "  --bind=INPUT=@X.npy    makes an input a constant, where it decides a rank or an axis\n"
+         "  --precision=TYPE       multiplies f32 matrices as tf32, f16 or bf16, for a GPU's sake\n"
          "  --externalize-params   leaves an ONNX model's weights to be given as parameters\n"
          "  --iree-parameter-export=[SCOPE=]FILE  moves the packed weights to an archive\n"
          "  --state=INPUT=OUTPUT   keeps a cache in the session; a * matches any text\n"

@@ -7,3 +7,4 @@
 EMBED(ey_prelude_scalar, "scalar.h");
 EMBED(ey_prelude_cpu, "cpu.h");
 EMBED(ey_prelude_cpu_math, "cpu_math.h");
+EMBED(ey_prelude_cuda, "cuda.cuh");

@@ -2,6 +2,6 @@
 #ifndef EY_COMPILER_EMIT_PRELUDES_H
 #define EY_COMPILER_EMIT_PRELUDES_H
 
-extern const char ey_prelude_scalar[], ey_prelude_cpu[], ey_prelude_cpu_math[];
+extern const char ey_prelude_scalar[], ey_prelude_cpu[], ey_prelude_cpu_math[], ey_prelude_cuda[];
 
 #endif  // EY_COMPILER_EMIT_PRELUDES_H

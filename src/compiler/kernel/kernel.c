@@ -145,3 +145,7 @@ void ey_k_end(ey_kernel_t *kernel) {
   ey_value_t *owner = close_scope(kernel);
   EY_PUSH(kernel->graph->arena, kernel->current->values, owner);
 }
+
+bool ey_is_invariant(ey_graph_t *graph, const ey_node_t *node) {
+  return node->is_constant && ey_byte_size(graph, node)->constant <= node->source_bytes;
+}

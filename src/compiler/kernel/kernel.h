@@ -2,6 +2,9 @@
 //
 // A value is a scalar or a vector of the kernel's `lanes`. The builder shares equal pure values,
 // and places integer and pointer arithmetic in the outermost scope where its operands exist.
+//
+// A GPU kernel has no vectors. It says what each of its workgroup's `threads` does, and may use the
+// kinds marked "GPU". A word is a u32, and a pair is a word of two 16-bit floats, the first low.
 #ifndef EY_COMPILER_KERNEL_KERNEL_H
 #define EY_COMPILER_KERNEL_KERNEL_H
 
@@ -15,15 +18,21 @@ typedef enum {
   EY_K_CONSTANT,  // bits
   EY_K_SIZE,      // the dispatch's size number `bits`
   EY_K_WORKGROUP,
-  EY_K_LANE,  // each lane's number
+  EY_K_THREAD,  // GPU: the thread's number within its workgroup
+  EY_K_LANE,    // each lane's number
   EY_K_SPLAT,
   EY_K_OP,   // op(a, b, c), all vectors or all scalars
   EY_K_FMA,  // a * b + c, rounded once or twice, or dot2(a, b) + c; `bits` is set for a step of a
              // register tile
   EY_K_HORIZONTAL,  // the lanes of a, combined by op
+  EY_K_WORD,        // GPU: word number `bits` of the several that a loaded
+  EY_K_PAIR,        // GPU: the f32 values a and b, rounded to a pair of the type `bits`
+  EY_K_PAIR_OP,     // GPU: sub or mul on pairs of the type `bits`
   // Pointers, whose dtype is that of the elements.
   EY_K_BINDING,  // number `bits`
   EY_K_SCRATCH,  // a bytes into the worker's scratch
+  EY_K_SHARED,   // GPU: `bits` bytes into the workgroup's shared memory
+  EY_K_PEER,     // GPU: the shared pointer a, in workgroup number `bits` of the cluster
   EY_K_ADVANCE,  // a + b
   EY_K_ZEROS,    // a if b is true, and otherwise a pointer to zeros
   // a[b], or zero where the mask c, if any, is false. For a vector, either b is a vector or d is
@@ -37,6 +46,34 @@ typedef enum {
   EY_K_LOOP,      // counts from 0 to a - 1
   EY_K_IF,
   EY_K_FAULT,  // ends the workgroup with a fault if a is true in any lane
+
+  // GPU: 1, 2 or 4 words (`bits`) at a[b], which is aligned to their size; zeros where the mask c,
+  // if any, is false. A store takes its words from `parts`.
+  EY_K_LOAD_WORDS,
+  EY_K_STORE_WORDS,
+  EY_K_BARRIER,  // GPU: for the workgroup, or its cluster if `bits` is set; orders shared memory
+  EY_K_SHUFFLE,  // GPU: a, from the thread whose number is this one's xor `bits`
+  // GPU: before this, only tensors for which ey_is_invariant holds are touched. A device that does
+  // not overlap dispatches ignores it.
+  EY_K_AWAIT_EARLIER,
+
+  // GPU, with asynchronous copies: four words from a[b], or zeros if c is false, to shared d[e].
+  EY_K_COPY,
+  EY_K_COMMIT_COPIES,  // ends a batch of copies
+  EY_K_AWAIT_COPIES,   // until at most `bits` batches are unfinished
+
+  // GPU, with matrix units. `dtype` is that of the factors; f32 stands for TF32. A subgroup loads
+  // four 8-by-16-byte matrices, each thread naming one line a[b]; `bits` transposes them.
+  EY_K_LOAD_MATRICES,
+  // A subgroup's 16x8 product over 32 bytes of depth. `parts` are the four f32 variables to add it
+  // to, four words of the left factor and two of the right.
+  EY_K_MULTIPLY,
+  // Four subgroups begin a product of 64 rows over one line (128 bytes) of depth, of the swizzled
+  // shared tiles at a[b] and d[e]. Bits 0 and 1 of `bits` say that those are transposed. `parts`
+  // are the variables to add it to, one for every two columns.
+  EY_K_MULTIPLY_TILES,
+  EY_K_PUBLISH_TILES,   // before a barrier: lets such products see this thread's shared writes
+  EY_K_AWAIT_PRODUCTS,  // until at most `bits` are unfinished; `parts` are their variables
 } ey_value_kind_t;
 
 typedef struct ey_value ey_value_t;
@@ -56,6 +93,9 @@ struct ey_value {
   bool is_vector;
   uint64_t bits;
   ey_value_t *operands[5];
+  ey_value_t **parts;
+  int part_count;
+  bool is_streamed;  // a load of something that no other thread reads soon
   ey_scope_t *scope;
   ey_scope_t *bodies[2];  // of a loop; of an if and its else
   int number;             // in order of creation, until a printer has its own use for it
@@ -69,6 +109,9 @@ typedef struct {
   ey_nodes_t bindings;
   EY_LIST(ey_index_t) sizes;
   ey_index_t workgroups, scratch_bytes;
+  int threads, cluster_size;  // GPU: consecutive workgroups form a cluster
+  int residents;              // GPU: how many workgroups should fit on a processor, if that matters
+  int64_t shared_bytes;
   int value_count;
   ey_map_t shared;
 } ey_kernel_t;
@@ -95,6 +138,9 @@ ey_value_t *ey_k_loop(ey_kernel_t *kernel, ey_value_t *count);
 void ey_k_if(ey_kernel_t *kernel, ey_value_t *condition);
 void ey_k_else(ey_kernel_t *kernel);
 void ey_k_end(ey_kernel_t *kernel);
+
+// Whether a binding is sure to be filled when its module is loaded, and never by a nearby dispatch.
+bool ey_is_invariant(ey_graph_t *graph, const ey_node_t *node);
 
 static inline bool ey_k_is_pointer(const ey_value_t *value) {
   return value->kind >= EY_K_BINDING && value->kind <= EY_K_ZEROS;

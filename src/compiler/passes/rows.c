@@ -9,6 +9,9 @@
 // With fewer rows than this, a group of more than SERIAL_WORK steps would leave cores idle.
 #define FEW_ROWS 8
 #define SERIAL_WORK 65536
+// The steps that a row may take on a GPU, unless there are rows enough to fill the device.
+#define GPU_ROW_WORK 32768
+#define MANY_GPU_ROWS 256
 
 // What the users of a node ask of it.
 typedef struct {
@@ -20,6 +23,7 @@ typedef struct {
 typedef struct {
   ey_graph_t *graph;
   ey_map_t pinned, demands;
+  bool is_for_gpu;
 } grouper_t;
 
 static int aligned_rank(ey_graph_t *graph, const ey_node_t *user, ey_expr_t load) {
@@ -50,13 +54,14 @@ static void add_demands(grouper_t *grouper, const ey_node_t *user, ey_group_t *g
 }
 
 // A contraction with shared weights is better tiled by itself, where it reads them only once.
-static bool can_be_stage(ey_graph_t *graph, const ey_node_t *node) {
+static bool can_be_stage(const grouper_t *grouper, const ey_node_t *node) {
+  ey_graph_t *graph = grouper->graph;
   if (node->kind != EY_NODE_COMPUTE || node->is_constant || node->unrolled_axes ||
       ey_dtype_bits(node->dtype) == 4)
     return false;
   ey_contraction_t contraction;
   if (!ey_find_contraction(graph, ey_body(node), &contraction)) return true;
-  if (contraction.weights->is_constant) return false;
+  if (contraction.weights->is_constant || grouper->is_for_gpu) return false;
   if (!ey_reuses_data(&contraction)) return true;
   ey_axis_set_t axes = contraction.sum->axes;
   for (int i = 0; i < axes.count; i++)
@@ -66,7 +71,24 @@ static bool can_be_stage(ey_graph_t *graph, const ey_node_t *node) {
   return false;
 }
 
-static bool suits_rows(ey_graph_t *graph, const ey_node_t *node, int row_rank) {
+static bool suits_gpu_rows(ey_graph_t *graph, const ey_node_t *node, int row_rank, bool is_last) {
+  ey_indices_t rows = node->shape, within = {0};
+  rows.count = row_rank;
+  for (int i = row_rank; i < node->shape.count; i++) ey_append(graph, &within, node->shape.at[i]);
+  ey_index_t elements = ey_product(graph, within);
+  if (ey_body(node)->has_loop && !is_last &&
+      (!ey_is_static(elements) || elements->constant > EY_FEW_ROW_ELEMENTS))
+    return false;
+  double row_count = EY_MAX(ey_estimate_product(rows), 1);
+  double work = (double)EY_MAX(ey_estimate(ey_operation_count(graph, node)) / 8,
+                               ey_estimate(ey_product(graph, node->shape)));
+  return row_count >= MANY_GPU_ROWS || work / row_count <= GPU_ROW_WORK;
+}
+
+static bool suits_rows(const grouper_t *grouper, const ey_node_t *node, int row_rank,
+                       bool is_last) {
+  ey_graph_t *graph = grouper->graph;
+  if (grouper->is_for_gpu) return suits_gpu_rows(graph, node, row_rank, is_last);
   ey_indices_t rows = node->shape;
   rows.count = row_rank;
   double row_count = EY_MAX(ey_estimate_product(rows), 1);
@@ -80,10 +102,11 @@ static ey_group_t *group_to_join(grouper_t *grouper, const ey_node_t *node) {
   ey_group_t *group = demand->group;
   int row_rank = EY_MIN(group->row_rank, demand->aligned_rank);
   if (row_rank == 0 || group->stages.count == MAX_STAGES ||
-      !suits_rows(grouper->graph, node, row_rank))
+      !suits_rows(grouper, node, row_rank, false))
     return NULL;
   for (int i = 0; i < group->stages.count; i++)
-    if (!suits_rows(grouper->graph, group->stages.items[i], row_rank)) return NULL;
+    if (!suits_rows(grouper, group->stages.items[i], row_rank, i + 1 == group->stages.count))
+      return NULL;
   group->row_rank = row_rank;
   return group;
 }
@@ -94,13 +117,13 @@ static void put_first(ey_arena_t *arena, ey_nodes_t *nodes, ey_node_t *node) {
   nodes->items[0] = node;
 }
 
-ey_map_t ey_group_rows(ey_graph_t *graph, ey_order_t order) {
-  grouper_t grouper = {graph, ey_find_pinned(graph, order), {graph->arena}};
+static ey_map_t group_rows(ey_graph_t *graph, ey_order_t order, bool is_for_gpu) {
+  grouper_t grouper = {graph, ey_find_pinned(graph, order), {graph->arena}, is_for_gpu};
   ey_map_t groups = {graph->arena};
   for (int i = order.nodes.count - 1; i >= 0; i--) {
     ey_node_t *node = order.nodes.items[i];
     ey_group_t *group = NULL;
-    if (can_be_stage(graph, node)) {
+    if (can_be_stage(&grouper, node)) {
       group = group_to_join(&grouper, node);
       if (group) {
         ey_map_put(&groups, group->stages.items[group->stages.count - 1], group);
@@ -113,4 +136,12 @@ ey_map_t ey_group_rows(ey_graph_t *graph, ey_order_t order) {
     add_demands(&grouper, node, group);
   }
   return groups;
+}
+
+ey_map_t ey_group_rows(ey_graph_t *graph, ey_order_t order) {
+  return group_rows(graph, order, false);
+}
+
+ey_map_t ey_group_rows_for_gpu(ey_graph_t *graph, ey_order_t order) {
+  return group_rows(graph, order, true);
 }

@@ -14,5 +14,9 @@ typedef struct {
 
 // Maps the last stage of each group of several to that group.
 ey_map_t ey_group_rows(ey_graph_t *graph, ey_order_t order);
+// The same for a GPU, which runs a row in one workgroup and tiles every contraction by itself. Any
+// stage but the last that has a loop has at most EY_FEW_ROW_ELEMENTS in a row.
+#define EY_FEW_ROW_ELEMENTS 32
+ey_map_t ey_group_rows_for_gpu(ey_graph_t *graph, ey_order_t order);
 
 #endif  // EY_COMPILER_PASSES_ROWS_H

@@ -21,6 +21,16 @@ bool ey_points_share_bytes(const ey_node_t *node) {
   return false;
 }
 
+bool ey_is_plain_update(ey_graph_t *graph, const ey_node_t *node) {
+  if (node->kind != EY_NODE_UPDATE || node->number < node->shape.count || node->exprs.count != 1 ||
+      ey_points_share_bytes(node) || ey_body(node)->has_loop)
+    return false;
+  ey_exprs_t loads = ey_parts_of_kind(graph, ey_body(node), EY_EXPR_LOAD);
+  for (int i = 0; i < loads.count; i++)
+    if (loads.items[i]->node->kind == EY_NODE_STATE) return false;
+  return true;
+}
+
 static void lower_update(ey_lowering_t *lowering, const ey_node_t *node, const ey_expr_t *stores) {
   for (int i = node->number; i < node->shape.count; i++) {
     ey_index_t axis = node->shape.at[i];

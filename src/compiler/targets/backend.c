@@ -38,6 +38,7 @@ static const struct {
   void (*add)(const ey_options_t *options, ey_backends_t *backends);
 } targets[] = {
     {"cpu", ey_add_cpu_backends},
+    {"cuda", ey_add_cuda_backends},
     {"vmvx", add_interpreter},
 };
 

@@ -30,5 +30,6 @@ typedef EY_LIST(const ey_backend_t *) ey_backends_t;
 // One for each variant that the options ask for, the most preferred first.
 ey_backends_t ey_select_backends(const ey_options_t *options);
 void ey_add_cpu_backends(const ey_options_t *options, ey_backends_t *backends);
+void ey_add_cuda_backends(const ey_options_t *options, ey_backends_t *backends);
 
 #endif  // EY_COMPILER_TARGETS_BACKEND_H

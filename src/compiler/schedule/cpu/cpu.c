@@ -194,17 +194,6 @@ static void distribute_group(ey_lowering_t *lowering, const ey_cpu_t *cpu,
   if (may_be_single) ey_k_end(lowering->kernel);
 }
 
-// An update that assigns each point once, reading no state, is tiled like any other store.
-static bool is_plain_update(ey_graph_t *graph, const ey_node_t *node) {
-  if (node->kind != EY_NODE_UPDATE || node->number < node->shape.count || node->exprs.count != 1 ||
-      ey_points_share_bytes(node) || ey_body(node)->has_loop)
-    return false;
-  ey_exprs_t loads = ey_parts_of_kind(graph, ey_body(node), EY_EXPR_LOAD);
-  for (int i = 0; i < loads.count; i++)
-    if (loads.items[i]->node->kind == EY_NODE_STATE) return false;
-  return true;
-}
-
 ey_kernel_t *ey_schedule_cpu(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_group_t *group) {
   ey_node_t *node = group->stages.items[group->stages.count - 1];
   ey_lowering_t lowering = ey_lowering_create(graph, cpu->lanes);
@@ -216,7 +205,7 @@ ey_kernel_t *ey_schedule_cpu(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_gr
     distribute_group(&lowering, cpu, group);
   else if (node->kind == EY_NODE_COMPUTE && ey_dtype_bits(node->dtype) != 4)
     distribute_nest(&lowering, cpu, ey_nest_of_node(graph, node));
-  else if (is_plain_update(graph, node))
+  else if (ey_is_plain_update(graph, node))
     distribute_nest(&lowering, cpu,
                     ey_make_nest(graph, node->shape, (ey_indices_t){0}, ey_body(node)));
   else

@@ -1,0 +1,139 @@
+// What generated CUDA needs beyond scalar.h. NVRTC supplies the math functions, for f32 and f64.
+#define EY_MATH_1(name, position, x) name(x)
+#define EY_MATH_2(name, position, x, y) name(x, y)
+
+EY_INLINE f32 ey_sqrt_f32(f32 x) { return sqrtf(x); }
+EY_INLINE f64 ey_sqrt_f64(f64 x) { return sqrt(x); }
+
+// One instruction each, with the meaning that scalar.h spells out.
+EY_INLINE f32 ey_native_min(f32 x, f32 y) {
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+#else
+  return ey_min_f32(x, y);
+#endif
+}
+
+EY_INLINE f32 ey_native_max(f32 x, f32 y) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+#else
+  return ey_max_f32(x, y);
+#endif
+}
+
+// The conversion instruction has an eighth of the rate of these two.
+EY_INLINE f32 ey_f32_from_byte(i32 x) { return __int_as_float(0x4B400000 + x) - 12582912.0f; }
+
+EY_INLINE f32 ey_f32_from_f16(i32 bits) {
+  f32 value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((u16)bits));
+  return value;
+}
+
+EY_INLINE f32 ey_f32_from_bf16(i32 bits) { return __uint_as_float((u32)bits << 16); }
+
+EY_INLINE i32 ey_f16_from_f32(f32 x) {
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+
+EY_INLINE i32 ey_bf16_from_f32(f32 x) {
+#if __CUDA_ARCH__ >= 800
+  u16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+#else
+  return ey_encode(x, EY_FORMAT_bf16);
+#endif
+}
+
+extern __shared__ __align__(1024) u8 ey_shared[];
+
+EY_INLINE u32 ey_shared_address(const void *pointer) {
+  return (u32)__cvta_generic_to_shared(pointer);
+}
+
+EY_INLINE uint4 ey_load_streamed(const void *source) {
+  uint4 words;
+  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "l"(source));
+  return words;
+}
+
+EY_INLINE void ey_fault(u32 *const *slot, u32 code) {
+  volatile u32 *report = *slot;
+  if (!*report) *report = code;
+}
+
+// Letting the next kernel start only now keeps more than one from piling up behind this one.
+EY_INLINE void ey_await_earlier() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+#if __CUDA_ARCH__ >= 800
+// clang-format off
+#define EY_PAIR_OPS(type, minus_one)                                                           \
+  EY_INLINE u32 ey_pair_##type(f32 low, f32 high) {                                            \
+    u32 pair;                                                                                  \
+    asm("cvt.rn." #type "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));              \
+    return pair;                                                                               \
+  }                                                                                            \
+  EY_INLINE u32 ey_pair_fma_##type(u32 x, u32 y, u32 z) {                                      \
+    asm("fma.rn." #type "x2 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(z));                      \
+    return x;                                                                                  \
+  }                                                                                            \
+  EY_INLINE u32 ey_pair_sub_##type(u32 x, u32 y) { return ey_pair_fma_##type(y, minus_one, x); } \
+  EY_INLINE u32 ey_pair_mul_##type(u32 x, u32 y) { return ey_pair_fma_##type(x, y, 0x80008000); }
+EY_PAIR_OPS(f16, 0xBC00BC00) EY_PAIR_OPS(bf16, 0xBF80BF80)
+
+#define EY_MULTIPLY(type, shape, factors)                                                      \
+  EY_INLINE void ey_multiply_##type(f32 &c0, f32 &c1, f32 &c2, f32 &c3, u32 a0, u32 a1, u32 a2, \
+                                    u32 a3, u32 b0, u32 b1) {                                  \
+    asm("mma.sync.aligned." shape ".row.col.f32." factors "." factors ".f32 "                  \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                      \
+        : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)                                               \
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));                               \
+  }
+EY_MULTIPLY(f16, "m16n8k16", "f16")
+EY_MULTIPLY(bf16, "m16n8k16", "bf16")
+EY_MULTIPLY(f32, "m16n8k8", "tf32")
+
+#define EY_LOAD_MATRICES(name, option)                                                         \
+  EY_INLINE uint4 name(const void *line) {                                                     \
+    uint4 words;                                                                               \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];"  \
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)                  \
+                 : "r"(ey_shared_address(line)) : "memory");                                   \
+    return words;                                                                              \
+  }
+EY_LOAD_MATRICES(ey_load_matrices, "")
+EY_LOAD_MATRICES(ey_load_transposed, ".trans")
+
+EY_INLINE void ey_copy(void *target, const void *source, bool exists) {
+  // clang-format on
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(ey_shared_address(target)),
+               "l"(source), "r"(exists ? 16 : 0)
+               : "memory");
+}
+#endif
+
+#if __CUDA_ARCH__ >= 900
+EY_INLINE void *ey_peer(void *pointer, u32 workgroup) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(pointer) : "r"(workgroup));
+  return pointer;
+}
+
+// Describes a tile of 128-byte lines, swizzled in groups of eight. A transposed tile has 64 lines
+// for each 64 of its rows.
+EY_INLINE u64 ey_describe_tile(const void *tile) {
+  return (ey_shared_address(tile) & 0x3FFFF) >> 4 | (8192ull >> 4) << 16 | (1024ull >> 4) << 32 |
+         1ull << 62;
+}
+#endif

@@ -1,0 +1,66 @@
+// Chooses how a kernel's work is divided among workgroups and threads.
+#include "compiler/schedule/gpu/gpu.h"
+
+#include "compiler/schedule/generic.h"
+#include "compiler/schedule/gpu/spread.h"
+
+#define USUAL_WORKGROUP 256
+#define BUSY_THREADS_PER_PROCESSOR 512.0
+
+static void schedule_nest(ey_threads_t *threads, ey_nest_t nest) {
+  ey_graph_t *graph = threads->graph;
+  const ey_gpu_t *gpu = threads->gpu;
+  // Axes that a CPU would unroll are spread like any other.
+  for (int i = 0; i < nest.unrolled.count; i++) ey_append(graph, &nest.axes, nest.unrolled.at[i]);
+  int size = EY_MIN(USUAL_WORKGROUP, gpu->max_threads);
+  double wanted = gpu->processors * BUSY_THREADS_PER_PROCESSOR;
+  ey_spread_t spread = ey_plan_spread(threads, nest, size, wanted);
+  if (spread.parts == size) spread = ey_plan_spread(threads, nest, size = gpu->max_threads, wanted);
+  ey_set_thread_count(threads, size);
+  ey_index_t workgroup =
+      ey_lower_workgroup(threads->lowering, ey_count_runs(graph, spread.runs, spread.slots));
+  ey_emit_marker(threads, EY_K_AWAIT_EARLIER, 0);
+  ey_emit_spread(threads, &spread, workgroup, NULL);
+}
+
+// For checks, ordered updates and types that pack two to a byte: a thread takes whole bytes.
+static void schedule_points(ey_threads_t *threads, ey_node_t *node) {
+  ey_graph_t *graph = threads->graph;
+  ey_index_t points = ey_point_count(graph, node);
+  ey_index_t share = ey_points_share_bytes(node)
+                         ? ey_index_max(graph, points, ey_int(graph, 1))
+                         : ey_int(graph, ey_dtype_bits(node->dtype) == 4 ? 2 : 1);
+  int size = EY_MIN(USUAL_WORKGROUP / 2, threads->gpu->max_threads);
+  ey_set_thread_count(threads, size);
+  ey_index_t workgroup = ey_lower_workgroup(
+      threads->lowering, ey_count_runs(graph, ey_index_ceil_div(graph, points, share), size));
+  ey_emit_marker(threads, EY_K_AWAIT_EARLIER, 0);
+  ey_index_t first =
+      ey_index_mul(graph, ey_index_step(graph, workgroup, size, threads->thread), share);
+  ey_index_t counter = ey_lower_loop(threads->lowering, share);
+  ey_index_t point = ey_index_add(graph, first, counter);
+  ey_k_if(threads->kernel, ey_lower(threads->lowering, ey_within(graph, point, points)));
+  ey_lower_point(threads->lowering, node, ey_name_index(threads, point, points), NULL);
+  ey_k_end(threads->kernel);
+  ey_lower_end_loop(threads->lowering, counter);
+}
+
+static bool is_empty(ey_graph_t *graph, const ey_node_t *node) {
+  return ey_is_int(ey_point_count(graph, node), 0);
+}
+
+ey_kernel_t *ey_schedule_gpu(ey_graph_t *graph, const ey_gpu_t *gpu, const ey_group_t *group) {
+  ey_node_t *node = group->stages.items[group->stages.count - 1];
+  ey_threads_t *threads = ey_threads_create(graph, gpu);
+  if (is_empty(graph, node))
+    threads->kernel->workgroups = ey_int(graph, 0);
+  else if (group->stages.count > 1)
+    ey_schedule_rows(threads, group);
+  else if (node->kind == EY_NODE_COMPUTE && ey_dtype_bits(node->dtype) != 4)
+    schedule_nest(threads, ey_nest_of_node(graph, node));
+  else if (ey_is_plain_update(graph, node))
+    schedule_nest(threads, ey_make_nest(graph, node->shape, (ey_indices_t){0}, ey_body(node)));
+  else
+    schedule_points(threads, node);
+  return threads->kernel;
+}

@@ -1,0 +1,140 @@
+// A group of stages: a team of threads takes each row through them all. A stage's row is kept in
+// shared memory, or, if its length is unknown or too great, worked out again wherever it is used.
+#include "compiler/graph/contraction.h"
+#include "compiler/schedule/gpu/spread.h"
+
+#define LEAST_WORKGROUP 128
+#define LEAST_TEAM 8
+#define MOST_TEAM 512
+// More than this would keep other workgroups off the processor.
+#define MOST_STAGE_BYTES 40960
+
+typedef struct {
+  ey_threads_t *threads;
+  int row_rank, team_size, team_count;
+  ey_indices_t position;  // of the team's row
+  ey_index_t team;
+  ey_map_t kept;  // from a stage to its shared tensor, or to itself if it is not kept
+} rows_t;
+
+static ey_indices_t within_row(const rows_t *rows, ey_indices_t indices) {
+  ey_indices_t rest = {0};
+  for (int i = rows->row_rank; i < indices.count; i++) rest.at[rest.count++] = indices.at[i];
+  return rest;
+}
+
+static ey_index_t row_length(const rows_t *rows, const ey_node_t *stage) {
+  return ey_product(rows->threads->graph, within_row(rows, stage->shape));
+}
+
+static ey_dtype_t kept_type(ey_dtype_t dtype) {
+  return ey_dtype_bits(dtype) >= 32 ? dtype : ey_dtype_is_float(dtype) ? EY_F32 : EY_I32;
+}
+
+static ey_index_t kept_offset(const rows_t *rows, const ey_node_t *stage, ey_indices_t position) {
+  ey_graph_t *graph = rows->threads->graph;
+  return ey_index_step(graph, rows->team, row_length(rows, stage)->constant,
+                       ey_ravel(graph, within_row(rows, position), within_row(rows, stage->shape)));
+}
+
+static ey_expr_t read_stage(ey_rewriter_t *rewriter, ey_expr_t expr) {
+  const rows_t *rows = rewriter->context;
+  ey_graph_t *graph = rewriter->graph;
+  ey_node_t *kept = expr->kind == EY_EXPR_LOAD ? ey_map_get(&rows->kept, expr->node) : NULL;
+  if (!kept) return expr;
+  if (kept == expr->node) return ey_rewrite(rewriter, ey_inline_load(graph, expr));
+  ey_index_t offset = kept_offset(rows, expr->node, ey_expr_indices(expr));
+  return ey_cast(
+      graph, ey_flat_access(graph, EY_EXPR_LOAD, kept, offset, expr->operands, expr->operand_count),
+      expr->dtype);
+}
+
+static void emit_stage(rows_t *rows, ey_node_t *stage, ey_node_t *kept, ey_expr_t guard) {
+  ey_threads_t *threads = rows->threads;
+  ey_graph_t *graph = threads->graph;
+  ey_rewriter_t rewriter = ey_rewriter(graph, rows);
+  rewriter.after = read_stage;
+  ey_expr_t body = ey_rewrite(&rewriter, ey_body(stage)), store;
+  ey_indices_t axes = ey_axes(graph, stage->shape), leading = axes;
+  if (kept) {
+    body = ey_cast(graph, body, kept->dtype);
+    store = ey_flat_access(graph, EY_EXPR_STORE, kept, kept_offset(rows, stage, axes), &body, 1);
+  } else {
+    store = ey_store(graph, stage, axes, body, NULL);
+  }
+  leading.count = rows->row_rank;
+  ey_nest_t nest = ey_make_nest(graph, within_row(rows, axes), (ey_indices_t){0},
+                                ey_substitute(graph, store, leading, rows->position));
+  ey_spread_t spread = ey_plan_spread(threads, nest, rows->team_size, rows->team_size);
+  ey_index_t round =
+      ey_lower_loop(threads->lowering, ey_count_runs(graph, spread.runs, spread.slots));
+  ey_emit_spread(threads, &spread, round, guard);
+  ey_lower_end_loop(threads->lowering, round);
+}
+
+static int64_t kept_bytes(const rows_t *rows, const ey_node_t *stage) {
+  int64_t count = row_length(rows, stage)->constant * rows->team_count;
+  return (int64_t)ey_align_up(ey_dtype_bytes(kept_type(stage->dtype), (uint64_t)count), 16);
+}
+
+// The memory for the stages that must be kept, and for combining the threads' results.
+static int64_t needed_bytes(const rows_t *rows, const ey_group_t *group) {
+  int64_t bytes = (int64_t)rows->team_size * rows->team_count * (int64_t)sizeof(double);
+  for (int i = 0; i + 1 < group->stages.count; i++)
+    if (ey_body(group->stages.items[i])->has_loop)
+      bytes += kept_bytes(rows, group->stages.items[i]);
+  return bytes;
+}
+
+static void choose_teams(rows_t *rows, const ey_group_t *group, double row_count) {
+  const ey_gpu_t *gpu = rows->threads->gpu;
+  double longest = 1;
+  for (int i = 0; i < group->stages.count; i++) {
+    const ey_node_t *stage = group->stages.items[i];
+    ey_exprs_t reductions = ey_parts_of_kind(rows->threads->graph, ey_body(stage), EY_EXPR_REDUCE);
+    double steps = reductions.count ? ey_estimate_trips(reductions.items[0]) : 1;
+    longest = EY_MAX(longest, steps * (double)ey_estimate(row_length(rows, stage)));
+  }
+  // With rows to spare, a team stays within a subgroup, and so combines without barriers.
+  double share = row_count >= 8.0 * gpu->processors && longest <= 1024 && longest > 256 ? 32 : 8;
+  rows->team_size =
+      ey_power_of_two(EY_MAX(longest / share, LEAST_TEAM), EY_MIN(gpu->max_threads, MOST_TEAM));
+  rows->team_count = EY_MAX(LEAST_WORKGROUP / rows->team_size, 1);
+  while (rows->team_count > 1 &&
+         needed_bytes(rows, group) > EY_MIN(gpu->shared_bytes, MOST_STAGE_BYTES))
+    rows->team_count /= 2, rows->team_size *= 2;
+}
+
+void ey_schedule_rows(ey_threads_t *threads, const ey_group_t *group) {
+  ey_graph_t *graph = threads->graph;
+  rows_t rows = {threads, group->row_rank, .kept = {graph->arena}};
+  ey_indices_t shape = group->stages.items[0]->shape;
+  shape.count = group->row_rank;
+  ey_index_t count = ey_product(graph, shape);
+  choose_teams(&rows, group, (double)ey_estimate(count));
+  ey_set_thread_count(threads, rows.team_size * rows.team_count);
+  rows.team = ey_thread_digit(threads, rows.team_size, rows.team_count);
+  ey_index_t workgroup =
+      ey_lower_workgroup(threads->lowering, ey_count_runs(graph, count, rows.team_count));
+  ey_index_t row = ey_index_step(graph, workgroup, rows.team_count, rows.team);
+  rows.position = ey_unravel(graph, ey_clamp_index(threads, row, count), shape);
+  ey_emit_marker(threads, EY_K_AWAIT_EARLIER, 0);
+
+  int64_t room = EY_MIN(threads->gpu->shared_bytes, MOST_STAGE_BYTES) - needed_bytes(&rows, group);
+  for (int i = 0; i + 1 < group->stages.count; i++) {
+    ey_node_t *stage = group->stages.items[i];
+    ey_index_t length = row_length(&rows, stage);
+    if (!ey_body(stage)->has_loop) {
+      ey_map_put(&rows.kept, stage, stage);
+      if (!ey_is_static(length) || kept_bytes(&rows, stage) > room) continue;
+      room -= kept_bytes(&rows, stage);
+    }
+    ey_node_t *kept =
+        ey_shared_tensor(threads, kept_type(stage->dtype), length->constant * rows.team_count);
+    emit_stage(&rows, stage, kept, NULL);
+    ey_map_put(&rows.kept, stage, kept);
+    ey_emit_marker(threads, EY_K_BARRIER, 0);
+  }
+  emit_stage(&rows, group->stages.items[group->stages.count - 1], NULL,
+             ey_within(graph, row, count));
+}

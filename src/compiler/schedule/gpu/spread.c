@@ -1,0 +1,209 @@
+#include "compiler/schedule/gpu/spread.h"
+
+#include "compiler/graph/contraction.h"
+#include "compiler/schedule/gpu/accesses.h"
+
+#define MOST_WIDTH 8
+// Threads share a reduction only if each is left this many steps.
+#define LEAST_STEPS 4
+// How many elements of a cheap reduction a thread has in flight, and of one that it unrolls whole.
+#define ELEMENTS_IN_FLIGHT 32
+#define MOST_UNROLLED_ELEMENTS 100
+#define CHEAP_BODY 16
+// Where neighbouring points lie together in memory, at least this many threads read them together.
+#define LEAST_NEIGHBOURS 8
+
+static void find_reductions(ey_graph_t *graph, ey_expr_t expr, ey_map_t *seen, ey_exprs_t *found) {
+  if (!expr->has_loop || expr->kind == EY_EXPR_PICK || ey_map_get(seen, expr)) return;
+  ey_map_put(seen, expr, expr);
+  if (expr->kind == EY_EXPR_REDUCE)
+    EY_PUSH(graph->arena, *found, expr);
+  else
+    for (int i = 0; i < expr->operand_count; i++)
+      find_reductions(graph, expr->operands[i], seen, found);
+}
+
+static ey_exprs_t outer_reductions(ey_graph_t *graph, const ey_expr_t *exprs, int count) {
+  ey_map_t seen = {graph->arena};
+  ey_exprs_t found = {0};
+  for (int i = 0; i < count; i++) find_reductions(graph, exprs[i], &seen, &found);
+  return found;
+}
+
+static ey_index_t last_axis(ey_expr_t reduction) {
+  return reduction->indices[reduction->index_count - 1];
+}
+
+// The largest load in a reduction, if that goes through memory along `axis`; else NULL.
+static ey_expr_t load_along(ey_graph_t *graph, ey_expr_t reduction, ey_index_t axis) {
+  ey_exprs_t loads = ey_parts_of_kind(graph, reduction, EY_EXPR_LOAD);
+  ey_expr_t largest = NULL;
+  for (int i = 0; i < loads.count; i++)
+    if (!largest || ey_estimate_product(loads.items[i]->node->shape) >
+                        ey_estimate_product(largest->node->shape))
+      largest = loads.items[i];
+  ey_index_t stride = largest ? ey_index_stride(graph, largest->indices[0], axis) : NULL;
+  return stride && ey_is_int(stride, 1) ? largest : NULL;
+}
+
+static int widest_run(ey_graph_t *graph, ey_index_t axis, ey_dtype_t dtype, double most) {
+  int width = EY_MIN(EY_WIDEST_ACCESS_BITS / EY_MIN(ey_dtype_bits(dtype), 32), MOST_WIDTH);
+  while (width > 1 && (width > most || !ey_is_multiple(graph, ey_extent(axis), width))) width /= 2;
+  return width;
+}
+
+ey_spread_t ey_plan_spread(ey_threads_t *threads, ey_nest_t nest, int team_size,
+                           double wanted_threads) {
+  ey_graph_t *graph = threads->graph;
+  ey_index_t points = ey_product(graph, ey_extents(nest.axes));
+  ey_exprs_t reductions = outer_reductions(graph, &nest.store, 1);
+  ey_expr_t longest = NULL;
+  for (int i = 0; i < reductions.count; i++)
+    if (!longest || ey_estimate_trips(reductions.items[i]) > ey_estimate_trips(longest))
+      longest = reductions.items[i];
+  double steps = longest ? ey_estimate_trips(longest) : 1;
+  double count = (double)EY_MAX(ey_estimate(points), 1);
+  bool lies_along =
+      longest && steps >= 4 * LEAST_STEPS && load_along(graph, longest, last_axis(longest));
+
+  ey_spread_t spread = {nest, .width = 1};
+  if (nest.axes.count && !lies_along)
+    spread.width = widest_run(graph, nest.axes.at[nest.axes.count - 1], nest.store->dtype,
+                              count / wanted_threads * (longest ? 1 : 2));
+  spread.runs = ey_index_div(graph, points, ey_int(graph, spread.width));
+  double parts = wanted_threads * spread.width / count;
+  int most_parts = team_size;
+  if (lies_along)
+    parts = EY_MAX(parts, 32);
+  else
+    most_parts = EY_MAX(team_size / ey_power_of_two(count, LEAST_NEIGHBOURS), 1);
+  spread.parts = ey_power_of_two(EY_MIN(parts, steps / (2 * LEAST_STEPS)), most_parts);
+  spread.slots = team_size / spread.parts;
+  spread.part_stride = lies_along ? 1 : spread.slots;
+  return spread;
+}
+
+// Reductions over the same axes, of which this thread does every `parts`th run of `width` steps.
+typedef struct {
+  ey_exprs_t reductions;
+  ey_indices_t axes;
+  ey_index_t steps, part;
+  int width, parts;
+} share_t;
+
+static ey_expr_t term_at(ey_graph_t *graph, const share_t *share, ey_expr_t reduction,
+                         ey_index_t first, int offset) {
+  ey_indices_t position =
+      ey_unravel(graph, ey_index_offset(graph, first, offset), ey_extents(share->axes));
+  ey_expr_t term = ey_substitute(graph, reduction->operands[0], share->axes, position);
+  ey_expr_t exists = ey_at_most(graph, ey_index_offset(graph, first, 1), share->steps);
+  return ey_select(graph, exists, ey_guarded(graph, term, exists),
+                   ey_identity(graph, reduction->op, reduction->dtype));
+}
+
+static void emit_trip(ey_threads_t *threads, const share_t *share, ey_index_t trip, int copies,
+                      ey_value_t **variables) {
+  ey_graph_t *graph = threads->graph;
+  ey_exprs_t terms = {0};
+  for (int copy = 0; copy < copies; copy++) {
+    ey_index_t round = ey_index_step(graph, trip, copies, ey_int(graph, copy));
+    ey_index_t first =
+        ey_index_scale(graph, ey_index_step(graph, round, share->parts, share->part), share->width);
+    for (int offset = 0; offset < share->width; offset++)
+      for (int i = 0; i < share->reductions.count; i++)
+        EY_PUSH(graph->arena, terms,
+                term_at(graph, share, share->reductions.items[i], first, offset));
+  }
+  ey_lower_loops(threads->lowering, terms.items, terms.count);
+  ey_preload(threads, terms.items, terms.count);
+  for (int i = 0; i < share->reductions.count; i++) {
+    ey_op_t op = share->reductions.items[i]->op;
+    ey_value_t *value = ey_k_read(threads->kernel, variables[i]);
+    for (int j = i; j < terms.count; j += share->reductions.count)
+      value = op == EY_OP_add ? ey_lower_sum(threads->lowering, value, terms.items[j])
+                              : ey_k_binary(threads->kernel, op, value,
+                                            ey_lower(threads->lowering, terms.items[j]));
+    ey_k_assign(threads->kernel, variables[i], value);
+  }
+}
+
+static int copies_in_trip(ey_graph_t *graph, const share_t *share, ey_index_t rounds) {
+  ey_expr_t body = share->reductions.items[0]->operands[0];
+  if (body->has_loop) return 1;
+  int elements =
+      share->width * share->reductions.count * (1 + ey_expr_cost(graph, body) / CHEAP_BODY);
+  if (ey_is_static(rounds) && rounds->constant * elements <= MOST_UNROLLED_ELEMENTS &&
+      rounds->constant <= ELEMENTS_IN_FLIGHT)
+    return (int)EY_MAX(rounds->constant, 1);
+  return EY_MAX(EY_MIN(ELEMENTS_IN_FLIGHT / elements, LEAST_STEPS), 1);
+}
+
+static void emit_reductions(ey_threads_t *threads, const ey_spread_t *spread, ey_index_t part,
+                            ey_exprs_t reductions) {
+  ey_graph_t *graph = threads->graph;
+  ey_expr_t first = reductions.items[0], load = load_along(graph, first, last_axis(first));
+  share_t share = {reductions, ey_expr_indices(first), .part = part, .parts = spread->parts};
+  share.steps = ey_product(graph, ey_extents(share.axes));
+  share.width = load ? widest_run(graph, last_axis(first), load->dtype,
+                                  ey_estimate_trips(first) / spread->parts)
+                     : 1;
+  ey_value_t **values = EY_NEW_ARRAY(graph->arena, ey_value_t *, reductions.count);
+  for (int i = 0; i < reductions.count; i++) {
+    ey_expr_t identity = ey_identity(graph, reductions.items[i]->op, reductions.items[i]->dtype);
+    values[i] = ey_k_variable(threads->kernel, ey_lower(threads->lowering, identity));
+  }
+  ey_index_t rounds = ey_count_runs(graph, share.steps, (int64_t)share.parts * share.width);
+  int copies = copies_in_trip(graph, &share, rounds);
+  ey_index_t trip = ey_lower_loop(threads->lowering, ey_count_runs(graph, rounds, copies));
+  emit_trip(threads, &share, trip, copies, values);
+  ey_lower_end_loop(threads->lowering, trip);
+  for (int i = 0; i < reductions.count; i++) values[i] = ey_k_read(threads->kernel, values[i]);
+  ey_combine_threads(threads, first->op, values, reductions.count, spread->part_stride,
+                     spread->parts);
+  for (int i = 0; i < reductions.count; i++)
+    ey_lower_bind(threads->lowering, reductions.items[i], values[i]);
+}
+
+static void emit_all_reductions(ey_threads_t *threads, const ey_spread_t *spread, ey_index_t part,
+                                const ey_expr_t *stores) {
+  ey_exprs_t found = outer_reductions(threads->graph, stores, spread->width);
+  for (int i = 0; i < found.count; i++) {
+    if (ey_lower_lookup(threads->lowering, found.items[i])) continue;
+    ey_exprs_t alike = {0};
+    for (int j = i; j < found.count; j++)
+      if (found.items[j]->op == found.items[i]->op &&
+          ey_same_indices(ey_expr_indices(found.items[j]), ey_expr_indices(found.items[i])))
+        EY_PUSH(threads->graph->arena, alike, found.items[j]);
+    emit_reductions(threads, spread, part, alike);
+  }
+}
+
+void ey_emit_spread(ey_threads_t *threads, const ey_spread_t *spread, ey_index_t round,
+                    ey_expr_t guard) {
+  ey_graph_t *graph = threads->graph;
+  ey_index_t part = ey_thread_digit(threads, spread->part_stride, spread->parts);
+  int slot_stride = spread->part_stride == 1 ? spread->parts : 1;
+  ey_index_t run = ey_index_step(graph, round, spread->slots,
+                                 ey_thread_digit(threads, slot_stride, spread->slots));
+  ey_expr_t stores_here = ey_within(graph, run, spread->runs);
+  stores_here = ey_and(graph, stores_here, ey_at_most(graph, part, ey_int(graph, 0)));
+  if (guard) stores_here = ey_and(graph, stores_here, guard);
+
+  ey_indices_t axes = spread->nest.axes, counts = ey_extents(axes);
+  int last = axes.count - 1;
+  if (axes.count)
+    counts.at[last] = ey_index_div(graph, counts.at[last], ey_int(graph, spread->width));
+  ey_indices_t position = ey_unravel(graph, ey_clamp_index(threads, run, spread->runs), counts);
+  for (int i = 0; i < axes.count; i++)
+    position.at[i] = ey_name_index(threads, position.at[i], counts.at[i]);
+  ey_expr_t stores[MOST_WIDTH];
+  for (int i = 0; i < spread->width; i++) {
+    ey_indices_t point = position;
+    if (axes.count)
+      point.at[last] = ey_index_step(graph, point.at[last], spread->width, ey_int(graph, i));
+    stores[i] =
+        ey_with_guard(graph, ey_substitute(graph, spread->nest.store, axes, point), stores_here);
+  }
+  emit_all_reductions(threads, spread, part, stores);
+  ey_store_together(threads, stores, spread->width);
+}

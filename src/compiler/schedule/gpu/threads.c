@@ -1,0 +1,101 @@
+#include "compiler/schedule/gpu/threads.h"
+
+#define SHARED_ALIGNMENT 16
+// Reductions that one thread runs alone are unrolled this far.
+#define UNROLL_BUDGET 16
+
+ey_threads_t *ey_threads_create(ey_graph_t *graph, const ey_gpu_t *gpu) {
+  ey_lowering_t *lowering = EY_NEW(graph->arena, ey_lowering_t);
+  *lowering = ey_lowering_create(graph, 1);
+  lowering->has_fma = true;
+  lowering->unroll_budget = UNROLL_BUDGET;
+  lowering->kernel->cluster_size = 1;
+  ey_threads_t *threads = EY_NEW(graph->arena, ey_threads_t);
+  *threads = (ey_threads_t){graph, gpu, lowering, lowering->kernel, .places = {graph->arena}};
+  return threads;
+}
+
+void ey_set_thread_count(ey_threads_t *threads, int count) {
+  threads->kernel->threads = count;
+  threads->thread = ey_axis(threads->graph, ey_int(threads->graph, count));
+  ey_lower_bind(threads->lowering, threads->thread,
+                ey_k_emit(threads->kernel, (ey_value_t){EY_K_THREAD, .dtype = EY_I64}));
+}
+
+ey_index_t ey_name_index(ey_threads_t *threads, ey_index_t index, ey_index_t extent) {
+  if (extent->high <= 1) return ey_int(threads->graph, 0);
+  ey_index_t axis = ey_axis(threads->graph, extent);
+  ey_lower_bind(threads->lowering, axis, ey_lower_index(threads->lowering, index));
+  return axis;
+}
+
+ey_index_t ey_clamp_index(ey_threads_t *threads, ey_index_t index, ey_index_t extent) {
+  ey_graph_t *graph = threads->graph;
+  return ey_name_index(threads, ey_index_min(graph, index, ey_index_offset(graph, extent, -1)),
+                       extent);
+}
+
+ey_index_t ey_thread_digit(ey_threads_t *threads, int64_t stride, int64_t count) {
+  ey_graph_t *graph = threads->graph;
+  ey_index_t high = ey_index_div(graph, threads->thread, ey_int(graph, stride));
+  return ey_name_index(threads, ey_index_mod(graph, high, ey_int(graph, count)),
+                       ey_int(graph, count));
+}
+
+ey_node_t *ey_shared_tensor(ey_threads_t *threads, ey_dtype_t dtype, int64_t count) {
+  ey_graph_t *graph = threads->graph;
+  ey_node_t *node = ey_node_add(
+      graph, &(ey_node_t){EY_NODE_STATE, .dtype = dtype, .shape = {1, {ey_int(graph, count)}}});
+  ey_lower_bind(threads->lowering, node,
+                ey_k_emit(threads->kernel, (ey_value_t){EY_K_SHARED, .dtype = dtype,
+                                                        .bits = (uint64_t)threads->shared_used}));
+  threads->shared_used +=
+      (int64_t)ey_align_up(ey_dtype_bytes(dtype, (uint64_t)count), SHARED_ALIGNMENT);
+  threads->kernel->shared_bytes = EY_MAX(threads->kernel->shared_bytes, threads->shared_used);
+  if (threads->shared_used > threads->gpu->shared_bytes)
+    ey_fail(graph, EY_INTERNAL, "a kernel needs more shared memory than the target has");
+  return node;
+}
+
+void ey_emit_marker(ey_threads_t *threads, ey_value_kind_t kind, uint64_t bits) {
+  ey_k_emit(threads->kernel, (ey_value_t){kind, .bits = bits});
+}
+
+// Shared memory holds nothing narrower than a word, which not every device could address.
+static ey_value_t *combine_in_memory(ey_threads_t *threads, ey_op_t op, ey_value_t *value,
+                                     int stride, int count) {
+  ey_graph_t *graph = threads->graph;
+  ey_kernel_t *kernel = threads->kernel;
+  ey_dtype_t dtype = ey_dtype_bits(value->dtype) < 32 ? EY_I32 : value->dtype;
+  int64_t used = threads->shared_used;
+  ey_node_t *slots = ey_shared_tensor(threads, dtype, kernel->threads);
+  ey_k_emit(kernel, (ey_value_t){EY_K_STORE, .dtype = dtype,
+                                 .operands = {ey_lower_lookup(threads->lowering, slots),
+                                              ey_lower_index(threads->lowering, threads->thread),
+                                              [4] = ey_k_cast(kernel, value, dtype)}});
+  ey_emit_marker(threads, EY_K_BARRIER, 0);
+  ey_index_t other = ey_axis(graph, ey_int(graph, count));
+  ey_index_t offset =
+      ey_index_step(graph, ey_index_sub(graph, other, ey_thread_digit(threads, stride, count)),
+                    stride, threads->thread);
+  ey_expr_t each =
+      ey_cast(graph, ey_flat_access(graph, EY_EXPR_LOAD, slots, offset, NULL, 0), value->dtype);
+  value = ey_lower(threads->lowering, ey_reduce(graph, op, (ey_indices_t){1, {other}}, each));
+  ey_emit_marker(threads, EY_K_BARRIER, 0);
+  threads->shared_used = used;
+  return value;
+}
+
+void ey_combine_threads(ey_threads_t *threads, ey_op_t op, ey_value_t **values, int value_count,
+                        int stride, int count) {
+  ey_kernel_t *kernel = threads->kernel;
+  for (; count > 1 && stride < threads->gpu->subgroup_size; stride *= 2, count /= 2)
+    for (int i = 0; i < value_count; i++) {
+      ey_value_t *other =
+          ey_k_emit(kernel, (ey_value_t){EY_K_SHUFFLE, .dtype = values[i]->dtype,
+                                         .bits = (uint64_t)stride, .operands = {values[i]}});
+      values[i] = ey_k_binary(kernel, op, values[i], other);
+    }
+  for (int i = 0; i < value_count && count > 1; i++)
+    values[i] = combine_in_memory(threads, op, values[i], stride, count);
+}

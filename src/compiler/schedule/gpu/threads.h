@@ -1,0 +1,55 @@
+// What every GPU schedule builds with: a workgroup's threads and its shared memory.
+#ifndef EY_COMPILER_SCHEDULE_GPU_THREADS_H
+#define EY_COMPILER_SCHEDULE_GPU_THREADS_H
+
+#include "compiler/kernel/lower.h"
+#include "compiler/schedule/gpu/gpu.h"
+
+typedef struct {
+  ey_graph_t *graph;
+  const ey_gpu_t *gpu;
+  ey_lowering_t *lowering;
+  ey_kernel_t *kernel;
+  ey_index_t thread;    // an axis
+  int64_t shared_used;  // lower it to reuse memory, after a barrier
+  ey_map_t places;      // of the loads that came in words: see accesses.h
+} ey_threads_t;
+
+ey_threads_t *ey_threads_create(ey_graph_t *graph, const ey_gpu_t *gpu);
+// Sets the size of the workgroup, before anything is lowered.
+void ey_set_thread_count(ey_threads_t *threads, int count);
+// The thread's number divided by `stride`, modulo `count`.
+ey_index_t ey_thread_digit(ey_threads_t *threads, int64_t stride, int64_t count);
+// A new axis that stands for `index`, which is known to lie below `extent` wherever that is used.
+ey_index_t ey_name_index(ey_threads_t *threads, ey_index_t index, ey_index_t extent);
+// The same for any index that is not negative, with the last position standing in past the end.
+ey_index_t ey_clamp_index(ey_threads_t *threads, ey_index_t index, ey_index_t extent);
+
+// A new flat tensor in shared memory.
+ey_node_t *ey_shared_tensor(ey_threads_t *threads, ey_dtype_t dtype, int64_t count);
+// Emits a value that has no operands, such as a barrier.
+void ey_emit_marker(ey_threads_t *threads, ey_value_kind_t kind, uint64_t bits);
+// Combines each of `values` over the `count` threads whose numbers differ by multiples of `stride`,
+// and leaves the result in all of them. Both are powers of two. Every thread must get here.
+void ey_combine_threads(ey_threads_t *threads, ey_op_t op, ey_value_t **values, int value_count,
+                        int stride, int count);
+
+// x * factor + y.
+static inline ey_index_t ey_index_step(ey_graph_t *graph, ey_index_t x, int64_t factor,
+                                       ey_index_t y) {
+  return ey_index_add(graph, ey_index_scale(graph, x, factor), y);
+}
+static inline ey_index_t ey_count_runs(ey_graph_t *graph, ey_index_t total, int64_t run) {
+  return ey_index_ceil_div(graph, total, ey_int(graph, run));
+}
+static inline bool ey_is_multiple(ey_graph_t *graph, ey_index_t x, int64_t factor) {
+  return ey_is_int(ey_index_mod(graph, x, ey_int(graph, factor)), 0);
+}
+// The least power of two that reaches `wanted`, or `most` if that is less.
+static inline int ey_power_of_two(double wanted, int most) {
+  int power = 1;
+  while (power < wanted && power < most) power *= 2;
+  return power;
+}
+
+#endif  // EY_COMPILER_SCHEDULE_GPU_THREADS_H

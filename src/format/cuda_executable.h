@@ -1,0 +1,38 @@
+// The executable of a "cuda" variant: a header, its kernels, its units, and then the units' code.
+//
+// Kernel N is the entry `ey_kernel_N` of its unit, and its workgroups lie along x. Its parameters
+// are an address for each binding, an i64 for each size and, if it may fault, the address of the
+// address of a u32, followed by the u32 that a fault stores there unless another already has.
+#ifndef EY_FORMAT_CUDA_EXECUTABLE_H
+#define EY_FORMAT_CUDA_EXECUTABLE_H
+
+#include <stdint.h>
+
+// The variant's one feature is its architecture: "sm_80" for that or any later, "sm_90a" for that
+// alone.
+#define EY_CUDA_FORMAT "cuda"
+
+typedef struct {
+  uint32_t kernel_count;
+  uint32_t unit_count;
+} ey_cuda_header_t;
+
+#define EY_CUDA_MAY_FAULT 1u
+// It waits by itself for the kernel before it, and so may be launched before that one ends.
+#define EY_CUDA_MAY_OVERLAP 2u
+
+typedef struct {
+  uint32_t unit;
+  uint32_t threads;
+  uint32_t shared_bytes;
+  uint32_t flags;
+} ey_cuda_kernel_t;
+
+// Offsets are multiples of 8, from the start of the executable. The PTX ends with a NUL. It serves
+// where the cubin does not load, and either may be empty.
+typedef struct {
+  uint64_t cubin_offset, cubin_size;
+  uint64_t ptx_offset, ptx_size;
+} ey_cuda_unit_t;
+
+#endif  // EY_FORMAT_CUDA_EXECUTABLE_H
