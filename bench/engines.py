@@ -37,6 +37,10 @@ IREE_CHOICES = (
 )
 
 
+def relative_error(result: np.ndarray, expected: np.ndarray) -> float:
+    return float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
+
+
 class Engine(ABC):
     """One model, loaded with its inputs."""
 
@@ -58,7 +62,7 @@ class Engine(ABC):
         result = self.result()
         if result.shape != expected.shape:
             raise Failure(f"wrong result: its shape is {result.shape}, not {expected.shape}")
-        error = float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
+        error = relative_error(result, expected)
         if not error <= TOLERANCE:
             raise Failure(f"wrong result: the relative error is {error:.1e}")
         return error

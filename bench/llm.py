@@ -13,6 +13,7 @@ import onnxruntime
 
 from bench import catalog, llama, report
 from bench.commands import Failure, compile_cold, run
+from bench.engines import relative_error
 from bench.peers import wait_until_idle
 
 STATE = "--state=past.*=present.*"
@@ -66,10 +67,6 @@ def llama_cpp_rates(program: Path, model: Path, threads: int, prompt: int, new: 
         settings = ["-m", str(model), "-t", str(threads), "-r", "1", "--no-warmup", "-o", "json"]
         rates.append(json.loads(run(program, *settings, *sizes).stdout)[0]["avg_ts"])
     return rates[0], rates[1]
-
-
-def relative_error(result: np.ndarray, expected: np.ndarray) -> float:
-    return float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
 
 
 def check(module: Path, device: str, peer: OnnxDecoder, exact: Path) -> None:

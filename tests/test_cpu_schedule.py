@@ -175,7 +175,8 @@ def test_vector_functions_are_within_a_few_units_in_the_last_place(eyrie, level)
 
 
 def test_clang_builds_the_kernels_too(eyrie):
-    graph = "g (float[n, 40] x, float[40, 21] w) => (float[n, 21] y) { p = MatMul(x, w) y = Softmax(p) }"
+    graph = """g (float[n, 40] x, float[40, 21] w) => (float[n, 21] y) {
+        p = MatMul(x, w)  y = Softmax(p) }"""
     model, module = onnx.parser.parse_model(onnx_text(graph)), eyrie.path(".eyr")
     eyrie(
         "compile",

@@ -9,6 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 from bench import llama
+from bench.engines import relative_error
 from support.command import BUILD
 from support.models import onnx_text
 from support.onnx_checks import Given, floats, integers, one_node
@@ -16,10 +17,6 @@ from support.reference import assert_close, run_onnxruntime
 
 STATE = "--state=past.*=present.*"
 TINY = llama.Shape(layers=2, width=64, hidden=96, heads=4, cache_heads=2, vocabulary=400)
-
-
-def relative_error(result, expected):
-    return np.linalg.norm(result - expected) / np.linalg.norm(expected)
 
 
 def dequantised(weights, bits, group):
@@ -128,6 +125,26 @@ def test_int8_convolution_does_not_saturate(eyrie, level):
     assert_close(eyrie.run(module, inputs)[0], run_onnxruntime(model, inputs)[0], 1e-5)
 
 
+def test_quantised_winograd_is_exact(eyrie):
+    model = with_constants(
+        """g (uint8[1, 15, 12, 64] x) => (int32[1, 48, 15, 12] y) {
+            t = Transpose<perm = [0, 3, 1, 2]>(x)  y = ConvInteger<pads = [1, 1, 1, 1]>(t, w, z) }""",
+        w=integers(0, 256, 48, 64, 3, 3, dtype=np.uint8),
+        z=np.uint8(7),
+    )
+    inputs = [integers(0, 256, 1, 15, 12, 64, dtype=np.uint8)]
+    module = eyrie.compile(model)
+    assert "x4x4x48x32" in eyrie("dump", module).stdout
+    assert_close(eyrie.run(module, inputs)[0], run_onnxruntime(model, inputs)[0])
+
+
+def test_bf16_matmuls_round_both_operands_and_sum_in_f32(eyrie):
+    x, weights = floats(19, 70), floats(70, 45)
+    module = eyrie.compile(one_node("MatMul", Given(x, 0), weights)[0], "--bf16-matmuls")
+    left, right = (side.astype(ml_dtypes.bfloat16).astype(np.float32) for side in (x, weights))
+    assert_close(eyrie.run(module, [x])[0], left @ right, 1e-5)
+
+
 def generate(eyrie, module, prompt, new_tokens):
     """The logits after the prompt 1, 2, 3... and after each greedy token."""
     path = eyrie.path(".bin")
@@ -152,7 +169,8 @@ def test_a_fused_attention_cache_outgrows_its_room_and_stays_right(eyrie):
 
 def concatenating_decoder():
     return with_constants(
-        """g (int64[b, n] ids, float[b, p, 24] past0) => (float[b, n, 400] y, float[b, t, 24] present0) {
+        """g (int64[b, n] ids, float[b, p, 24] past0)
+            => (float[b, n, 400] y, float[b, t, 24] present0) {
             x = Gather(table, ids)  present0 = Concat<axis = 1>(past0, x)
             keys = Transpose<perm = [0, 2, 1]>(present0)  scores = MatMul(x, keys)
             p = Softmax(scores)  seen = MatMul(p, present0)  y = MatMul(seen, head) }""",

@@ -49,8 +49,11 @@ static void optimise(ey_graph_t *graph, const ey_options_t *options, ey_backends
   if (options->quantize_weights) ey_pass_quantise_weights(graph, options);
   if (!is_for_cpus_only(backends)) return;
   if (options->quantize_activations || graph->asks_for_int8_activations) ey_pass_int4_matmul(graph);
-  ey_pass_int8_contraction(graph);
+  bool has_integers = ey_pass_int8_contraction(graph);
+  if (options->bf16_matmuls) ey_pass_round_to_bf16(graph);
   ey_pass_winograd(graph, backends.items[0]->cpu_lanes);
+  if (has_integers) ey_pass_pairs(graph, EY_I16);
+  if (options->bf16_matmuls) ey_pass_pairs(graph, EY_BF16);
 }
 
 static void compile(void *context) {

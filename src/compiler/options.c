@@ -99,6 +99,7 @@ static const flag_t flags[] = {
     {"quantize-group-size", FLAG_NUMBER, FIELD(quantize_group_size), "16 32 64 128 256"},
     {"quantize-activations", FLAG_BOOL, FIELD(quantize_activations)},
     {"precision", FLAG_STRING, FIELD(precision), "f32 tf32 f16 bf16"},
+    {"bf16-matmuls", FLAG_BOOL, FIELD(bf16_matmuls)},
     {"no-optimize", FLAG_BOOL, FIELD(skips_passes)},
     {"compile-to", FLAG_STRING, FIELD(compile_to),
      "start input abi preprocessing global-optimization dispatch-creation flow stream "
@@ -154,6 +155,7 @@ const char *ey_compile_flag_help(void) {
          "  --quantize-weights=T   stores matmul weights as int4 or int8\n"
          "  --quantize-group-size=N  how many weights share a scale (32)\n"
          "  --quantize-activations   rounds what meets 4-bit weights to int8, on CPUs\n"
+         "  --bf16-matmuls         rounds the operands of matmuls to bf16, on CPUs\n"
          "  --no-optimize          skips every pass, to give a reference result\n"
          "  --compile-to=PHASE     prints the graph (input, flow) or the kernels "
          "(executable-sources)\n"

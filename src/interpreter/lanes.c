@@ -235,6 +235,10 @@ void ey_lanes_apply(ey_op_t op, ey_dtype_t result_type, ey_dtype_t operand_type,
     for (int i = 0; i < count; i++) result[i] = first[i] ? second[i] : operands[2][i];
   } else if (op == EY_OP_dot8) {
     for (int i = 0; i < count; i++) result[i] = dot_of_nibbles(first[i], second[i], operands[2][i]);
+  } else if (op == EY_OP_dot2_bf16) {
+    for (int i = 0; i < count; i++)
+      result[i] = f32_lane(f32_of(first[i] << 16) * f32_of(second[i] << 16) +
+                           f32_of(first[i] & 0xFFFF0000) * f32_of(second[i] & 0xFFFF0000));
   } else if (op == EY_OP_cast) {
     for (int i = 0; i < count; i++) result[i] = cast(result_type, operand_type, first[i]);
   } else if (op == EY_OP_bitcast) {

@@ -110,6 +110,19 @@ static const char *pointer_form(printer_t *printer, const ey_value_t *value) {
                          operand(printer, value, 0), operand(printer, value, 1));
 }
 
+static const char *fma_form(printer_t *printer, const ey_value_t *value) {
+  ey_arena_t *arena = printer->arena;
+  const char *x = operand(printer, value, 0), *y = operand(printer, value, 1),
+             *sum = operand(printer, value, 2);
+  const char *dot = ey_op_is_dot(value->op) ? ey_ops[value->op].name : NULL;
+  if (dot)
+    return ey_arena_format(
+        arena, value->is_vector ? "ey_accumulate_%s(%s, %s, %s)" : "ey_%s_i32(%s, %s) + %s", dot, x,
+        y, sum);
+  const char *name = !value->is_vector ? "fma_f32" : value->bits ? "accumulate" : "fma_vf32";
+  return ey_arena_format(arena, "ey_%s(%s, %s, %s)", name, x, y, sum);
+}
+
 static bool is_plain_word_load(const ey_value_t *value) {
   return value->kind == EY_K_LOAD && ey_dtype_bits(value->dtype) == 32 && !value->operands[2];
 }
@@ -128,17 +141,7 @@ static const char *simple_form(printer_t *printer, const ey_value_t *value) {
                                operand(printer, value->operands[0], 1));
       return ey_arena_format(arena, "EY_SPLAT(v%s, %s%s)", type, value->dtype == EY_BOOL ? "-" : "",
                              operand(printer, value, 0));
-    case EY_K_FMA:
-      if (value->op == EY_OP_dot2 && !value->is_vector)
-        return ey_arena_format(arena, "ey_dot2_i32(%s, %s) + %s", operand(printer, value, 0),
-                               operand(printer, value, 1), operand(printer, value, 2));
-      if (value->bits && value->is_vector)
-        return ey_arena_format(arena, "ey_accumulate%s(%s, %s, %s)",
-                               value->op == EY_OP_dot2 ? "_dot2" : "", operand(printer, value, 0),
-                               operand(printer, value, 1), operand(printer, value, 2));
-      return ey_arena_format(arena, "ey_fma_%s%s(%s, %s, %s)", value->is_vector ? "v" : "", type,
-                             operand(printer, value, 0), operand(printer, value, 1),
-                             operand(printer, value, 2));
+    case EY_K_FMA: return fma_form(printer, value);
     case EY_K_VARIABLE:
     case EY_K_READ: return operand(printer, value, 0);
     default: return pointer_form(printer, value);

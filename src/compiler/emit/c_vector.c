@@ -56,7 +56,13 @@ static const char *store_form(ey_arena_t *arena, const ey_value_t *store) {
                       : ey_arena_format(arena, "ey_store_masked(%s, %s, %s)", address,
                                         ey_c_name(arena, mask), value);
   const char *storage = ey_c_storage_type(store->dtype);
-  if (bits < 32)
+  const ey_value_t *source = store->operands[4];
+  // Storing drops the high bits by itself.
+  if (bits < 32 && ey_dtype_is_integer(store->dtype) && source->kind == EY_K_OP &&
+      source->op == EY_OP_cast && source->operands[0]->dtype == EY_I32)
+    value = ey_c_name(arena, source->operands[0]);
+  if (bits == 16) value = ey_arena_format(arena, "(v%s)ey_low_halves(%s)", storage, value);
+  if (bits == 8)
     value = ey_arena_format(arena, "EY_CONVERT(v%s, %s%s)", storage,
                             store->dtype == EY_BOOL ? "-" : "", value);
   const char *condition = mask ? ey_arena_format(arena, "if (%s) ", ey_c_name(arena, mask)) : "";

@@ -273,7 +273,7 @@ ey_expr_t ey_select(ey_graph_t *graph, ey_expr_t condition, ey_expr_t then, ey_e
 }
 
 ey_expr_t ey_dot(ey_graph_t *graph, ey_op_t op, const ey_expr_t *operands) {
-  return make_op(graph, op, EY_I32, operands);
+  return make_op(graph, op, op == EY_OP_dot2_bf16 ? EY_F32 : EY_I32, operands);
 }
 
 ey_expr_t ey_cast(ey_graph_t *graph, ey_expr_t x, ey_dtype_t dtype) {

@@ -80,7 +80,7 @@ ey_expr_t ey_guard_of(ey_expr_t access);
 ey_expr_t ey_unary(ey_graph_t *graph, ey_op_t op, ey_expr_t x);
 ey_expr_t ey_binary(ey_graph_t *graph, ey_op_t op, ey_expr_t x, ey_expr_t y);
 ey_expr_t ey_select(ey_graph_t *graph, ey_expr_t condition, ey_expr_t then, ey_expr_t otherwise);
-// dot2 or dot8, of i32 words.
+// One of the dot products, of i32 words.
 ey_expr_t ey_dot(ey_graph_t *graph, ey_op_t op, const ey_expr_t *operands);
 // To bool, a cast gives x != 0. Between integers it wraps.
 ey_expr_t ey_cast(ey_graph_t *graph, ey_expr_t x, ey_dtype_t dtype);

@@ -73,7 +73,8 @@ struct ey_node {
   // A result's position; a global's number; how many of an update's axes are parallel; whether a
   // requirement is equality.
   int number;
-  bool is_exclusive;    // a global load whose memory only the global refers to, and may be written
+  bool is_exclusive;  // a global load whose memory only the global refers to, and may be written
+  bool holds_centred_bytes;  // an i16 tensor of quantised activations, less their zero point
   int unrolled_axes;    // a bit for each axis of a computed node that a CPU should unroll fully
   ey_index_t sizes[2];  // the two sides of a requirement; the symbols that a node defines
   const char *name;     // of an argument, parameter or host function; a check's message

@@ -22,8 +22,8 @@ typedef enum {
   EY_K_LANE,    // each lane's number
   EY_K_SPLAT,
   EY_K_OP,   // op(a, b, c), all vectors or all scalars
-  EY_K_FMA,  // a * b + c, rounded once or twice, or dot2(a, b) + c; `bits` is set for a step of a
-             // register tile
+  EY_K_FMA,  // a * b + c, rounded once or twice, or op(a, b) + c for a dot product of pairs; `bits`
+             // is set for a step of a register tile
   EY_K_HORIZONTAL,  // the lanes of a, combined by op
   EY_K_WORD,        // GPU: word number `bits` of the several that a loaded
   EY_K_PAIR,        // GPU: the f32 values a and b, rounded to a pair of the type `bits`

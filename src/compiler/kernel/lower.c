@@ -72,8 +72,8 @@ static bool is_fusable_product(const ey_lowering_t *lowering, ey_expr_t x) {
 }
 
 ey_value_t *ey_lower_sum(ey_lowering_t *lowering, ey_value_t *accumulator, ey_expr_t x) {
-  if (lowering->is_in_tile && ey_is_op(x, EY_OP_dot2)) {
-    ey_value_t model = {EY_K_FMA, EY_OP_dot2, EY_I32, .bits = true,
+  if (lowering->is_in_tile && (ey_is_op(x, EY_OP_dot2) || ey_is_op(x, EY_OP_dot2_bf16))) {
+    ey_value_t model = {EY_K_FMA, x->op, x->dtype, .bits = true,
                         .operands = {NULL, NULL, accumulator}};
     for (int i = 0; i < 2; i++) model.operands[i] = ey_lower(lowering, x->operands[i]);
     return ey_k_emit(lowering->kernel, model);

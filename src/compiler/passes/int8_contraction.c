@@ -1,6 +1,6 @@
 // Contractions of dequantised activations and weights, done exactly in integers.
 //
-// Both sides are kept as 16-bit numbers with their zero points taken off, and multiplied in pairs.
+// Both sides are kept as 16-bit numbers with their zero points taken off, for ey_pass_pairs.
 // Multiplying bytes would be no faster without VNNI, and would saturate.
 #include "compiler/graph/contraction.h"
 #include "compiler/passes/dequantised.h"
@@ -11,7 +11,7 @@
 
 // A dequantised tensor, as its centred values and what to multiply them by.
 typedef struct {
-  ey_node_t *centred, *pairs;
+  ey_node_t *centred;
   ey_expr_t scale;
 } activations_t;
 
@@ -27,25 +27,6 @@ static bool varies_along(ey_expr_t expr, ey_expr_t sum) {
   return false;
 }
 
-// The axis of the sum that runs along the data's last dimension in whole pairs, or NULL.
-static ey_index_t paired_axis(ey_graph_t *graph, const ey_contraction_t *contraction) {
-  ey_expr_t load = contraction->data;
-  ey_index_t last = load->indices[load->index_count - 1], two = ey_int(graph, 2);
-  for (int i = 0; i < contraction->sum->index_count; i++) {
-    ey_index_t axis = contraction->sum->indices[i], stride = ey_index_stride(graph, last, axis);
-    if (!stride || !ey_is_int(stride, 1) ||
-        !ey_is_int(ey_index_mod(graph, ey_extent(axis), two), 0))
-      continue;
-    bool is_alone = !ey_guard_of(load) || !ey_expr_uses(ey_guard_of(load), axis);
-    for (int j = 0; j < load->index_count - 1; j++)
-      is_alone &= !ey_index_uses(load->indices[j], axis);
-    if (is_alone && ey_is_int(ey_index_mod(graph, ey_index_sub(graph, last, axis), two), 0) &&
-        ey_is_int(ey_index_mod(graph, load->node->shape.at[load->index_count - 1], two), 0))
-      return axis;
-  }
-  return NULL;
-}
-
 static bool match(ey_graph_t *graph, const ey_node_t *node, ey_contraction_t *contraction,
                   ey_dequantised_t *weights) {
   if (node->kind != EY_NODE_COMPUTE || node->is_constant ||
@@ -59,7 +40,7 @@ static bool match(ey_graph_t *graph, const ey_node_t *node, ey_contraction_t *co
          ey_match_dequantised(ey_body(load->node), &data) &&
          (!data.scale || !data.scale->axes.count) &&
          ey_product(graph, ey_extents(ey_expr_indices(contraction->sum)))->high <= MAX_DEPTH &&
-         paired_axis(graph, contraction);
+         ey_paired_axis(graph, contraction->sum, load);
 }
 
 static ey_expr_t scaled(ey_graph_t *graph, ey_expr_t integer, ey_dtype_t dtype, ey_expr_t scale) {
@@ -79,15 +60,6 @@ static ey_expr_t redirect_load(ey_rewriter_t *rewriter, ey_expr_t expr) {
   return scaled(graph, centred, expr->dtype, activations->scale);
 }
 
-static ey_expr_t weight_pair(ey_graph_t *graph, ey_expr_t centred, ey_index_t axis,
-                             ey_index_t first) {
-  ey_expr_t low = ey_cast(graph, ey_substitute_one(graph, centred, axis, first), EY_I32);
-  ey_expr_t high = ey_cast(
-      graph, ey_substitute_one(graph, centred, axis, ey_index_offset(graph, first, 1)), EY_I32);
-  return ey_or(graph, ey_and(graph, low, ey_integer(graph, EY_I32, 0xFFFF)),
-               ey_binary(graph, EY_OP_shl, high, ey_integer(graph, EY_I32, 16)));
-}
-
 // The same as `centred`, but with no trip through floats.
 static ey_expr_t centred_integer(ey_graph_t *graph, const ey_dequantised_t *parts) {
   ey_expr_t value = ey_cast(graph, parts->quantised, EY_I32);
@@ -101,19 +73,13 @@ static ey_expr_t integer_sum(ey_rewriter_t *loads, const ey_contraction_t *contr
   ey_graph_t *graph = loads->graph;
   const pass_t *pass = loads->context;
   const activations_t *activations = ey_map_get(&pass->activations, contraction->data->node);
-  ey_index_t axis = paired_axis(graph, contraction), two = ey_int(graph, 2);
-  ey_index_t pair = ey_axis(graph, ey_index_div(graph, ey_extent(axis), two)),
-             first = ey_index_mul(graph, pair, two);
-  ey_indices_t position = ey_expr_indices(contraction->data),
-               axes = ey_expr_indices(contraction->sum);
-  ey_index_t *last = &position.at[position.count - 1];
-  *last = ey_index_div(graph, ey_index_substitute(graph, *last, axis, first), two);
-  axes.at[ey_find(&axes, axis)] = pair;
-  ey_expr_t operands[2] = {
-      ey_load_if(graph, activations->pairs, position, ey_guard_of(contraction->data))};
-  operands[1] = weight_pair(graph, centred_integer(graph, weights), axis, first);
+  ey_expr_t data = ey_load_if(graph, activations->centred, ey_expr_indices(contraction->data),
+                              ey_guard_of(contraction->data));
+  ey_expr_t weight = ey_cast(graph, centred_integer(graph, weights), EY_I16);
+  ey_expr_t product = ey_mul(graph, ey_cast(graph, data, EY_I32), ey_cast(graph, weight, EY_I32));
   ey_expr_t sum =
-      ey_rewrite(loads, ey_reduce(graph, EY_OP_add, axes, ey_dot(graph, EY_OP_dot2, operands)));
+      ey_rewrite(loads, ey_reduce(graph, EY_OP_add, ey_expr_indices(contraction->sum), product));
+
   ey_expr_t scale = weights->scale ? ey_rewrite(loads, weights->scale) : activations->scale;
   if (weights->scale && activations->scale) scale = ey_mul(graph, scale, activations->scale);
   return scaled(graph, sum, contraction->sum->dtype, scale);
@@ -131,7 +97,8 @@ static void rebuild(ey_rewriter_t *loads, ey_node_t *node) {
     activations->centred =
         ey_compute(graph, node->shape,
                    ey_cast(graph, ey_rewrite(loads, centred_integer(graph, &parts)), EY_I16));
-    activations->pairs = ey_as_words(graph, activations->centred);
+
+    activations->centred->holds_centred_bytes = true;
     activations->scale = parts.scale ? ey_rewrite(loads, parts.scale) : NULL;
     ey_map_put(&pass->activations, node, activations);
   }
@@ -139,7 +106,7 @@ static void rebuild(ey_rewriter_t *loads, ey_node_t *node) {
              ey_compute(graph, node->shape, ey_rewrite(loads, ey_body(node))));
 }
 
-void ey_pass_int8_contraction(ey_graph_t *graph) {
+bool ey_pass_int8_contraction(ey_graph_t *graph) {
   ey_order_t order = ey_order_graph(graph);
   pass_t pass = {{graph->arena}, {graph->arena}, {graph->arena}};
   ey_contraction_t contraction;
@@ -147,7 +114,7 @@ void ey_pass_int8_contraction(ey_graph_t *graph) {
   for (int i = 0; i < order.nodes.count; i++)
     if (match(graph, order.nodes.items[i], &contraction, &weights))
       ey_map_put(&pass.wanted, contraction.data->node, contraction.data);
-  if (!pass.wanted.count) return;
+  if (!pass.wanted.count) return false;
   ey_rewriter_t loads = ey_rewriter(graph, &pass);
   loads.after = redirect_load;
   for (int i = 0; i < order.nodes.count; i++) {
@@ -159,4 +126,5 @@ void ey_pass_int8_contraction(ey_graph_t *graph) {
       ey_retarget_node(&loads, &pass.replacements, node);
   }
   ey_retarget_results(&pass.replacements, order);
+  return true;
 }

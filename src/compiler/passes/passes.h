@@ -25,7 +25,12 @@ void ey_pass_quantise_weights(ey_graph_t *graph, const ey_options_t *options);
 // Rounds the activations of matmuls with 4-bit weights to int8, and multiplies in integers.
 void ey_pass_int4_matmul(ey_graph_t *graph);
 // Multiplies in integers where the model has quantised both sides of a contraction.
-void ey_pass_int8_contraction(ey_graph_t *graph);
+// Gives whether it found any.
+bool ey_pass_int8_contraction(ey_graph_t *graph);
+// Rounds both operands of each f32 contraction with constant weights.
+void ey_pass_round_to_bf16(ey_graph_t *graph);
+// Multiplies operands of this type, i16 or bf16, two at a time.
+void ey_pass_pairs(ey_graph_t *graph, ey_dtype_t dtype);
 
 // Gives a computed node's new body, from its old one with the loads already redirected.
 typedef ey_expr_t (*ey_body_hook_t)(ey_graph_t *graph, void *context, ey_node_t *node,

@@ -64,7 +64,10 @@ void ey_rebuild(ey_graph_t *graph, ey_order_t order, ey_map_t *replacements, ey_
       continue;
     }
     ey_expr_t body = hook(graph, context, node, ey_rewrite(&loads, ey_body(node)));
-    ey_map_put(replacements, node, ey_compute(graph, node->shape, body));
+    ey_node_t *rebuilt = ey_compute(graph, node->shape, body);
+    if (rebuilt->kind == EY_NODE_COMPUTE) rebuilt->unrolled_axes |= node->unrolled_axes;
+    rebuilt->holds_centred_bytes |= node->holds_centred_bytes;
+    ey_map_put(replacements, node, rebuilt);
   }
   ey_retarget_results(replacements, order);
 }

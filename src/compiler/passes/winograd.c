@@ -1,8 +1,11 @@
-// Winograd's minimal filtering, F(2x2, 3x3) and F(4x4, 3x3), for f32 convolutions of stride 1.
+// Winograd's minimal filtering, F(2x2, 3x3) and F(4x4, 3x3), for convolutions of stride 1.
 //
 // Patches of the input and the filters move to a domain in which the convolution is one small
 // matmul for each point of a patch. That takes up to four times fewer multiplications, and stores
 // up to four times as many weights.
+//
+// Quantised convolutions take the smaller tile, with the filter transform doubled so that it is
+// exact in integers, and the transformed operands still fit in 16 bits.
 #include "compiler/graph/contraction.h"
 #include "compiler/passes/passes.h"
 
@@ -10,6 +13,8 @@
 #define MAX_PATCH 6
 // With fewer channels, the transforms cost more than the multiplications that they save.
 #define LEAST_CHANNELS 24
+// With more, four times a sum of products of 9-bit numbers could overflow.
+#define MOST_INTEGER_CHANNELS 896
 // Rough rates for one core, which decide between the tile sizes.
 #define WEIGHTS_FETCHED_PER_CYCLE 1.25
 #define TRANSFORM_STEPS_PER_VALUE 8
@@ -32,6 +37,22 @@ static bool slides(ey_graph_t *graph, ey_expr_t data, ey_index_t position, ey_in
                        tap);
 }
 
+// The form that ey_pass_int8_contraction leaves, in which both sides have at most 9 bits.
+static bool is_quantised(const ey_contraction_t *contraction) {
+  if (contraction->sum->dtype != EY_I32 || !ey_is_op(contraction->data, EY_OP_cast)) return false;
+  ey_expr_t load = contraction->data->operands[0];
+  return load->kind == EY_EXPR_LOAD && load->node->holds_centred_bytes;
+}
+
+static bool is_integer(const convolution_t *convolution) {
+  return convolution->contraction.sum->dtype == EY_I32;
+}
+
+// How transformed operands are stored.
+static ey_expr_t stored(const convolution_t *convolution, ey_expr_t value) {
+  return is_integer(convolution) ? ey_cast(convolution->graph, value, EY_I16) : value;
+}
+
 static bool match(convolution_t *found, ey_expr_t body) {
   ey_graph_t *graph = found->graph;
   ey_contraction_t *contraction = &found->contraction;
@@ -42,8 +63,9 @@ static bool match(convolution_t *found, ey_expr_t body) {
     return false;
   ey_expr_t sum = contraction->sum, weights = contraction->weights;
   ey_index_t filter = axes.at[axes.count - 1];
-  if (sum->dtype != EY_F32 || sum->index_count != 3 || weights->kind != EY_EXPR_LOAD ||
-      !weights->is_constant || weights->axes.count != 4 || !ey_expr_uses(weights, filter) ||
+  bool is_float = sum->dtype == EY_F32 && weights->kind == EY_EXPR_LOAD;
+  if ((!is_float && !is_quantised(contraction)) || sum->index_count != 3 || !weights->is_constant ||
+      weights->axes.count != 4 || !ey_expr_uses(weights, filter) ||
       ey_expr_uses(contraction->data, filter))
     return false;
   for (int i = 0; i < 3; i++) {
@@ -56,6 +78,7 @@ static bool match(convolution_t *found, ey_expr_t body) {
     *role = axis;
   }
   if (!found->channel || !found->taps[0] || !found->taps[1]) return false;
+  if (!is_float && ey_extent(found->channel)->high > MOST_INTEGER_CHANNELS) return false;
   return ey_extent(found->channel)->low >= LEAST_CHANNELS &&
          ey_extent(filter)->low >= LEAST_CHANNELS && ey_is_static(ey_extent(found->channel)) &&
          ey_is_static(ey_extent(filter));
@@ -75,6 +98,7 @@ static double estimate_cycles(const convolution_t *convolution, int tile, int la
   }
   double multiplying = tiles * points * channels * filters / (2 * lanes);
   double fetching = points * channels * filters / WEIGHTS_FETCHED_PER_CYCLE;
+  if (is_integer(convolution)) fetching /= 2;
   double transforming =
       tile == 1 ? 0 : tiles * points * (channels + filters) * TRANSFORM_STEPS_PER_VALUE / lanes;
   return EY_MAX(multiplying, fetching) + EY_MIN(multiplying, fetching) / 2 + transforming;
@@ -120,6 +144,8 @@ static void transform_output(ey_graph_t *graph, int tile, const ey_expr_t *in, e
 
 static const float filter_transform_2[4][TAPS] = {
     {1, 0, 0}, {0.5f, 0.5f, 0.5f}, {0.5f, -0.5f, 0.5f}, {0, 0, 1}};
+static const int32_t doubled_filter_transform_2[4][TAPS] = {
+    {2, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 2}};
 static const float filter_transform_4[6][TAPS] = {{1.0f / 4, 0, 0},
                                                   {-1.0f / 6, -1.0f / 6, -1.0f / 6},
                                                   {-1.0f / 6, 1.0f / 6, -1.0f / 6},
@@ -208,9 +234,9 @@ static ey_node_t *transformed_input(const convolution_t *convolution) {
         ey_substitute_one(graph, at_position(convolution, data, position, TAPS - 1),
                           convolution->channel, axes.at[spatial + 4]);
   }
-  ey_node_t *node = ey_compute(graph, shape,
-                               transform_patch(convolution, transform_input, patch,
-                                               axes.at[spatial + 2], axes.at[spatial + 3]));
+  ey_expr_t value = transform_patch(convolution, transform_input, patch, axes.at[spatial + 2],
+                                    axes.at[spatial + 3]);
+  ey_node_t *node = ey_compute(graph, shape, stored(convolution, value));
   node->unrolled_axes = 3 << (spatial + 2);
   return node;
 }
@@ -238,9 +264,10 @@ static ey_node_t *transformed_filters(const convolution_t *convolution) {
   ey_node_t *filters = ey_compute(
       graph, shape,
       ey_substitute(graph, convolution->contraction.weights, axes, ey_axes(graph, shape)));
-  ey_node_t *matrix =
-      ey_constant(graph, EY_F32, ey_static_shape(graph, (int64_t[]){convolution->patch, TAPS}, 2),
-                  convolution->tile == 2 ? filter_transform_2 : filter_transform_4);
+  const void *entries = convolution->tile == 2 ? filter_transform_2 : filter_transform_4;
+  ey_node_t *matrix = ey_constant(graph, filters->dtype,
+                                  ey_static_shape(graph, (int64_t[]){convolution->patch, TAPS}, 2),
+                                  is_integer(convolution) ? doubled_filter_transform_2 : entries);
   return transform_filters(graph, transform_filters(graph, filters, matrix, 0), matrix, 1);
 }
 
@@ -253,9 +280,11 @@ static ey_node_t *multiply(const convolution_t *convolution) {
   ey_expr_t weight = ey_load(
       graph, filters, (ey_indices_t){4, {point[0], point[1], convolution->channel, point[2]}});
   position.at[position.count - 1] = convolution->channel;
-  return ey_compute(graph, shape,
-                    ey_reduce(graph, EY_OP_add, (ey_indices_t){1, {convolution->channel}},
-                              ey_mul(graph, ey_load(graph, input, position), weight)));
+  return ey_compute(
+      graph, shape,
+      ey_reduce(graph, EY_OP_add, (ey_indices_t){1, {convolution->channel}},
+                ey_mul(graph, ey_cast(graph, ey_load(graph, input, position), filters->dtype),
+                       ey_cast(graph, stored(convolution, weight), filters->dtype))));
 }
 
 // The original body, with its sum taken from the products transformed back.
@@ -282,7 +311,8 @@ static ey_node_t *transformed_output(const convolution_t *convolution, ey_expr_t
                      axes.at[spatial + 2 * side + 1]);
   position.at[spatial + 2] = axes.at[spatial + 4];
   position.count = spatial + 3;
-  ey_expr_t hole = ey_accumulator(graph, EY_F32);
+  if (is_integer(convolution)) sum = ey_binary(graph, EY_OP_shr, sum, ey_integer(graph, EY_I32, 2));
+  ey_expr_t hole = ey_accumulator(graph, sum->dtype);
   body = at_position(convolution, ey_replace(graph, body, convolution->contraction.sum, hole),
                      position, 0);
   ey_node_t *node = ey_compute(graph, shape, ey_replace(graph, body, hole, sum));
@@ -321,7 +351,7 @@ static ey_expr_t redirect_load(ey_rewriter_t *rewriter, ey_expr_t expr) {
 static ey_expr_t transform(pass_t *pass, ey_graph_t *graph, ey_node_t *node, ey_expr_t body) {
   convolution_t found = {graph, node, .tile = 1};
   if (!match(&found, body)) return body;
-  for (int tile = 2; tile <= 4; tile += 2)
+  for (int tile = 2; tile <= (is_integer(&found) ? 2 : 4); tile += 2)
     if (estimate_cycles(&found, tile, pass->lanes) <
         estimate_cycles(&found, found.tile, pass->lanes))
       found.tile = tile;
@@ -330,6 +360,15 @@ static ey_expr_t transform(pass_t *pass, ey_graph_t *graph, ey_node_t *node, ey_
   found.tiled = transformed_output(&found, body);
   ey_map_put(&pass->convolutions, node, EY_COPY_ARRAY(graph->arena, convolution_t, &found, 1));
   return load_tiled(&found, ey_axes(graph, node->shape), NULL);
+}
+
+static void rebuild(pass_t *pass, ey_rewriter_t *loads, ey_node_t *node) {
+  ey_graph_t *graph = loads->graph;
+  ey_node_t *rebuilt = ey_compute(graph, node->shape,
+                                  transform(pass, graph, node, ey_rewrite(loads, ey_body(node))));
+  const convolution_t *convolution = ey_map_get(&pass->convolutions, node);
+  (convolution ? convolution->tiled : rebuilt)->holds_centred_bytes |= node->holds_centred_bytes;
+  ey_map_put(&pass->replacements, node, rebuilt);
 }
 
 void ey_pass_winograd(ey_graph_t *graph, int lanes) {
@@ -343,9 +382,7 @@ void ey_pass_winograd(ey_graph_t *graph, int lanes) {
     if (node->kind != EY_NODE_COMPUTE)
       ey_retarget_node(&loads, &pass.replacements, node);
     else
-      ey_map_put(&pass.replacements, node,
-                 ey_compute(graph, node->shape,
-                            transform(&pass, graph, node, ey_rewrite(&loads, ey_body(node)))));
+      rebuild(&pass, &loads, node);
   }
   ey_retarget_results(&pass.replacements, order);
 }

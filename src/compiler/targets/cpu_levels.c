@@ -6,13 +6,19 @@
 
 // Within an architecture, the most capable comes first, and the last runs everywhere.
 static const ey_cpu_level_t levels[] = {
+    {"x86-64-v4-bf16",
+     "x86_64",
+     "avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq,avx512vnni,avx512bf16",
+     "-march=x86-64 -mavx2 -mfma -mf16c -mavx512f -mavx512vl -mavx512bw -mavx512dq -mavx512vnni "
+     "-mavx512bf16 -mtune=skylake-avx512 -mprefer-vector-width=512",
+     "cooperlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+     {16, 32, true, 1 << 20}},
     {"x86-64-v4",
      "x86_64",
      "avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq",
      "-march=x86-64 -mavx2 -mfma -mf16c -mavx512f -mavx512vl -mavx512bw -mavx512dq "
      "-mtune=skylake-avx512 -mprefer-vector-width=512",
-     "skylake-avx512 cascadelake cooperlake cannonlake icelake-client icelake-server tigerlake "
-     "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+     "skylake-avx512 cascadelake cannonlake icelake-client icelake-server tigerlake rocketlake",
      {16, 32, true, 1 << 20}},
     {"x86-64-v3",
      "x86_64",
@@ -61,7 +67,8 @@ static const char *architecture_of(const ey_options_t *options) {
 // `offered` lists features as LLVM writes them, with a plus sign; NULL means this processor's.
 static bool has_features(ey_arena_t *arena, const ey_cpu_level_t *level, const char *offered) {
   // LLVM's features imply one another, so the highest stands for the rest.
-  if (offered && lists(offered, "+avx512f", ',') && strstr(level->features, "avx2")) return true;
+  if (offered && lists(offered, "+avx512f", ',') && strstr(level->features, "avx2"))
+    return !strstr(level->features, "bf16") || lists(offered, "+avx512bf16", ',');
   for (const char *at = level->features; *at; at += *at == ',') {
     size_t length = strcspn(at, ",");
     const char *feature = ey_arena_format(arena, "+%.*s", (int)length, at);

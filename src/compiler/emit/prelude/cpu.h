@@ -128,8 +128,12 @@ EY_ASM_LOAD(ey_load_f16_as_vf32, vf32, u16, "vcvtph2ps")
 EY_ASM_2(ey_dot2_vi32, vi32, "vpmaddwd") EY_ASM_2(ey_dot_bytes, vi32, "vpmaddubsw") EY_ASM_2(ey_add_halves, vi32, "vpaddw")
 EY_INLINE vi32 ey_accumulate_dot2(vi32 x, vi32 y, vi32 sum) {
 
+  #if defined(__AVX512VNNI__)
+  __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
+#else
   vi32 product;
   __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(product) : "v"(x), "v"(y));
+#endif
   return sum;
 }
 // Four products of a nibble and a byte fit in 16 bits.
@@ -205,6 +209,29 @@ EY_INLINE vf32 ey_min_vf32(vf32 x, vf32 y) {
 EY_INLINE vf32 ey_max_vf32(vf32 x, vf32 y) {
   return (vf32)(((vi32)ey_greater(x, y) & (vi32)ey_greater(y, x)) | (x != x) | (y != y));
 }
+
+EY_INLINE vf32 ey_accumulate_dot2_bf16(vi32 x, vi32 y, vf32 sum) {
+#if defined(__AVX512BF16__)
+  __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
+  return sum;
+#else
+  return ey_fma_vf32((vf32)(x << 16), (vf32)(y << 16),
+                     ey_fma_vf32((vf32)(x & -65536), (vf32)(y & -65536), sum));
+#endif
+}
+
+#define ey_dot2_bf16_vi32(x, y) ey_accumulate_dot2_bf16(x, y, (vf32){0})
+
+// Keeps the low bits of each lane. gcc's own conversion is slow without AVX-512.
+#if defined(__AVX2__) && EY_LANES == 8
+EY_INLINE vu16 ey_low_halves(vi32 x) {
+  vu16 result;
+  __asm__("vpackusdw %1, %1, %t0\n\tvpermq $8, %t0, %t0" : "=x"(result) : "x"(x & 0xFFFF));
+  return result;
+}
+#else
+#define ey_low_halves(x) EY_CONVERT(vu16, x)
+#endif
 
 EY_INLINE vf32 ey_abs_vf32(vf32 x) { return (vf32)((vi32)x & 0x7FFFFFFF); }
 

@@ -90,6 +90,11 @@ EY_INLINE i32 ey_dot2_i32(i32 x, i32 y) {
   return (i32)((u32)((i16)x * (i16)y) + (u32)((x >> 16) * (y >> 16)));
 }
 
+EY_INLINE f32 ey_dot2_bf16_i32(i32 x, i32 y) {
+  return ey_f32_from_u32((u32)x << 16) * ey_f32_from_u32((u32)y << 16) +
+         ey_f32_from_u32(x & 0xFFFF0000) * ey_f32_from_u32(y & 0xFFFF0000);
+}
+
 EY_INLINE i32 ey_dot8_i32(i32 x, i32 y, i32 z) {
   i32 sum = 0;
   for (int at = 0; at < 32; at += 8)
