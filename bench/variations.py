@@ -120,11 +120,11 @@ class Bench:
     def bf16(self) -> Rows:
         source, inputs = self.exported("bert")
         exact = eyrie_on(self.compile(source, "bert"), inputs, self.threads)
-        rounded = eyrie_on(self.compile(source, "bf16", "--bf16-matmuls"), inputs, self.threads)
+        rounded = eyrie_on(self.compile(source, "bf16", "--precision=bf16"), inputs, self.threads)
         error = engines.relative_error(rounded.result(), exact.result())
         times = take_turns({"f32": exact, "bf16": rounded}, self.rounds)
         yield [
-            "BERT-base, `--bf16-matmuls`",
+            "BERT-base, `--precision=bf16`",
             f"{times['bf16']:.0f} ms",
             f"{times['f32'] / times['bf16']:.2f}x f32's speed, error {error:.0e}",
         ]

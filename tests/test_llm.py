@@ -140,7 +140,7 @@ def test_quantised_winograd_is_exact(eyrie):
 
 def test_bf16_matmuls_round_both_operands_and_sum_in_f32(eyrie):
     x, weights = floats(19, 70), floats(70, 45)
-    module = eyrie.compile(one_node("MatMul", Given(x, 0), weights)[0], "--bf16-matmuls")
+    module = eyrie.compile(one_node("MatMul", Given(x, 0), weights)[0], "--precision=bf16")
     left, right = (side.astype(ml_dtypes.bfloat16).astype(np.float32) for side in (x, weights))
     assert_close(eyrie.run(module, [x])[0], left @ right, 1e-5)
 

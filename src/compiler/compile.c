@@ -49,11 +49,12 @@ static void optimise(ey_graph_t *graph, const ey_options_t *options, ey_backends
   if (options->quantize_weights) ey_pass_quantise_weights(graph, options);
   if (!is_for_cpus_only(backends)) return;
   if (options->quantize_activations || graph->asks_for_int8_activations) ey_pass_int4_matmul(graph);
+  bool is_bf16 = options->precision && !strcmp(options->precision, "bf16");
   bool has_integers = ey_pass_int8_contraction(graph);
-  if (options->bf16_matmuls) ey_pass_round_to_bf16(graph);
+  if (is_bf16) ey_pass_round_to_bf16(graph);
   ey_pass_winograd(graph, backends.items[0]->cpu_lanes);
   if (has_integers) ey_pass_pairs(graph, EY_I16);
-  if (options->bf16_matmuls) ey_pass_pairs(graph, EY_BF16);
+  if (is_bf16) ey_pass_pairs(graph, EY_BF16);
 }
 
 static void compile(void *context) {

@@ -99,7 +99,7 @@ static const flag_t flags[] = {
     {"quantize-group-size", FLAG_NUMBER, FIELD(quantize_group_size), "16 32 64 128 256"},
     {"quantize-activations", FLAG_BOOL, FIELD(quantize_activations)},
     {"precision", FLAG_STRING, FIELD(precision), "f32 tf32 f16 bf16"},
-    {"bf16-matmuls", FLAG_BOOL, FIELD(bf16_matmuls)},
+
     {"no-optimize", FLAG_BOOL, FIELD(skips_passes)},
     {"compile-to", FLAG_STRING, FIELD(compile_to),
      "start input abi preprocessing global-optimization dispatch-creation flow stream "
@@ -148,14 +148,13 @@ const char *ey_compile_flag_help(void) {
   return "  --target=NAME          cpu (the default), vmvx, cuda or vulkan; may be repeated\n"
          "  --dim=NAME=SIZE        pins a named dimension; the others stay dynamic\n"
          "  --bind=INPUT=@X.npy    makes an input a constant, where it decides a rank or an axis\n"
-         "  --precision=TYPE       multiplies f32 matrices as tf32, f16 or bf16, for a GPU's sake\n"
+         "  --precision=TYPE       multiplies f32 matrices as bf16 or, on a GPU, tf32 or f16\n"
          "  --externalize-params   leaves an ONNX model's weights to be given as parameters\n"
          "  --iree-parameter-export=[SCOPE=]FILE  moves the packed weights to an archive\n"
          "  --state=INPUT=OUTPUT   keeps a cache in the session; a * matches any text\n"
          "  --quantize-weights=T   stores matmul weights as int4 or int8\n"
          "  --quantize-group-size=N  how many weights share a scale (32)\n"
          "  --quantize-activations   rounds what meets 4-bit weights to int8, on CPUs\n"
-         "  --bf16-matmuls         rounds the operands of matmuls to bf16, on CPUs\n"
          "  --no-optimize          skips every pass, to give a reference result\n"
          "  --compile-to=PHASE     prints the graph (input, flow) or the kernels "
          "(executable-sources)\n"

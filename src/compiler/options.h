@@ -36,7 +36,6 @@ typedef struct {
   const char *quantize_weights;  // "int4" or "int8"
   int64_t quantize_group_size;
   bool quantize_activations;
-  bool bf16_matmuls;
 
   ey_strings_t targets;  // "cpu", "vmvx", "cuda", "vulkan", in order of preference
   ey_strings_t cpus;     // one variant for each

@@ -50,6 +50,7 @@ ey_value_t *ey_lower(ey_lowering_t *lowering, ey_expr_t expr);
 void ey_lower_loops(ey_lowering_t *lowering, const ey_expr_t *exprs, int count);
 // Fills in the pointer, offset, mask and step of a load or store, without emitting it.
 ey_value_t ey_lower_access(ey_lowering_t *lowering, ey_expr_t access);
+void ey_lower_prefetch(ey_lowering_t *lowering, ey_expr_t access);
 // Evaluates all the stores and then performs them. With `all_at_once` false, only their reductions
 // are done beforehand, which needs fewer registers.
 void ey_lower_stores(ey_lowering_t *lowering, const ey_expr_t *stores, int count, bool all_at_once);

@@ -188,3 +188,9 @@ ey_value_t ey_lower_access(ey_lowering_t *lowering, ey_expr_t access) {
     model.operands[2] = ey_k_splat(kernel, mask);
   return model;
 }
+
+void ey_lower_prefetch(ey_lowering_t *lowering, ey_expr_t access) {
+  ey_value_t model = ey_lower_access(lowering, access);
+  model.kind = EY_K_PREFETCH;
+  ey_k_emit(lowering->kernel, model);
+}

@@ -30,9 +30,7 @@ static void emit_prefetch(jam_t *jam, const ey_expr_t *bodies) {
     lowering->prefetch = load;
   } else if (load->kind == EY_EXPR_LOAD &&
              jam->steps_emitted++ % lowering->prefetch_interval == 0) {
-    ey_value_t model = ey_lower_access(lowering, load);
-    model.kind = EY_K_PREFETCH;
-    ey_k_emit(lowering->kernel, model);
+    ey_lower_prefetch(lowering, load);
   }
 }
 

@@ -94,8 +94,37 @@ static ey_expr_t weight_prefetch(const tile_t *tile, ey_index_t panel) {
   return ey_flat_access(graph, EY_EXPR_LOAD, load->node, offset, NULL, 0);
 }
 
+static bool is_outside_loops(ey_expr_t access, ey_expr_t store) {
+  for (int i = 0; i < access->axes.count; i++)
+    if (!ey_expr_uses(store, access->axes.items[i])) return false;
+  return true;
+}
+
+// The sum leaves time to fetch the lines that the epilogue will read and write.
+static void prefetch_epilogue(const tile_t *tile, ey_exprs_t copies) {
+  const ey_tiling_t *tiling = tile->tiling;
+  ey_lowering_t *lowering = tiling->lowering;
+  int vectors = EY_MAX(copies.count / tile->row_count, 1);
+  for (int i = 0; i < copies.count; i++) {
+    if (i % vectors * tiling->lanes % WEIGHTS_PER_LINE) continue;
+    ey_exprs_t parts = ey_expr_parts(lowering->graph, &copies.items[i], 1);
+    for (int j = 0; j < parts.count; j++) {
+      ey_expr_t access = parts.items[j];
+      bool is_large = access->node && ey_estimate(ey_byte_size(lowering->graph, access->node)) >
+                                          tiling->cpu->cache_bytes / 2;
+      if (is_large && !access->node->is_constant && !ey_guard_of(access) &&
+          !access->indices[0]->has_values &&
+          ey_index_stride(lowering->graph, access->indices[0], lowering->lane) ==
+              ey_int(lowering->graph, 1) &&
+          is_outside_loops(access, copies.items[i]))
+        ey_lower_prefetch(lowering, access);
+    }
+  }
+}
+
 static void emit_loops(const tile_t *tile, ey_exprs_t copies, ey_index_t panel) {
   ey_lowering_t *lowering = tile->tiling->lowering;
+  if (tile->tiling->sum) prefetch_epilogue(tile, copies);
   lowering->prefetch = weight_prefetch(tile, panel);
   lowering->is_in_tile = tile->tiling->sum != NULL;
   ey_lower_loops(lowering, copies.items, copies.count);
