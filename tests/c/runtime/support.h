@@ -81,6 +81,8 @@ typedef enum {
 } test_kernel_t;
 
 ey_executable_info_t test_kernels(void);
+// The first two, which are all that the conformance suite uses.
+ey_executable_info_t cuda_test_kernels(void);
 ey_executable_t *new_kernels(fixture_t *fixture);
 // Its pointers live as long as the fixture.
 ey_dispatch_t make_dispatch(fixture_t *fixture, ey_executable_t *executable, test_kernel_t kernel,

@@ -1,0 +1,120 @@
+// Puts single commands on a stream.
+#include <string.h>
+
+#include "runtime/collectives/collectives.h"
+#include "runtime/drivers/cuda/device.h"
+
+// CUDA takes 4 KiB of parameters.
+#define MAX_PARAMETERS 512
+
+bool ey_cuda_needs_host(const ey_command_t *command) {
+  return command->kind == EY_COMMAND_COLLECTIVE ||
+         (command->kind == EY_COMMAND_DISPATCH && command->dispatch.is_indirect);
+}
+
+static uint64_t address_of(const ey_operation_t *operation, ey_range_t range) {
+  range = ey_operation_resolve(operation, range);
+  return range.buffer ? ey_buffer_memory(range.buffer)->address + range.offset : 0;
+}
+
+static ey_status_t fill(ey_cuda_handle_t stream, const ey_command_t *command, uint64_t target) {
+  uint32_t pattern = 0;
+  memcpy(&pattern, command->data, command->data_size);
+  size_t count = command->ranges[0].length / command->data_size;
+  switch (command->data_size) {
+    case 1: return EY_CUDA(MemsetD8Async, target, (uint8_t)pattern, count, stream);
+    case 2: return EY_CUDA(MemsetD16Async, target, (uint16_t)pattern, count, stream);
+    default: return EY_CUDA(MemsetD32Async, target, pattern, count, stream);
+  }
+}
+
+static ey_status_t copy_now(ey_cuda_handle_t stream, uint64_t target, uint64_t source,
+                            size_t size) {
+  if (size) EY_TRY(EY_CUDA(MemcpyAsync, target, source, size, stream));
+  return EY_CUDA(StreamSynchronize, stream);
+}
+
+// Through host memory, which works for any number of ranks on one GPU.
+static ey_status_t run_collective(const ey_cuda_device_t *device, ey_cuda_handle_t stream,
+                                  const ey_operation_t *operation, const ey_command_t *command) {
+  ey_range_t send = command->ranges[0], receive = command->ranges[1];
+  size_t gap = ey_align_up(send.length, 64);
+  char *staging = ey_allocate(device->heap, 1, gap + receive.length + 1);
+  if (!staging) return ey_out_of_memory("a collective");
+  ey_status_t status =
+      copy_now(stream, (uintptr_t)staging, address_of(operation, send), send.length);
+  if (!status) status = ey_collective_run(command, staging, staging + gap);
+  if (!status) {
+    status = copy_now(stream, address_of(operation, receive), (uintptr_t)(staging + gap),
+                      receive.length);
+  }
+  ey_free(device->heap, staging);
+  return status;
+}
+
+static ey_status_t count_workgroups(ey_cuda_handle_t stream, const ey_operation_t *operation,
+                                    const ey_command_t *command, unsigned *total) {
+  uint32_t counts[3];
+  memcpy(counts, command->dispatch.workgroups, sizeof counts);
+  if (command->dispatch.is_indirect) {
+    uint64_t source = address_of(operation, command->ranges[command->range_count - 1]);
+    EY_TRY(copy_now(stream, (uintptr_t)counts, source, sizeof counts));
+  }
+  unsigned __int128 product = (unsigned __int128)counts[0] * counts[1] * counts[2];
+  *total = (unsigned)product;
+  if (product <= INT32_MAX) return NULL;
+  return ey_status_make(EY_OUT_OF_RANGE, "CUDA runs at most %d workgroups at once", INT32_MAX);
+}
+
+static ey_status_t dispatch(const ey_cuda_device_t *device, ey_cuda_handle_t stream,
+                            const ey_operation_t *operation, size_t position) {
+  const ey_command_t *command = &operation->commands[position];
+  const ey_cuda_function_t *function = ey_cuda_function_of(command);
+  ey_cuda_launch_t launch = {
+      {0, 1, 1}, {function->record.threads, 1, 1}, function->record.shared_bytes, stream};
+  EY_TRY(count_workgroups(stream, operation, command, &launch.grid[0]));
+  if (!launch.grid[0]) return NULL;
+  size_t binding_count = command->range_count - command->dispatch.is_indirect;
+  size_t count = binding_count + command->data_size / sizeof(int64_t);
+  if (count + 2 > MAX_PARAMETERS) {
+    return ey_status_make(EY_OUT_OF_RANGE, "a CUDA kernel takes at most %d bindings and sizes",
+                          MAX_PARAMETERS - 2);
+  }
+  uint64_t values[MAX_PARAMETERS];
+  void *parameters[MAX_PARAMETERS];
+  for (size_t i = 0; i < binding_count; i++) values[i] = address_of(operation, command->ranges[i]);
+  if (command->data_size) memcpy(values + binding_count, command->data, command->data_size);
+  values[count++] = device->fault_slot;
+  values[count++] = position + 1;
+  for (size_t i = 0; i < count; i++) parameters[i] = &values[i];
+
+  static const ey_cuda_launch_attribute_t overlaps = {EY_CUDA_LAUNCH_OVERLAPS, {1}};
+  launch.attributes = &overlaps;
+  launch.attribute_count = device->overlaps_kernels && !operation->is_timed && position > 0 &&
+                           command[-1].kind == EY_COMMAND_DISPATCH &&
+                           (function->record.flags & EY_CUDA_MAY_OVERLAP);
+  return EY_CUDA(LaunchKernelEx, &launch, function->function, parameters, NULL);
+}
+
+ey_status_t ey_cuda_launch_command(ey_cuda_device_t *device, ey_cuda_handle_t stream,
+                                   const ey_operation_t *operation, size_t position) {
+  const ey_command_t *command = &operation->commands[position];
+  if (command->kind == EY_COMMAND_DISPATCH) return dispatch(device, stream, operation, position);
+  if (command->kind == EY_COMMAND_COLLECTIVE)
+    return run_collective(device, stream, operation, command);
+  uint64_t first = address_of(operation, command->ranges[0]), size = command->ranges[0].length;
+  if (!size) return NULL;
+  if (command->kind == EY_COMMAND_FILL) return fill(stream, command, first);
+  if (command->kind == EY_COMMAND_UPDATE) {
+    return EY_CUDA(MemcpyAsync, first, (uintptr_t)command->data, size, stream);
+  }
+  return EY_CUDA(MemcpyAsync, address_of(operation, command->ranges[1]), first, size, stream);
+}
+
+ey_status_t ey_cuda_launch_commands(ey_cuda_device_t *device, ey_cuda_handle_t stream,
+                                    const ey_operation_t *operation) {
+  for (size_t i = 0; i < operation->command_count; i++) {
+    EY_TRY(ey_cuda_launch_command(device, stream, operation, i));
+  }
+  return NULL;
+}

@@ -1,0 +1,221 @@
+// `cuda`: finding and opening NVIDIA GPUs, and their memory.
+#include "runtime/drivers/cuda/device.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/drivers/drivers.h"
+
+#define UUID_TEXT_SIZE sizeof "GPU-01234567-0123-0123-0123-0123456789ab"
+
+static int attribute(int handle, int kind) {
+  int value = 0;
+  ey_cuda.DeviceGetAttribute(&value, kind, handle);
+  return value;
+}
+
+static int capability_of(int handle) {
+  return attribute(handle, EY_CUDA_DEVICE_MAJOR) * 10 + attribute(handle, EY_CUDA_DEVICE_MINOR);
+}
+
+static ey_status_t identify(int position, int *handle, char text[UUID_TEXT_SIZE]) {
+  uint8_t uuid[16];
+  EY_TRY(EY_CUDA(DeviceGet, handle, position));
+  EY_TRY(EY_CUDA(DeviceGetUuid, uuid, *handle));
+  text += sprintf(text, "GPU");
+  for (int i = 0; i < 16; i++) {
+    text += sprintf(text, "%s%02x", i % 2 == 0 && i != 2 && i <= 10 ? "-" : "", uuid[i]);
+  }
+  return NULL;
+}
+
+static ey_status_t enumerate(ey_device_visitor_t visit, void *user) {
+  int count, handle;
+  EY_TRY(ey_cuda_load());
+  EY_TRY(EY_CUDA(DeviceGetCount, &count));
+  for (int i = 0; i < count; i++) {
+    char path[UUID_TEXT_SIZE], name[128], details[128];
+    size_t bytes;
+    EY_TRY(identify(i, &handle, path));
+    EY_TRY(EY_CUDA(DeviceGetName, name, sizeof name, handle));
+    EY_TRY(EY_CUDA(DeviceTotalMem, &bytes, handle));
+    snprintf(details, sizeof details, "sm_%d, %d multiprocessors, %zu MiB", capability_of(handle),
+             attribute(handle, EY_CUDA_DEVICE_PROCESSORS), bytes >> 20);
+    visit(user, path, name, details);
+  }
+  return NULL;
+}
+
+static ey_status_t find_device(const char *path, int *handle) {
+  int count;
+  EY_TRY(EY_CUDA(DeviceGetCount, &count));
+  for (int i = 0; i < count; i++) {
+    char uuid[UUID_TEXT_SIZE], number[16];
+    EY_TRY(identify(i, handle, uuid));
+    snprintf(number, sizeof number, "%d", i);
+    if (!*path || !strcmp(path, uuid) || !strcmp(path, number)) return NULL;
+  }
+  return ey_status_make(EY_NOT_FOUND, "there is no CUDA device '%s'; the machine has %d", path,
+                        count);
+}
+
+static ey_status_t read_options(const ey_device_request_t *request, ey_cuda_device_t *device) {
+  device->uses_graphs = device->overlaps_kernels = true;
+  for (size_t i = 0; i < request->option_count; i++) {
+    const char *key = request->options[i].key, *value = request->options[i].value;
+    bool *setting = !strcmp(key, "graphs")    ? &device->uses_graphs
+                    : !strcmp(key, "overlap") ? &device->overlaps_kernels
+                                              : NULL;
+    if (!setting || (strcmp(value, "0") != 0 && strcmp(value, "1") != 0)) {
+      return ey_status_make(EY_INVALID_ARGUMENT,
+                            "'%s=%s' is no option; there are graphs and overlap, each 0 or 1", key,
+                            value);
+    }
+    *setting = *value == '1';
+  }
+  return NULL;
+}
+
+// The pool keeps what is freed, so a steady call gets the same addresses and can reuse its graphs.
+static ey_status_t create_resources(ey_cuda_device_t *device) {
+  EY_TRY(EY_CUDA(StreamCreate, &device->stream, EY_CUDA_NON_BLOCKING_STREAM));
+  EY_TRY(EY_CUDA(StreamCreate, &device->capture_stream, EY_CUDA_NON_BLOCKING_STREAM));
+  EY_TRY(EY_CUDA(StreamCreate, &device->memory_stream, EY_CUDA_NON_BLOCKING_STREAM));
+  EY_TRY(EY_CUDA(StreamCreate, &device->transfer_stream, EY_CUDA_NON_BLOCKING_STREAM));
+  ey_cuda_pool_properties_t properties = {EY_CUDA_PINNED_ALLOCATION, 0, EY_CUDA_DEVICE_LOCATION,
+                                          device->ordinal};
+  EY_TRY(EY_CUDA(MemPoolCreate, &device->pool, &properties));
+  EY_TRY(EY_CUDA(MemPoolSetAttribute, device->pool, EY_CUDA_POOL_RELEASE_THRESHOLD,
+                 &(uint64_t){UINT64_MAX}));
+  EY_TRY(EY_CUDA(MemAlloc, &device->fault_slot, sizeof(uint64_t)));
+  return ey_host_emulation_create(device->heap, &device->host);
+}
+
+static void destroy_resources(ey_cuda_device_t *device) {
+  ey_cuda_free_flights(device);
+  ey_cuda_handle_t streams[] = {device->stream, device->capture_stream, device->memory_stream,
+                                device->transfer_stream};
+  for (size_t i = 0; i < EY_COUNT_OF(streams) && streams[i]; i++) {
+    ey_cuda.StreamSynchronize(streams[i]);
+    ey_cuda.StreamDestroy(streams[i]);
+  }
+  if (device->pool) ey_cuda.MemPoolDestroy(device->pool);
+  if (device->fault_slot) ey_cuda.MemFree(device->fault_slot);
+}
+
+static void close_device(void *state) {
+  ey_cuda_device_t *device = state;
+  ey_runners_stop(&device->completer);
+  if (device->host) ey_host_emulation_destroy(device->host);
+  if (device->context) {
+    ey_cuda_enter(device);
+    destroy_resources(device);
+    ey_cuda_leave();
+    ey_cuda.DevicePrimaryCtxRelease(device->ordinal);
+  }
+  pthread_mutex_destroy(&device->lock);
+  pthread_mutex_destroy(&device->launch_lock);
+  ey_free(device->heap, device);
+}
+
+static ey_status_t set_up(const ey_device_request_t *request, ey_cuda_device_t *device) {
+  EY_TRY(read_options(request, device));
+  EY_TRY(ey_cuda_load());
+  EY_TRY(find_device(request->path, &device->ordinal));
+  device->capability = capability_of(device->ordinal);
+  EY_TRY(EY_CUDA(DevicePrimaryCtxRetain, &device->context, device->ordinal));
+  ey_cuda_enter(device);
+  ey_status_t status = create_resources(device);
+  ey_cuda_leave();
+  return status;
+}
+
+static ey_status_t open_device(const ey_device_request_t *request, void **state) {
+  ey_cuda_device_t *device = *state = ey_allocate(request->heap, 1, sizeof *device);
+  if (!device) return ey_out_of_memory("a device");
+  device->heap = request->heap;
+  pthread_mutex_init(&device->lock, NULL);
+  pthread_mutex_init(&device->launch_lock, NULL);
+  ey_runners_initialize(&device->completer, 1, ey_cuda_await_submission, device);
+  ey_status_t status = set_up(request, device);
+  if (status) close_device(device);
+  return status;
+}
+
+static ey_status_t allocate_in_context(ey_cuda_device_t *device, ey_memory_kind_t kind, size_t size,
+                                       ey_memory_t *out) {
+  if (kind == EY_MEMORY_DEVICE) {
+    EY_TRY(
+        EY_CUDA(MemAllocFromPoolAsync, &out->address, size, device->pool, device->memory_stream));
+    return EY_CUDA(StreamSynchronize, device->memory_stream);
+  }
+  EY_TRY(EY_CUDA(MemHostAlloc, &out->host, size, EY_CUDA_MAPPED_PORTABLE_MEMORY));
+  out->address = (uintptr_t)out->host;
+  return NULL;
+}
+
+static ey_status_t allocate(void *state, ey_memory_kind_t kind, uint64_t size, ey_memory_t *out) {
+  *out = (ey_memory_t){0};
+  if (size > UINT64_C(1) << 48) {
+    return ey_status_make(EY_RESOURCE_EXHAUSTED, "no device has %" PRIu64 " bytes", size);
+  }
+  ey_cuda_enter(state);
+  ey_status_t status = allocate_in_context(state, kind, size + EY_MEMORY_PADDING, out);
+  ey_cuda_leave();
+  return ey_status_annotate(status, "allocating %" PRIu64 " bytes", size);
+}
+
+static void free_memory(void *state, ey_memory_kind_t kind, uint64_t size,
+                        const ey_memory_t *memory) {
+  const ey_cuda_device_t *device = state;
+  (void)size;
+  ey_cuda_enter(device);
+  if (kind == EY_MEMORY_DEVICE) {
+    ey_cuda.MemFreeAsync(memory->address, device->memory_stream);
+  } else {
+    ey_cuda.MemFreeHost(memory->host);
+  }
+  ey_cuda_leave();
+}
+
+static ey_status_t transfer(const ey_cuda_device_t *device, uint64_t target, uint64_t source,
+                            size_t size) {
+  if (!size) return NULL;
+  ey_cuda_enter(device);
+  ey_status_t status = EY_CUDA(MemcpyAsync, target, source, size, device->transfer_stream);
+  if (!status) status = EY_CUDA(StreamSynchronize, device->transfer_stream);
+  ey_cuda_leave();
+  return status;
+}
+
+static ey_status_t read_memory(void *state, const ey_memory_t *memory, uint64_t offset, void *data,
+                               size_t size) {
+  return transfer(state, (uintptr_t)data, memory->address + offset, size);
+}
+
+static ey_status_t write_memory(void *state, const ey_memory_t *memory, uint64_t offset,
+                                const void *data, size_t size) {
+  return transfer(state, memory->address + offset, (uintptr_t)data, size);
+}
+
+const ey_driver_t ey_cuda_driver = {
+    .size = sizeof(ey_driver_t),
+    .name = "cuda",
+    .description = "NVIDIA GPUs, through the CUDA driver",
+    .flags = EY_DRIVER_IN_ORDER,
+    .enumerate = enumerate,
+    .open = open_device,
+    .close = close_device,
+    .allocate = allocate,
+    .free = free_memory,
+    .read = read_memory,
+    .write = write_memory,
+    .check_format = ey_cuda_check_format,
+    .load = ey_cuda_load_executable,
+    .unload = ey_cuda_unload_executable,
+    .prepare = ey_cuda_prepare,
+    .discard = ey_cuda_discard,
+    .perform = ey_cuda_perform,
+    .submit = ey_cuda_submit,
+};

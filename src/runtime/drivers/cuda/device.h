@@ -1,0 +1,71 @@
+// The state of a CUDA device, and what the driver's files share.
+#ifndef EY_RUNTIME_DRIVERS_CUDA_DEVICE_H
+#define EY_RUNTIME_DRIVERS_CUDA_DEVICE_H
+
+#include "base/memory.h"
+#include "format/cuda_executable.h"
+#include "runtime/drivers/cuda/library.h"
+#include "runtime/hal/runners.h"
+
+typedef struct ey_cuda_flight ey_cuda_flight_t;
+
+typedef struct {
+  ey_allocator_t heap;
+  int ordinal, capability;
+  bool uses_graphs, overlaps_kernels;
+  ey_cuda_handle_t context, pool;
+  // All work runs on `stream`. The others never wait for it.
+  ey_cuda_handle_t stream, capture_stream, memory_stream, transfer_stream;
+  uint64_t fault_slot;  // device memory, with the address where the running operation's faults go
+  ey_host_emulation_t *host;
+  ey_runners_t completer;
+
+  pthread_mutex_t launch_lock;  // guards the stream and the recordings' graphs
+  pthread_mutex_t lock;         // guards what follows
+  ey_cuda_flight_t *first_flight, *last_flight, *spare_flights;
+  size_t unlaunched_flights;
+} ey_cuda_device_t;
+
+// Every call of CUDA lies between these, which leave the thread's own context as it was.
+static inline void ey_cuda_enter(const ey_cuda_device_t *device) {
+  ey_cuda.CtxPushCurrent(device->context);
+}
+static inline void ey_cuda_leave(void) { ey_cuda.CtxPopCurrent(&(ey_cuda_handle_t){0}); }
+
+// ---- executable.c ----
+
+typedef struct {
+  ey_cuda_handle_t function;
+  ey_cuda_kernel_t record;
+} ey_cuda_function_t;
+
+ey_status_t ey_cuda_check_format(void *state, const char *format, const char *features);
+ey_status_t ey_cuda_load_executable(void *state, const ey_executable_info_t *info, void **native);
+void ey_cuda_unload_executable(void *state, void *native);
+const ey_cuda_function_t *ey_cuda_function_of(const ey_command_t *dispatch);
+
+// ---- commands.c ----
+
+// Whether launching the command blocks until the stream has drained.
+bool ey_cuda_needs_host(const ey_command_t *command);
+ey_status_t ey_cuda_launch_command(ey_cuda_device_t *device, ey_cuda_handle_t stream,
+                                   const ey_operation_t *operation, size_t position);
+ey_status_t ey_cuda_launch_commands(ey_cuda_device_t *device, ey_cuda_handle_t stream,
+                                    const ey_operation_t *operation);
+
+// ---- graphs.c ----
+
+ey_status_t ey_cuda_prepare(void *state, const ey_command_t *commands, size_t count, void **native);
+void ey_cuda_discard(void *state, void *native);
+// Puts an operation's commands on the stream, as a graph if it has one.
+ey_status_t ey_cuda_launch_operation(ey_cuda_device_t *device, const ey_operation_t *operation);
+
+// ---- queue.c ----
+
+ey_status_t ey_cuda_submit(void *state, ey_operation_t *operation);
+ey_status_t ey_cuda_perform(void *state, const ey_operation_t *operation);
+// The completer's work: ends the oldest submission.
+ey_status_t ey_cuda_await_submission(void *state, const ey_operation_t *operation);
+void ey_cuda_free_flights(ey_cuda_device_t *device);
+
+#endif  // EY_RUNTIME_DRIVERS_CUDA_DEVICE_H

@@ -1,0 +1,107 @@
+// Loads the executables of format/cuda_executable.h.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/drivers/cuda/device.h"
+
+#define MAX_UNITS 64
+
+typedef struct {
+  ey_cuda_handle_t modules[MAX_UNITS];
+  ey_cuda_function_t functions[];
+} executable_t;
+
+ey_status_t ey_cuda_check_format(void *state, const char *format, const char *features) {
+  const ey_cuda_device_t *device = state;
+  if (strcmp(format, EY_CUDA_FORMAT) != 0) {
+    return ey_status_make(EY_INCOMPATIBLE, "a CUDA device cannot run '%s' code", format);
+  }
+  if (!features || !*features) return NULL;
+  char *suffix = NULL;
+  long needed = strncmp(features, "sm_", 3) ? 0 : strtol(features + 3, &suffix, 10);
+  if (needed && (*suffix ? device->capability == needed : device->capability >= needed))
+    return NULL;
+  return ey_status_make(EY_INCOMPATIBLE, "the code is for %s, and the device is sm_%d", features,
+                        device->capability);
+}
+
+static ey_status_t damaged(void) {
+  return ey_status_make(EY_INVALID_ARGUMENT, "the CUDA executable is damaged");
+}
+
+static bool holds(const ey_executable_info_t *info, uint64_t offset, uint64_t size) {
+  return offset <= info->data_size && size <= info->data_size - offset;
+}
+
+static ey_status_t load_unit(const ey_executable_info_t *info, const ey_cuda_unit_t *unit,
+                             ey_cuda_handle_t *module) {
+  const char *bytes = info->data;
+  if (!holds(info, unit->cubin_offset, unit->cubin_size) ||
+      !holds(info, unit->ptx_offset, unit->ptx_size) ||
+      (unit->ptx_size ? bytes[unit->ptx_offset + unit->ptx_size - 1] != 0 : !unit->cubin_size)) {
+    return damaged();
+  }
+  if (unit->cubin_size) {
+    ey_status_t status = EY_CUDA(ModuleLoadData, module, bytes + unit->cubin_offset);
+    if (!status || !unit->ptx_size) return status;
+    ey_status_free(status);
+  }
+  return EY_CUDA(ModuleLoadData, module, bytes + unit->ptx_offset);
+}
+
+static ey_status_t load_units(const ey_executable_info_t *info, executable_t *executable) {
+  const ey_cuda_header_t *header = info->data;
+  if (info->data_size < sizeof *header || header->kernel_count != info->kernel_count ||
+      header->unit_count > MAX_UNITS ||
+      !holds(info, sizeof *header,
+             header->kernel_count * sizeof(ey_cuda_kernel_t) +
+                 header->unit_count * sizeof(ey_cuda_unit_t))) {
+    return damaged();
+  }
+  const ey_cuda_kernel_t *kernels = (const void *)(header + 1);
+  const ey_cuda_unit_t *units = (const void *)(kernels + header->kernel_count);
+  for (uint32_t i = 0; i < header->unit_count; i++) {
+    EY_TRY(load_unit(info, &units[i], &executable->modules[i]));
+  }
+  for (uint32_t i = 0; i < header->kernel_count; i++) {
+    ey_cuda_function_t *function = &executable->functions[i];
+    function->record = kernels[i];
+    if (kernels[i].unit >= header->unit_count) return damaged();
+    char name[32];
+    snprintf(name, sizeof name, "ey_kernel_%u", i);
+    EY_TRY(EY_CUDA(ModuleGetFunction, &function->function, executable->modules[kernels[i].unit],
+                   name));
+    EY_TRY(EY_CUDA(FuncSetAttribute, function->function, EY_CUDA_FUNCTION_SHARED_LIMIT,
+                   (int)kernels[i].shared_bytes));
+  }
+  return NULL;
+}
+
+ey_status_t ey_cuda_load_executable(void *state, const ey_executable_info_t *info, void **native) {
+  const ey_cuda_device_t *device = state;
+  executable_t *executable = *native = ey_allocate(
+      device->heap, 1, sizeof *executable + info->kernel_count * sizeof(ey_cuda_function_t));
+  if (!executable) return ey_out_of_memory("an executable");
+  ey_cuda_enter(device);
+  ey_status_t status = load_units(info, executable);
+  ey_cuda_leave();
+  if (status) ey_cuda_unload_executable(state, executable);
+  return status;
+}
+
+void ey_cuda_unload_executable(void *state, void *native) {
+  const ey_cuda_device_t *device = state;
+  executable_t *executable = native;
+  ey_cuda_enter(device);
+  for (int i = 0; i < MAX_UNITS && executable->modules[i]; i++) {
+    ey_cuda.ModuleUnload(executable->modules[i]);
+  }
+  ey_cuda_leave();
+  ey_free(device->heap, executable);
+}
+
+const ey_cuda_function_t *ey_cuda_function_of(const ey_command_t *dispatch) {
+  const executable_t *executable = ey_executable_native(dispatch->dispatch.executable);
+  return &executable->functions[dispatch->dispatch.kernel];
+}

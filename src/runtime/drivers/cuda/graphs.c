@@ -1,0 +1,106 @@
+// Recordings as CUDA graphs. A graph holds addresses, so there is one for each binding table. It
+// costs many launches to make, and is made only when a table comes for the second time.
+#include <string.h>
+
+#include "runtime/drivers/cuda/device.h"
+
+#define TABLES_KEPT 8
+#define LEAST_COMMANDS 3
+
+typedef struct {
+  uint64_t *addresses;
+  size_t count;
+  uint64_t last_use;
+  ey_cuda_handle_t graph;
+} table_t;
+
+typedef struct {
+  uint64_t uses;
+  table_t tables[TABLES_KEPT];
+} recording_t;
+
+static bool suits_graph(const ey_command_t *command) {
+  return !ey_cuda_needs_host(command) && command->kind != EY_COMMAND_UPDATE;
+}
+
+ey_status_t ey_cuda_prepare(void *state, const ey_command_t *commands, size_t count,
+                            void **native) {
+  const ey_cuda_device_t *device = state;
+  *native = NULL;
+  if (!device->uses_graphs || count < LEAST_COMMANDS) return NULL;
+  for (size_t i = 0; i < count; i++) {
+    if (!suits_graph(&commands[i])) return NULL;
+  }
+  *native = ey_allocate(device->heap, 1, sizeof(recording_t));
+  return *native ? NULL : ey_out_of_memory("a recording");
+}
+
+static void forget(const ey_cuda_device_t *device, table_t *table) {
+  if (table->graph) ey_cuda.GraphExecDestroy(table->graph);
+  ey_free(device->heap, table->addresses);
+  *table = (table_t){0};
+}
+
+void ey_cuda_discard(void *state, void *native) {
+  const ey_cuda_device_t *device = state;
+  recording_t *recording = native;
+  if (!recording) return;
+  ey_cuda_enter(device);
+  for (int i = 0; i < TABLES_KEPT; i++) forget(device, &recording->tables[i]);
+  ey_cuda_leave();
+  ey_free(device->heap, recording);
+}
+
+// A buffer that a recording names itself keeps its address: a transient one has memory only once.
+static uint64_t address_in_slot(const ey_operation_t *operation, size_t slot) {
+  ey_range_t range = operation->table[slot];
+  return range.buffer ? ey_buffer_memory(range.buffer)->address + range.offset : 0;
+}
+
+static bool matches(const table_t *table, const ey_operation_t *operation) {
+  if (!table->addresses || table->count != operation->table_count) return false;
+  for (size_t i = 0; i < table->count; i++) {
+    if (table->addresses[i] != address_in_slot(operation, i)) return false;
+  }
+  return true;
+}
+
+// NULL if the table is new. It is then remembered, if there is memory for that.
+static table_t *recognise(const ey_cuda_device_t *device, recording_t *recording,
+                          const ey_operation_t *operation) {
+  table_t *oldest = recording->tables;
+  for (table_t *table = recording->tables; table < recording->tables + TABLES_KEPT; table++) {
+    if (matches(table, operation)) {
+      table->last_use = ++recording->uses;
+      return table;
+    }
+    if (table->last_use < oldest->last_use) oldest = table;
+  }
+  forget(device, oldest);
+  *oldest = (table_t){ey_allocate(device->heap, operation->table_count + 1, sizeof(uint64_t)),
+                      operation->table_count, ++recording->uses};
+  for (size_t i = 0; oldest->addresses && i < oldest->count; i++) {
+    oldest->addresses[i] = address_in_slot(operation, i);
+  }
+  return NULL;
+}
+
+static ey_status_t capture(ey_cuda_device_t *device, const ey_operation_t *operation,
+                           table_t *table) {
+  ey_cuda_handle_t graph = NULL;
+  EY_TRY(EY_CUDA(StreamBeginCapture, device->capture_stream, EY_CUDA_RELAXED_CAPTURE));
+  ey_status_t status = ey_cuda_launch_commands(device, device->capture_stream, operation);
+  status = ey_status_join(status, EY_CUDA(StreamEndCapture, device->capture_stream, &graph));
+  if (!status) status = EY_CUDA(GraphInstantiateWithFlags, &table->graph, graph, 0);
+  if (graph) ey_cuda.GraphDestroy(graph);
+  return status;
+}
+
+ey_status_t ey_cuda_launch_operation(ey_cuda_device_t *device, const ey_operation_t *operation) {
+  recording_t *recording =
+      operation->command_buffer ? ey_command_buffer_native(operation->command_buffer) : NULL;
+  table_t *table = recording ? recognise(device, recording, operation) : NULL;
+  if (!table) return ey_cuda_launch_commands(device, device->stream, operation);
+  if (!table->graph) EY_TRY(capture(device, operation, table));
+  return EY_CUDA(GraphLaunch, table->graph, device->stream);
+}

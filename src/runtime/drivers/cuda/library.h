@@ -1,0 +1,106 @@
+// The CUDA driver's functions that Eyrie calls, found at run time so that no toolkit is needed.
+#ifndef EY_RUNTIME_DRIVERS_CUDA_LIBRARY_H
+#define EY_RUNTIME_DRIVERS_CUDA_LIBRARY_H
+
+#include "base/status.h"
+
+typedef struct ey_cuda_object *ey_cuda_handle_t;
+
+typedef struct {
+  int kind;
+  uint64_t value[8];
+} ey_cuda_launch_attribute_t;
+
+typedef struct {
+  unsigned grid[3], block[3], shared_bytes;
+  ey_cuda_handle_t stream;
+  const ey_cuda_launch_attribute_t *attributes;
+  unsigned attribute_count;
+} ey_cuda_launch_t;
+
+typedef struct {
+  int allocation_type, handle_types, location_type, ordinal;
+  uint64_t unused[9];
+} ey_cuda_pool_properties_t;
+
+// The values that cuda.h gives its enumerators.
+enum {
+  EY_CUDA_NON_BLOCKING_STREAM = 1,
+  EY_CUDA_UNTIMED_EVENT = 2,
+  EY_CUDA_MAPPED_PORTABLE_MEMORY = 3,
+  EY_CUDA_PINNED_ALLOCATION = 1,
+  EY_CUDA_DEVICE_LOCATION = 1,
+  EY_CUDA_POOL_RELEASE_THRESHOLD = 4,
+  EY_CUDA_RELAXED_CAPTURE = 2,
+  EY_CUDA_LAUNCH_OVERLAPS = 6,
+  EY_CUDA_FUNCTION_SHARED_LIMIT = 8,
+  EY_CUDA_DEVICE_PROCESSORS = 16,
+  EY_CUDA_DEVICE_MAJOR = 75,
+  EY_CUDA_DEVICE_MINOR = 76,
+};
+
+// name, the suffix of its symbol, parameters
+// clang-format off
+#define EY_CUDA_FUNCTIONS(X)                                                                      \
+  X(Init, "", (unsigned))                                                                         \
+  X(GetErrorString, "", (int, const char **))                                                     \
+  X(DeviceGetCount, "", (int *))                                                                  \
+  X(DeviceGet, "", (int *, int))                                                                  \
+  X(DeviceGetName, "", (char *, int, int))                                                        \
+  X(DeviceGetUuid, "_v2", (uint8_t *, int))                                                       \
+  X(DeviceGetAttribute, "", (int *, int, int))                                                    \
+  X(DeviceTotalMem, "_v2", (size_t *, int))                                                       \
+  X(DevicePrimaryCtxRetain, "", (ey_cuda_handle_t *, int))                                        \
+  X(DevicePrimaryCtxRelease, "_v2", (int))                                                        \
+  X(CtxPushCurrent, "_v2", (ey_cuda_handle_t))                                                    \
+  X(CtxPopCurrent, "_v2", (ey_cuda_handle_t *))                                                   \
+  X(StreamCreate, "", (ey_cuda_handle_t *, unsigned))                                             \
+  X(StreamDestroy, "_v2", (ey_cuda_handle_t))                                                     \
+  X(StreamSynchronize, "", (ey_cuda_handle_t))                                                    \
+  X(StreamWriteValue64, "_v2", (ey_cuda_handle_t, uint64_t, uint64_t, unsigned))                  \
+  X(StreamBeginCapture, "_v2", (ey_cuda_handle_t, int))                                           \
+  X(StreamEndCapture, "", (ey_cuda_handle_t, ey_cuda_handle_t *))                                 \
+  X(GraphInstantiateWithFlags, "", (ey_cuda_handle_t *, ey_cuda_handle_t, uint64_t))              \
+  X(GraphLaunch, "", (ey_cuda_handle_t, ey_cuda_handle_t))                                        \
+  X(GraphDestroy, "", (ey_cuda_handle_t))                                                         \
+  X(GraphExecDestroy, "", (ey_cuda_handle_t))                                                     \
+  X(EventCreate, "", (ey_cuda_handle_t *, unsigned))                                              \
+  X(EventDestroy, "_v2", (ey_cuda_handle_t))                                                      \
+  X(EventRecord, "", (ey_cuda_handle_t, ey_cuda_handle_t))                                        \
+  X(EventSynchronize, "", (ey_cuda_handle_t))                                                     \
+  X(EventElapsedTime, "", (float *, ey_cuda_handle_t, ey_cuda_handle_t))                          \
+  X(MemPoolCreate, "", (ey_cuda_handle_t *, const ey_cuda_pool_properties_t *))                   \
+  X(MemPoolSetAttribute, "", (ey_cuda_handle_t, int, const void *))                               \
+  X(MemPoolDestroy, "", (ey_cuda_handle_t))                                                       \
+  X(MemAllocFromPoolAsync, "", (uint64_t *, size_t, ey_cuda_handle_t, ey_cuda_handle_t))          \
+  X(MemFreeAsync, "", (uint64_t, ey_cuda_handle_t))                                               \
+  X(MemAlloc, "_v2", (uint64_t *, size_t))                                                        \
+  X(MemFree, "_v2", (uint64_t))                                                                   \
+  X(MemHostAlloc, "", (void **, size_t, unsigned))                                                \
+  X(MemFreeHost, "", (void *))                                                                    \
+  X(MemcpyAsync, "", (uint64_t, uint64_t, size_t, ey_cuda_handle_t))                              \
+  X(MemsetD8Async, "", (uint64_t, uint8_t, size_t, ey_cuda_handle_t))                             \
+  X(MemsetD16Async, "", (uint64_t, uint16_t, size_t, ey_cuda_handle_t))                           \
+  X(MemsetD32Async, "", (uint64_t, uint32_t, size_t, ey_cuda_handle_t))                           \
+  X(ModuleLoadData, "", (ey_cuda_handle_t *, const void *))                                       \
+  X(ModuleUnload, "", (ey_cuda_handle_t))                                                         \
+  X(ModuleGetFunction, "", (ey_cuda_handle_t *, ey_cuda_handle_t, const char *))                  \
+  X(FuncSetAttribute, "", (ey_cuda_handle_t, int, int))                                           \
+  X(LaunchKernelEx, "", (const ey_cuda_launch_t *, ey_cuda_handle_t, void **, void **))
+
+typedef struct {
+#define EY_CUDA_MEMBER(name, suffix, parameters) int (*name) parameters;  // NOLINT
+  EY_CUDA_FUNCTIONS(EY_CUDA_MEMBER)
+#undef EY_CUDA_MEMBER
+} ey_cuda_library_t;
+// clang-format on
+
+// Filled in by the first ey_cuda_load that succeeds, and never changed after.
+extern ey_cuda_library_t ey_cuda;
+// UNAVAILABLE, with the reason, if the machine has no working driver.
+ey_status_t ey_cuda_load(void);
+// NULL for a result of 0.
+ey_status_t ey_cuda_status(int result, const char *function);
+#define EY_CUDA(name, ...) ey_cuda_status(ey_cuda.name(__VA_ARGS__), "cu" #name)
+
+#endif  // EY_RUNTIME_DRIVERS_CUDA_LIBRARY_H
