@@ -55,8 +55,14 @@ class CompileCost:
 
 
 def compile_cold(source: Path, module: Path, *flags: str) -> CompileCost:
-    """Compiles with an empty kernel cache."""
+    """Compiles with an empty kernel cache, a warm page cache, and an idle disk."""
     module.parent.mkdir(parents=True, exist_ok=True)
+    module.unlink(missing_ok=True)
+    for path in source.parent.glob(f"{source.name}*"):  # and its external data
+        with path.open("rb") as file:
+            while file.read(1 << 24):
+                continue
+    os.sync()
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as errors:
         command: list[Word] = [EYRIE, "compile", source, "-o", module, *flags]
         environment = {**os.environ, "XDG_CACHE_HOME": cache}

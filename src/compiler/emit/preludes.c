@@ -5,6 +5,7 @@
           "\"\n.byte 0\n.popsection")
 
 EMBED(ey_prelude_scalar, "scalar.h");
+EMBED(ey_prelude_vulkan, "vulkan.glsl");
 EMBED(ey_prelude_cpu, "cpu.h");
 EMBED(ey_prelude_cpu_math, "cpu_math.h");
 EMBED(ey_prelude_cuda, "cuda.cuh");

@@ -3,5 +3,6 @@
 #define EY_COMPILER_EMIT_PRELUDES_H
 
 extern const char ey_prelude_scalar[], ey_prelude_cpu[], ey_prelude_cpu_math[], ey_prelude_cuda[];
+extern const char ey_prelude_vulkan[];
 
 #endif  // EY_COMPILER_EMIT_PRELUDES_H

@@ -10,6 +10,7 @@
 
 #define CHUNK_BYTES (1 << 16)
 #define MAX_CONDITIONS 4
+#define RUNS_AHEAD 16
 // Everything that is folded is held in memory at once.
 #define MAX_FOLDED_BYTES (INT64_C(1) << 33)
 
@@ -74,6 +75,11 @@ static void copy_run(const copy_t *copy, const char *source, int axis, int64_t f
   int64_t step = copy->forms[0].steps[axis], offset = copy->forms[0].value + first * step;
   bool all_pass = passes(copy, axis, first) && passes(copy, axis, first + count - 1);
   if (all_pass && ey_dtype_bits(dtype) == 32) {
+    // A panel's runs lie a row apart, which no hardware prefetcher follows.
+    int64_t ahead = axis ? RUNS_AHEAD * copy->forms[0].steps[axis - 1] : 0;
+    uintptr_t later = (uintptr_t)source + 4 * (uintptr_t)(offset + ahead);
+    __builtin_prefetch((const void *)later);
+    __builtin_prefetch((const void *)(later + 63));
     for (int64_t i = 0; i < count; i++)
       memcpy(target + 4 * (at + i), source + 4 * (offset + i * step), 4);
     return;

@@ -343,13 +343,14 @@ void ey_add_variant(ey_module_builder_t *module, const ey_backend_t *backend) {
   ey_kernel_table_t kernels = {backend, {graph->arena}};
   ey_variant_record_t variant = {ey_module_string(module, backend->format),
                                  .first_kernel = (uint32_t)module->kernels.count};
-  variant.features = ey_module_string(module, backend->features);
+
   for (int i = 0; i < graph->functions.count; i++) {
     if (graph->functions.items[i].kind == EY_FUNCTION_PREPARER)
       assemble_preparer(module, &kernels);
     else
       assemble_function(module, &kernels, &graph->functions.items[i]);
   }
+  variant.features = ey_module_string(module, backend->features);
   variant.kernel_count = (uint32_t)kernels.encoded.count;
   if (variant.kernel_count) {
     ey_text_t executable = backend->link(backend, kernels.encoded.items, kernels.encoded.count);

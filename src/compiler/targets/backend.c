@@ -39,6 +39,7 @@ static const struct {
 } targets[] = {
     {"cpu", ey_add_cpu_backends},
     {"cuda", ey_add_cuda_backends},
+    {"vulkan", ey_add_vulkan_backend},
     {"vmvx", add_interpreter},
 };
 

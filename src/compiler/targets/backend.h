@@ -10,9 +10,9 @@ typedef struct ey_backend ey_backend_t;
 
 // A target's own data follows this in a larger struct.
 struct ey_backend {
-  const char *name;    // for the names of dumped files
-  const char *format;  // as in ey_variant_record_t
-  const char *features;
+  const char *name;      // for the names of dumped files
+  const char *format;    // as in ey_variant_record_t
+  const char *features;  // may grow as kernels are encoded
   const ey_options_t *options;
   int cpu_lanes;  // the vector width of native CPU code; otherwise 0
 
@@ -31,5 +31,7 @@ typedef EY_LIST(const ey_backend_t *) ey_backends_t;
 ey_backends_t ey_select_backends(const ey_options_t *options);
 void ey_add_cpu_backends(const ey_options_t *options, ey_backends_t *backends);
 void ey_add_cuda_backends(const ey_options_t *options, ey_backends_t *backends);
+
+void ey_add_vulkan_backend(const ey_options_t *options, ey_backends_t *backends);
 
 #endif  // EY_COMPILER_TARGETS_BACKEND_H

@@ -9,3 +9,17 @@ add_custom_command(
   COMMAND_EXPAND_LISTS)
 target_sources(runtime_test_support PRIVATE ${kernels})
 target_compile_definitions(runtime_test_support PRIVATE TEST_KERNELS_PATH="${kernels}")
+
+find_program(GLSLANG NAMES glslang glslangValidator REQUIRED)
+set(prelude ${PROJECT_SOURCE_DIR}/src/compiler/emit/prelude)
+foreach(number 0 1)
+  set(shader ${CMAKE_CURRENT_BINARY_DIR}/test_kernel_${number}.spv)
+  add_custom_command(
+    OUTPUT ${shader}
+    COMMAND ${GLSLANG} --target-env vulkan1.2 --quiet -I${prelude} -DKERNEL=${number} -o ${shader}
+            ${CMAKE_CURRENT_LIST_DIR}/programs/kernels.comp
+    DEPENDS ${CMAKE_CURRENT_LIST_DIR}/programs/kernels.comp ${prelude}/vulkan.glsl)
+  target_sources(runtime_test_support PRIVATE ${shader})
+endforeach()
+target_compile_definitions(runtime_test_support
+  PRIVATE TEST_SHADERS_PATH="${CMAKE_CURRENT_BINARY_DIR}/test_kernel_")

@@ -184,6 +184,7 @@ ey_executable_info_t test_kernels(void) {
 
 ey_executable_t *new_kernels(fixture_t *fixture) {
   ey_executable_info_t info = strcmp(fixture->uri, "cuda") ? test_kernels() : cuda_test_kernels();
+  if (!strcmp(ey_device_uri(fixture->device), "vulkan")) use_vulkan_kernels(fixture, &info);
   ey_executable_t *executable;
   assert_ok(ey_executable_load(fixture->device, &info, &executable));
   ey_arena_defer(&fixture->arena, release_executable, executable);

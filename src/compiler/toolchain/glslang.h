@@ -1,0 +1,10 @@
+// Builds GLSL compute shaders into SPIR-V for Vulkan 1.2, with the glslang command.
+#ifndef EY_COMPILER_TOOLCHAIN_GLSLANG_H
+#define EY_COMPILER_TOOLCHAIN_GLSLANG_H
+
+#include "compiler/options.h"
+
+// One module for each shader.
+ey_text_t *ey_compile_glsl(const ey_options_t *options, const ey_text_t *shaders, int count);
+
+#endif  // EY_COMPILER_TOOLCHAIN_GLSLANG_H
