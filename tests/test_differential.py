@@ -12,7 +12,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from support import cross
+from support import cross, gpu
 from support.random_graphs import FIRST_LARGE_SEED, generate
 from support.reference import assert_close, run_onnxruntime
 
@@ -25,6 +25,11 @@ CONFIGURATIONS = {
     "x86-64-v3": (["--iree-llvmcpu-target-cpu=x86-64-v3"], range(2000, 2030)),
     "x86-64-v4": (["--iree-llvmcpu-target-cpu=x86-64-v4"], range(3000, 3030)),
     "aarch64": (["--iree-llvmcpu-target-triple=aarch64-linux-gnu"], range(4000, 4030)),
+    "cuda": (["--target=cuda"], [*range(150), *range(FIRST_LARGE_SEED, FIRST_LARGE_SEED + 40)]),
+    "cuda-hopper": (
+        ["--target=cuda", "--iree-cuda-target=hopper"],
+        range(FIRST_LARGE_SEED + 40, FIRST_LARGE_SEED + 80),
+    ),
 }
 NEEDED_FEATURES = {"x86-64": "sse2", "x86-64-v3": "avx2", "x86-64-v4": "avx512vl"}
 
@@ -49,7 +54,8 @@ def check(eyrie, configuration, model, samples):
         if configuration == "aarch64" and platform.machine() != "aarch64":
             actual = cross.run(cross_runner("aarch64"), eyrie, module, inputs, len(expected))
         else:
-            actual = eyrie.run(module, inputs, output_count=len(expected))
+            flags = ["--device=cuda"] if configuration.startswith("cuda") else []
+            actual = eyrie.run(module, inputs, *flags, output_count=len(expected))
         for result, wanted in zip(actual, expected, strict=True):
             assert_close(result, wanted)
 
@@ -69,6 +75,8 @@ def explain(model, samples, failure):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize(("configuration", "seed"), list(cases()))
 def test_random_graph_agrees_with_onnxruntime(eyrie, configuration, seed):
+    if configuration.startswith("cuda"):
+        gpu.require_device()
     graph = generate(seed)
     whole, samples = graph.model(graph.outputs()), graph.samples()
     try:

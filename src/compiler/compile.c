@@ -47,6 +47,11 @@ static void optimise(ey_graph_t *graph, const ey_options_t *options, ey_backends
   ey_pass_layout(graph);  // after fusion: only what is still stored needs a layout
   // The rest want operands fused into their contractions, and the channels innermost.
   if (options->quantize_weights) ey_pass_quantise_weights(graph, options);
+  const char *precision = options->precision    ? options->precision
+                          : options->demote_f32 ? "f16"
+                                                : "";
+  if (!strcmp(precision, "f16")) ey_pass_precision(graph, EY_F16);
+  if (!strcmp(precision, "bf16")) ey_pass_precision(graph, EY_BF16);
   if (!is_for_cpus_only(backends)) return;
   if (options->quantize_activations || graph->asks_for_int8_activations) ey_pass_int4_matmul(graph);
   bool is_bf16 = options->precision && !strcmp(options->precision, "bf16");

@@ -12,6 +12,8 @@ void ey_pass_parameters(ey_graph_t *graph, const ey_options_t *options);
 void ey_pass_fuse(ey_graph_t *graph);
 // Permutes the axes of intermediate tensors, so that the one to vectorise comes last.
 void ey_pass_layout(ey_graph_t *graph);
+// Rounds the factors of f32 matrix products, and the tensors around them, to f16 or bf16.
+void ey_pass_precision(ey_graph_t *graph, ey_dtype_t half);
 // Replaces each export `f` by `f_benchmark`, which takes nothing and works on zeros.
 void ey_pass_entry_benchmarks(ey_graph_t *graph);
 

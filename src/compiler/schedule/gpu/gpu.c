@@ -2,6 +2,7 @@
 #include "compiler/schedule/gpu/gpu.h"
 
 #include "compiler/schedule/generic.h"
+#include "compiler/schedule/gpu/matmul.h"
 #include "compiler/schedule/gpu/spread.h"
 
 #define USUAL_WORKGROUP 256
@@ -12,6 +13,7 @@ static void schedule_nest(ey_threads_t *threads, ey_nest_t nest) {
   const ey_gpu_t *gpu = threads->gpu;
   // Axes that a CPU would unroll are spread like any other.
   for (int i = 0; i < nest.unrolled.count; i++) ey_append(graph, &nest.axes, nest.unrolled.at[i]);
+  if (ey_schedule_matmul(threads, &nest)) return;
   int size = EY_MIN(USUAL_WORKGROUP, gpu->max_threads);
   double wanted = gpu->processors * BUSY_THREADS_PER_PROCESSOR;
   ey_spread_t spread = ey_plan_spread(threads, nest, size, wanted);

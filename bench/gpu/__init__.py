@@ -1,0 +1,1 @@
+"""Eyrie beside PyTorch on an NVIDIA GPU."""

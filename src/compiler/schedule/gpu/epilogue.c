@@ -1,0 +1,154 @@
+// A block of the result. Its sums pass through shared memory, so that whatever follows the product
+// is written once, with wide accesses, however the threads happened to hold them.
+#include "compiler/schedule/gpu/matmul.h"
+
+// Sets the rows that a subgroup writes together in different banks.
+#define ROW_PADDING 8
+#define MOST_WIDTH 8
+#define MOST_COPIES 4
+#define CHEAP_STORE 24
+
+ey_block_t ey_take_block(const ey_matmul_t *matmul, int rows, int columns, bool rows_go_first) {
+  ey_threads_t *threads = matmul->threads;
+  ey_graph_t *graph = threads->graph;
+  int at_rows = rows_go_first ? 2 : 1, at_columns = 3 - at_rows;
+  ey_indices_t counts = {
+      4, {ey_extent(matmul->batch), [3] = ey_int(graph, threads->kernel->cluster_size)}};
+  counts.at[at_rows] = ey_count_runs(graph, ey_extent(matmul->data.row), rows);
+  counts.at[at_columns] = ey_count_runs(graph, ey_extent(matmul->weights.row), columns);
+  ey_indices_t position = ey_lower_grid(threads->lowering, counts);
+  ey_block_t block = {*matmul,
+                      rows,
+                      columns,
+                      ey_index_scale(graph, position.at[at_rows], rows),
+                      ey_index_scale(graph, position.at[at_columns], columns),
+                      position.at[3]};
+  ey_expr_t *exprs[] = {&block.matmul.data.value, &block.matmul.weights.value, &block.matmul.store};
+  for (size_t i = 0; i < EY_COUNT_OF(exprs); i++)
+    *exprs[i] = ey_substitute_one(graph, *exprs[i], matmul->batch, position.at[0]);
+  return block;
+}
+
+ey_value_t **ey_zeroed_sums(const ey_matmul_t *matmul, int count) {
+  ey_kernel_t *kernel = matmul->threads->kernel;
+  ey_value_t **sums = EY_NEW_ARRAY(kernel->graph->arena, ey_value_t *, count);
+  for (int i = 0; i < count; i++)
+    sums[i] = ey_k_variable(kernel, ey_k_constant(kernel, matmul->sum->dtype, 0));
+  return sums;
+}
+
+int64_t ey_sum_bytes(int rows, int columns, int parts) {
+  return (int64_t)parts * rows * (columns + ROW_PADDING) * 4;
+}
+
+void ey_allocate_sums(ey_block_t *block, int parts) {
+  block->parts = parts;
+  block->pitch = block->columns + ROW_PADDING;
+  block->sums = ey_shared_tensor(block->matmul.threads, block->matmul.sum->dtype,
+                                 (int64_t)parts * block->rows * block->pitch);
+}
+
+static ey_expr_t sum_at(const ey_block_t *block, ey_node_t *sums, ey_index_t part, ey_index_t row,
+                        ey_index_t column) {
+  ey_graph_t *graph = block->matmul.threads->graph;
+  ey_index_t offset =
+      ey_index_step(graph, ey_index_step(graph, part, block->rows, row), block->pitch, column);
+  return ey_flat_access(graph, EY_EXPR_LOAD, sums, offset, NULL, 0);
+}
+
+void ey_put_sums(const ey_block_t *block, ey_index_t part, ey_index_t row, ey_index_t column,
+                 ey_value_t *const *variables, int count) {
+  ey_threads_t *threads = block->matmul.threads;
+  ey_value_t *words[2];
+  for (int i = 0; i < count; i++)
+    words[i] = ey_k_emit(threads->kernel,
+                         (ey_value_t){EY_K_OP, EY_OP_bitcast, EY_U32,
+                                      .operands = {ey_k_read(threads->kernel, variables[i])}});
+  ey_store_words(threads, sum_at(block, block->sums, part, row, column), words, count);
+}
+
+static ey_node_t *sums_of_peer(const ey_block_t *block, int peer) {
+  ey_threads_t *threads = block->matmul.threads;
+  if (threads->kernel->cluster_size == 1) return block->sums;
+  ey_node_t *node = ey_node_add(threads->graph, block->sums);
+  ey_lower_bind(
+      threads->lowering, node,
+      ey_k_emit(threads->kernel,
+                (ey_value_t){EY_K_PEER, .dtype = node->dtype, .bits = (uint64_t)peer,
+                             .operands = {ey_lower_lookup(threads->lowering, block->sums)}}));
+  return node;
+}
+
+// The store, written with the factors' rows and with `local`, the same place within the block.
+static ey_expr_t store_of_total(const ey_block_t *block, ey_indices_t local) {
+  ey_threads_t *threads = block->matmul.threads;
+  ey_graph_t *graph = threads->graph;
+  ey_expr_t total = NULL;
+  for (int peer = 0; peer < threads->kernel->cluster_size; peer++) {
+    ey_node_t *sums = sums_of_peer(block, peer);
+    for (int part = 0; part < block->parts; part++) {
+      ey_expr_t term = sum_at(block, sums, ey_int(graph, part), local.at[0], local.at[1]);
+      total = total ? ey_add(graph, total, term) : term;
+    }
+  }
+  return ey_replace(graph, block->matmul.store, block->matmul.sum, total);
+}
+
+// Appends the stores of the block's run number `run`, which is `width` columns wide.
+static void add_run(const ey_block_t *block, ey_expr_t store, ey_indices_t local, ey_index_t run,
+                    int width, ey_exprs_t *stores) {
+  const ey_matmul_t *matmul = &block->matmul;
+  ey_threads_t *threads = matmul->threads;
+  ey_graph_t *graph = threads->graph;
+  ey_index_t wide = ey_int(graph, width), in_row = ey_int(graph, block->columns / width);
+  ey_index_t block_row = ey_index_div(graph, run, in_row),
+             block_run = ey_index_mod(graph, run, in_row);
+  ey_index_t row = ey_index_add(graph, block->first_row, block_row),
+             rows = ey_extent(matmul->data.row);
+  ey_index_t column =
+      ey_index_add(graph, ey_index_div(graph, block->first_column, wide), block_run);
+  ey_index_t columns = ey_index_div(graph, ey_extent(matmul->weights.row), wide);
+  ey_expr_t exists = ey_and(graph, ey_within(graph, row, rows), ey_within(graph, column, columns));
+  exists = ey_and(graph, exists, ey_within(graph, block_row, ey_extent(local.at[0])));
+  ey_indices_t axes = {4, {local.at[0], matmul->data.row, local.at[1], matmul->weights.row}};
+  ey_indices_t values = {4,
+                         {ey_clamp_index(threads, block_row, ey_extent(local.at[0])),
+                          ey_clamp_index(threads, row, rows)}};
+  column = ey_clamp_index(threads, column, columns);
+  for (int i = 0; i < width; i++) {
+    values.at[2] = ey_index_step(graph, block_run, width, ey_int(graph, i));
+    values.at[3] = ey_index_step(graph, column, width, ey_int(graph, i));
+    EY_PUSH(graph->arena, *stores,
+            ey_with_guard(graph, ey_substitute(graph, store, axes, values), exists));
+  }
+}
+
+void ey_emit_epilogue(const ey_block_t *block) {
+  const ey_matmul_t *matmul = &block->matmul;
+  ey_threads_t *threads = matmul->threads;
+  ey_graph_t *graph = threads->graph;
+  int cluster = threads->kernel->cluster_size, team = threads->kernel->threads * cluster;
+  int width = EY_MIN(EY_WIDEST_ACCESS_BITS / ey_dtype_bits(matmul->store->dtype), MOST_WIDTH);
+  while (width > 1 && (width * team > block->rows * block->columns ||
+                       !ey_is_multiple(graph, ey_extent(matmul->weights.row), width)))
+    width /= 2;
+  int rounds = (int)ey_ceil_div(block->rows * block->columns / width, team);
+  int copies =
+      (int)ey_gcd(rounds, ey_expr_cost(graph, matmul->store) <= CHEAP_STORE ? MOST_COPIES : 2);
+  ey_indices_t local = ey_new_axes(
+      graph, (ey_indices_t){2, {ey_int(graph, block->rows), ey_int(graph, block->columns)}});
+
+  ey_emit_marker(threads, EY_K_BARRIER, cluster > 1);
+  ey_expr_t store = store_of_total(block, local);
+  ey_index_t member = ey_index_step(graph, block->rank, threads->kernel->threads, threads->thread);
+  ey_index_t trip = ey_lower_loop(threads->lowering, ey_int(graph, rounds / copies));
+  ey_exprs_t stores = {0};
+  for (int copy = 0; copy < copies; copy++) {
+    ey_index_t round = ey_index_step(graph, trip, copies, ey_int(graph, copy));
+    add_run(block, store, local, ey_index_step(graph, round, team, member), width, &stores);
+  }
+  ey_store_together(threads, stores.items, stores.count);
+  ey_lower_end_loop(threads->lowering, trip);
+  // A workgroup's memory must outlast its peers' reads.
+  if (cluster > 1) ey_emit_marker(threads, EY_K_BARRIER, true);
+}

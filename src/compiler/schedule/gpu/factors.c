@@ -1,0 +1,264 @@
+// The factors of a matrix product: their type, their layout, and their way into registers.
+#include "compiler/graph/contraction.h"
+#include "compiler/schedule/gpu/matmul.h"
+
+// (values - zero) * scale, where `values` loads small integers. The other two may be NULL.
+typedef struct {
+  ey_expr_t values, zero, scale;
+} dequantisation_t;
+
+static ey_expr_t without_float_casts(ey_expr_t expr) {
+  while (ey_is_op(expr, EY_OP_cast) && ey_dtype_is_float(expr->dtype)) expr = expr->operands[0];
+  return expr;
+}
+
+static bool is_small_integer(ey_expr_t expr) {
+  return ey_dtype_is_integer(expr->dtype) && ey_dtype_bits(expr->dtype) <= 8;
+}
+
+static bool match_centred(ey_expr_t expr, dequantisation_t *found) {
+  expr = without_float_casts(expr);
+  bool has_zero = ey_is_op(expr, EY_OP_sub) && ey_dtype_is_float(expr->dtype);
+  found->zero = has_zero ? without_float_casts(expr->operands[1]) : NULL;
+  found->values = has_zero ? without_float_casts(expr->operands[0]) : expr;
+  return found->values->kind == EY_EXPR_LOAD && is_small_integer(found->values);
+}
+
+static bool match_dequantisation(ey_expr_t expr, dequantisation_t *found) {
+  expr = without_float_casts(expr);
+  found->scale = NULL;
+  if (!ey_is_op(expr, EY_OP_mul) || !ey_dtype_is_float(expr->dtype))
+    return match_centred(expr, found);
+  for (int i = 0; i < 2; i++) {
+    found->scale = without_float_casts(expr->operands[1 - i]);
+    if (match_centred(expr->operands[i], found)) return true;
+  }
+  return false;
+}
+
+// The same value in a 16-bit float type, if it came from one; else NULL. A dequantised value counts
+// if its scale did, and is then rounded as the scale's own arithmetic would round it.
+static ey_expr_t as_half(ey_graph_t *graph, ey_expr_t expr, ey_dtype_t half) {
+  if (ey_is_op(expr, EY_OP_cast) && expr->operands[0]->dtype == half) return expr->operands[0];
+  if (ey_is_op(expr, EY_OP_select) && ey_is_bits(expr->operands[2], 0)) {
+    ey_expr_t then = as_half(graph, expr->operands[1], half);
+    return then ? ey_select(graph, expr->operands[0], then, ey_bits(graph, half, 0)) : NULL;
+  }
+  dequantisation_t found;
+  if (!match_dequantisation(expr, &found)) return NULL;
+  ey_expr_t scale = found.scale;
+  bool is_half = scale && (scale->dtype == half ||
+                           (scale->kind == EY_EXPR_CONSTANT &&
+                            ey_cast(graph, ey_cast(graph, scale, half), scale->dtype) == scale));
+  return is_half || (!scale && !found.zero) ? ey_cast(graph, expr, half) : NULL;
+}
+
+static void choose_type(ey_matmul_t *matmul) {
+  ey_graph_t *graph = matmul->threads->graph;
+  const ey_gpu_t *gpu = matmul->threads->gpu;
+  if (!gpu->matrix_units || matmul->sum->dtype != EY_F32) return;
+  matmul->uses_matrix_units = gpu->allows_tf32;
+  for (ey_dtype_t half = EY_F16; half <= EY_BF16; half++) {
+    ey_expr_t data = as_half(graph, matmul->data.value, half);
+    ey_expr_t weights = as_half(graph, matmul->weights.value, half);
+    if (!data || !weights) continue;
+    matmul->data.value = data;
+    matmul->weights.value = weights;
+    matmul->uses_matrix_units = true;
+    return;
+  }
+}
+
+static double bytes_of(ey_graph_t *graph, const ey_node_t *node) {
+  return (double)ey_estimate(ey_byte_size(graph, node));
+}
+
+static ey_expr_t largest_load(ey_graph_t *graph, ey_expr_t expr) {
+  ey_exprs_t loads = ey_parts_of_kind(graph, expr, EY_EXPR_LOAD);
+  ey_expr_t largest = NULL;
+  for (int i = 0; i < loads.count; i++)
+    if (!largest || bytes_of(graph, loads.items[i]->node) > bytes_of(graph, largest->node))
+      largest = loads.items[i];
+  return largest;
+}
+
+static ey_index_t batches_of(const ey_matmul_t *matmul, ey_expr_t part) {
+  return ey_expr_uses(part, matmul->batch) ? ey_extent(matmul->batch)
+                                           : ey_int(matmul->threads->graph, 1);
+}
+
+// Whether a part of the weights is constant, and a copy of it no larger than what it is made from.
+static bool can_pack(const ey_matmul_t *matmul, ey_expr_t part) {
+  ey_graph_t *graph = matmul->threads->graph;
+  ey_index_t count = ey_product(
+      graph,
+      (ey_indices_t){3, {batches_of(matmul, part), ey_extent(matmul->weights.row), matmul->depth}});
+  if (!part->is_constant || !ey_is_static(count) || ey_dtype_bits(part->dtype) > 32) return false;
+  ey_exprs_t loads = ey_parts_of_kind(graph, part, EY_EXPR_LOAD);
+  double source_bytes = 0;
+  for (int i = 0; i < loads.count; i++) source_bytes += bytes_of(graph, loads.items[i]->node);
+  return (double)count->constant * ey_dtype_bits(part->dtype) / 8 <= source_bytes;
+}
+
+// A load, at `step`, of a copy of `part` in blocks. Within a word the even steps come first, so
+// that one shift brings a step and the next to the bottoms of the two halves.
+static ey_expr_t pack(const ey_matmul_t *matmul, ey_expr_t part, ey_index_t step) {
+  ey_graph_t *graph = matmul->threads->graph;
+  const ey_factor_t *weights = &matmul->weights;
+  int64_t in_word = 32 / ey_dtype_bits(part->dtype), halves = EY_MIN(in_word, 2);
+  ey_indices_t row_digits = {
+      2,
+      {ey_count_runs(graph, ey_extent(weights->row), EY_BLOCK_ROWS), ey_int(graph, EY_BLOCK_ROWS)}};
+  int64_t words = (int64_t)4 * EY_BLOCK_ACCESSES;
+  ey_indices_t step_digits = {
+      4,
+      {ey_count_runs(graph, matmul->depth, words * in_word), ey_int(graph, words),
+       ey_int(graph, in_word / halves), ey_int(graph, halves)}};
+  ey_indices_t shape = {
+      7,
+      {batches_of(matmul, part), row_digits.at[0], step_digits.at[0], row_digits.at[1],
+       step_digits.at[1], step_digits.at[3], step_digits.at[2]}};
+  ey_indices_t at = ey_axes(graph, shape);
+  for (int i = 0; i < at.count; i++)
+    if (ey_is_int(shape.at[i], 1)) at.at[i] = ey_int(graph, 0);
+  ey_indices_t source = {
+      3,
+      {at.at[0], ey_ravel(graph, (ey_indices_t){2, {at.at[1], at.at[3]}}, row_digits),
+       ey_ravel(graph, (ey_indices_t){4, {at.at[2], at.at[4], at.at[6], at.at[5]}}, step_digits)}};
+  ey_expr_t exists = ey_and(graph, ey_within(graph, source.at[1], ey_extent(weights->row)),
+                            ey_within(graph, source.at[2], matmul->depth));
+  ey_expr_t body = ey_substitute(
+      graph, part, (ey_indices_t){3, {matmul->batch, weights->row, weights->step}}, source);
+  ey_node_t *packed = ey_compute(graph, shape, ey_guarded(graph, body, exists));
+  packed->source_bytes = ey_byte_size(graph, packed)->constant;
+
+  ey_indices_t row = ey_unravel(graph, weights->row, row_digits),
+               digits = ey_unravel(graph, step, step_digits);
+  ey_index_t batch = ey_is_int(shape.at[0], 1) ? ey_int(graph, 0) : matmul->batch;
+  ey_indices_t position = {
+      7, {batch, row.at[0], digits.at[0], row.at[1], digits.at[1], digits.at[3], digits.at[2]}};
+  return ey_flat_access(graph, EY_EXPR_LOAD, packed, ey_ravel(graph, position, shape), NULL, 0);
+}
+
+static void pack_weights(ey_matmul_t *matmul) {
+  ey_graph_t *graph = matmul->threads->graph;
+  ey_factor_t *weights = &matmul->weights;
+  ey_expr_t largest = largest_load(graph, weights->value);
+  if (can_pack(matmul, weights->value)) {
+    // The copy is padded with zeros, so its own steps can run on to the end of a block.
+    int64_t block =
+        EY_BLOCK_ACCESSES * EY_WIDEST_ACCESS_BITS / ey_dtype_bits(weights->value->dtype);
+    ey_index_t step =
+        ey_axis(graph, ey_index_scale(graph, ey_count_runs(graph, matmul->depth, block), block));
+    weights->value = pack(matmul, weights->value, step);
+    weights->step = step;
+  } else if (largest && can_pack(matmul, largest)) {
+    weights->value =
+        ey_replace(graph, weights->value, largest, pack(matmul, largest, weights->step));
+  }
+}
+
+static void measure(ey_graph_t *graph, ey_factor_t *factor) {
+  ey_expr_t largest = largest_load(graph, factor->value);
+  int bits = ey_dtype_bits(factor->value->dtype);
+  factor->stored_bits = largest ? EY_MIN(ey_dtype_bits(largest->dtype), bits) : bits;
+}
+
+void ey_prepare_factors(ey_matmul_t *matmul) {
+  choose_type(matmul);
+  pack_weights(matmul);
+  measure(matmul->threads->graph, &matmul->data);
+  measure(matmul->threads->graph, &matmul->weights);
+}
+
+void ey_factor_run(ey_graph_t *graph, const ey_factor_t *factor, ey_index_t row, ey_index_t step,
+                   int count, ey_expr_t *out) {
+  ey_index_t depth = ey_extent(factor->step);
+  ey_expr_t value = ey_substitute_one(graph, factor->value, factor->row, row);
+  // Elements that end together share a guard, and so can share an access.
+  int together = count;
+  while (!ey_is_multiple(graph, depth, together)) together /= 2;
+  for (int i = 0; i < count; i++) {
+    ey_expr_t exists =
+        ey_at_most(graph, ey_index_offset(graph, step, i / together * together + 1), depth);
+    out[i] = ey_guarded(
+        graph, ey_substitute_one(graph, value, factor->step, ey_index_offset(graph, step, i)),
+        exists);
+  }
+}
+
+static ey_value_t *word_op(ey_kernel_t *kernel, ey_op_t op, ey_value_t *word, uint32_t constant) {
+  return ey_k_binary(kernel, op, word, ey_k_constant(kernel, EY_U32, constant));
+}
+
+// pair op (x, x).
+static ey_value_t *pair_op(ey_threads_t *threads, ey_dtype_t half, ey_op_t op, ey_value_t *pair,
+                           ey_expr_t x) {
+  ey_expr_t narrow = ey_cast(threads->graph, x, half);
+  ey_value_t *both;
+  ey_pack_words(threads, (ey_expr_t[]){narrow, narrow}, 2, &both);
+  return ey_k_emit(threads->kernel,
+                   (ey_value_t){EY_K_PAIR_OP, op, EY_U32, .bits = half, .operands = {pair, both}});
+}
+
+// Below a float's least bit of weight one, a small integer put into its fraction reads as that
+// integer plus a power of two. So a mask, an xor and a subtraction convert two at once.
+static ey_value_t *dequantise_pair(ey_threads_t *threads, const ey_expr_t *values) {
+  ey_graph_t *graph = threads->graph;
+  ey_dtype_t half = values[0]->dtype;
+  dequantisation_t first, second;
+  if (!match_dequantisation(values[0], &first) || !match_dequantisation(values[1], &second) ||
+      first.zero != second.zero || first.scale != second.scale)
+    return NULL;
+  const ey_place_t *low = ey_place_of(threads, first.values),
+                   *high = ey_place_of(threads, second.values);
+  int bits = ey_dtype_bits(first.values->dtype), fraction = half == EY_F16 ? 10 : 7;
+  if (!low || !high || low->word != high->word || high->shift != low->shift + 16 ||
+      bits >= fraction)
+    return NULL;
+  uint32_t sign = ey_dtype_is_signed(first.values->dtype) ? 1u << (bits - 1) : 0;
+  uint32_t pattern = (uint32_t)ey_float(graph, half, 1 << fraction)->bits | sign;
+  ey_value_t *pair = word_op(threads->kernel, EY_OP_shr, low->word, (uint32_t)low->shift);
+  pair = word_op(threads->kernel, EY_OP_and, pair, ((1u << bits) - 1) * 0x10001);
+  pair = word_op(threads->kernel, EY_OP_xor, pair, pattern * 0x10001);
+
+  ey_expr_t bias = ey_float(graph, EY_F32, (1 << fraction) + sign), zero = first.zero;
+  if (zero && (zero->dtype == first.values->dtype ||
+               (zero->kind == EY_EXPR_CONSTANT &&
+                ey_cast(graph, ey_cast(graph, zero, first.values->dtype), zero->dtype) == zero))) {
+    bias = ey_add(graph, ey_cast(graph, zero, EY_F32), bias);
+    zero = NULL;
+  }
+  pair = pair_op(threads, half, EY_OP_sub, pair, bias);
+  if (zero) pair = pair_op(threads, half, EY_OP_sub, pair, zero);
+  return first.scale ? pair_op(threads, half, EY_OP_mul, pair, first.scale) : pair;
+}
+
+static bool is_guarded(ey_expr_t value) {
+  return ey_is_op(value, EY_OP_select) && ey_is_bits(value->operands[2], 0);
+}
+
+static ey_value_t *pair_word(ey_threads_t *threads, const ey_expr_t *values) {
+  ey_kernel_t *kernel = threads->kernel;
+  ey_value_t *word;
+  if (is_guarded(values[0]) && is_guarded(values[1]) &&
+      values[0]->operands[0] == values[1]->operands[0]) {
+    ey_value_t *guard = ey_lower(threads->lowering, values[0]->operands[0]);
+    word = pair_word(threads, (ey_expr_t[]){values[0]->operands[1], values[1]->operands[1]});
+    return ey_k_emit(kernel,
+                     (ey_value_t){EY_K_OP, EY_OP_select, EY_U32,
+                                  .operands = {guard, word, ey_k_constant(kernel, EY_U32, 0)}});
+  }
+  word = dequantise_pair(threads, values);
+  if (!word) ey_pack_words(threads, values, 2, &word);
+  return word;
+}
+
+void ey_factor_words(ey_threads_t *threads, const ey_expr_t *values, int count,
+                     ey_value_t **words) {
+  if (ey_dtype_bits(values[0]->dtype) != 16) {
+    ey_pack_words(threads, values, count, words);
+    return;
+  }
+  for (int i = 0; i < count; i += 2) words[i / 2] = pair_word(threads, values + i);
+}

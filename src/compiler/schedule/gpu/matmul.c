@@ -1,0 +1,91 @@
+// Recognises matrix products, and chooses how to run each.
+#include "compiler/schedule/gpu/matmul.h"
+
+#include "compiler/graph/contraction.h"
+
+#define LEAST_COLUMNS 8
+#define LEAST_DEPTH 16
+
+// Writes `axes` as the digits of one new axis.
+static ey_index_t join_axes(ey_graph_t *graph, ey_indices_t axes, ey_expr_t *const *exprs,
+                            int count) {
+  ey_indices_t extents = ey_extents(axes);
+  ey_index_t joined = ey_axis(graph, ey_product(graph, extents));
+  for (int i = 0; i < count; i++)
+    *exprs[i] = ey_substitute(graph, *exprs[i], axes, ey_unravel(graph, joined, extents));
+  return joined;
+}
+
+static bool is_outermost(const ey_nest_t *nest, ey_expr_t sum) {
+  for (int i = 0; i < sum->axes.count; i++)
+    if (ey_find(&nest->axes, sum->axes.items[i]) < 0) return false;
+  return true;
+}
+
+static bool recognise(ey_threads_t *threads, const ey_nest_t *nest, ey_matmul_t *matmul) {
+  ey_graph_t *graph = threads->graph;
+  ey_contraction_t found;
+  if (!ey_find_contraction(graph, nest->store, &found) || !is_outermost(nest, found.sum) ||
+      (found.sum->dtype != EY_F32 && found.sum->dtype != EY_I32))
+    return false;
+  ey_indices_t batch = {0}, rows = {0}, columns = {0};
+  for (int i = 0; i < nest->axes.count; i++) {
+    ey_index_t axis = nest->axes.at[i];
+    bool in_data = ey_expr_uses(found.data, axis), in_weights = ey_expr_uses(found.weights, axis);
+    ey_append(graph, in_data == in_weights ? &batch : in_data ? &rows : &columns, axis);
+  }
+  if (ey_estimate_product(ey_extents(columns)) < LEAST_COLUMNS ||
+      ey_estimate_trips(found.sum) < LEAST_DEPTH)
+    return false;
+  *matmul = (ey_matmul_t){threads, .data = {found.data}, .weights = {found.weights},
+                          .sum = ey_accumulator(graph, found.sum->dtype)};
+  matmul->store = ey_replace(graph, nest->store, found.sum, matmul->sum);
+  if (matmul->store->has_loop) return false;
+  ey_expr_t *exprs[] = {&matmul->data.value, &matmul->weights.value, &matmul->store};
+  matmul->batch = join_axes(graph, batch, exprs, 3);
+  matmul->data.row = join_axes(graph, rows, exprs, 3);
+  matmul->weights.row = join_axes(graph, columns, exprs, 3);
+  matmul->data.step = matmul->weights.step = join_axes(graph, ey_expr_indices(found.sum), exprs, 2);
+  matmul->depth = ey_extent(matmul->data.step);
+  return true;
+}
+
+// One kernel holds both ways, over the same packed weights, and the number of rows picks one.
+static void emit_either(const ey_matmul_t *matmul, ey_tile_plan_t plan, ey_index_t excess_rows) {
+  ey_threads_t *threads = matmul->threads;
+  ey_graph_t *graph = threads->graph;
+  ey_kernel_t *kernel = threads->kernel;
+  ey_index_t zero = ey_int(graph, 0);
+  ey_k_if(kernel, ey_lower(threads->lowering, ey_at_most(graph, excess_rows, zero)));
+  ey_emit_streaming(matmul);
+  ey_index_t few = kernel->workgroups;
+  ey_k_else(kernel);
+  threads->shared_used = 0;
+  ey_emit_tiles(matmul, plan);
+  ey_k_end(kernel);
+  ey_index_t is_many =
+      ey_index_min(graph, ey_index_max(graph, excess_rows, zero), ey_int(graph, 1));
+  kernel->workgroups = ey_index_add(
+      graph, few, ey_index_mul(graph, is_many, ey_index_sub(graph, kernel->workgroups, few)));
+}
+
+bool ey_schedule_matmul(ey_threads_t *threads, const ey_nest_t *nest) {
+  ey_matmul_t matmul;
+  if (!recognise(threads, nest, &matmul)) return false;
+  ey_prepare_factors(&matmul);
+  ey_index_t excess_rows =
+      ey_index_offset(threads->graph, ey_extent(matmul.data.row), -ey_most_streaming_rows(&matmul));
+  bool has_many_rows = excess_rows->low > 0;
+  ey_tile_plan_t plan = ey_plan_tiles(&matmul, has_many_rows);
+  if (excess_rows->high <= 0 || !plan.rows) {
+    ey_set_thread_count(threads, ey_streaming_threads(&matmul));
+    ey_emit_streaming(&matmul);
+    return true;
+  }
+  ey_set_thread_count(threads, plan.threads);
+  if (has_many_rows)
+    ey_emit_tiles(&matmul, plan);
+  else
+    emit_either(&matmul, plan, excess_rows);
+  return true;
+}

@@ -1,0 +1,109 @@
+// A contraction as a batch of matrix products, and the two ways to run one.
+//
+// Each factor is an expression of a row and a step, and is evaluated only within the loop over
+// steps, a few elements at a time. Whatever produces it (a window, padding, a cast, dequantisation)
+// is therefore done on the way into the registers or the shared tile that the product reads.
+#ifndef EY_COMPILER_SCHEDULE_GPU_MATMUL_H
+#define EY_COMPILER_SCHEDULE_GPU_MATMUL_H
+
+#include "compiler/schedule/gpu/accesses.h"
+#include "compiler/schedule/nest.h"
+
+// Packed weights lie in blocks of this many rows by four wide accesses: one for each of 32 threads.
+#define EY_BLOCK_ROWS 8
+#define EY_BLOCK_ACCESSES 4
+
+typedef struct {
+  ey_expr_t value;
+  ey_index_t row, step;  // axes; a row of the weights gives a column of the result
+  int stored_bits;       // of an element of the largest tensor that it reads
+} ey_factor_t;
+
+typedef struct {
+  ey_threads_t *threads;
+  ey_index_t batch;  // an axis
+  ey_factor_t data, weights;
+  ey_index_t depth;
+  bool uses_matrix_units;
+  ey_expr_t sum;    // stands for the product within `store`
+  ey_expr_t store;  // written with `batch` and the factors' rows
+} ey_matmul_t;
+
+// Does a whole kernel, unless the nest is no matrix product worth tiling.
+bool ey_schedule_matmul(ey_threads_t *threads, const ey_nest_t *nest);
+
+// ---- factors.c ----
+
+// Gives the factors the type that matrix units take, if there is one, and packs constant weights.
+void ey_prepare_factors(ey_matmul_t *matmul);
+// `count` elements from `step`, a multiple of that count, on. They are zero past the last step.
+void ey_factor_run(ey_graph_t *graph, const ey_factor_t *factor, ey_index_t row, ey_index_t step,
+                   int count, ey_expr_t *out);
+// As ey_pack_words, but it dequantises two elements at a time where it can.
+void ey_factor_words(ey_threads_t *threads, const ey_expr_t *values, int count, ey_value_t **words);
+
+// ---- epilogue.c ----
+
+// The part of the result that a workgroup, or a cluster, works on.
+typedef struct {
+  ey_matmul_t matmul;  // for its batch alone
+  int rows, columns;
+  ey_index_t first_row, first_column;
+  ey_index_t rank;  // within the cluster, whose workgroups share out the steps
+  // Its sums in shared memory: `parts` matrices to be added up, with rows `pitch` apart.
+  ey_node_t *sums;
+  int parts, pitch;
+} ey_block_t;
+
+// Takes the current workgroup's block, and sets the number of workgroups.
+ey_block_t ey_take_block(const ey_matmul_t *matmul, int rows, int columns, bool rows_go_first);
+// The memory for the sums, and its size.
+void ey_allocate_sums(ey_block_t *block, int parts);
+int64_t ey_sum_bytes(int rows, int columns, int parts);
+// Writes one variable, or two for neighbouring columns.
+void ey_put_sums(const ey_block_t *block, ey_index_t part, ey_index_t row, ey_index_t column,
+                 ey_value_t *const *variables, int count);
+// Waits for all the sums, and performs the stores.
+void ey_emit_epilogue(const ey_block_t *block);
+ey_value_t **ey_zeroed_sums(const ey_matmul_t *matmul, int count);
+
+// ---- tile_plan.c, tiles.c and products.c: both factors pass through shared memory ----
+
+// A tile is lines of eight chunks of 16 bytes. Chunk c of line l lies at c xor l % 8.
+#define EY_LINE_CHUNKS 8
+#define EY_LINE_BYTES 128
+
+typedef struct {
+  int rows, columns;  // 0 if no tile fits
+  int threads, stages, splits, residents;
+} ey_tile_plan_t;
+
+typedef struct {
+  ey_node_t *memory;
+  int rows;
+  bool is_transposed;  // then a line is 64 rows at one step, and otherwise one row's steps
+} ey_tile_t;
+
+ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul, bool may_split);
+void ey_emit_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan);
+
+// The offset of a chunk in a stage of the tile, in line `line` + `offset`, a multiple of 8.
+ey_index_t ey_chunk_offset(ey_threads_t *threads, const ey_tile_t *tile, ey_index_t stage,
+                           ey_index_t line, ey_index_t offset, ey_index_t chunk);
+// These keep rows * columns / threads variables in each thread.
+void ey_multiply_tiles(const ey_block_t *block, const ey_tile_t tiles[2], ey_index_t stage,
+                       ey_value_t **sums);
+void ey_put_tile_sums(const ey_block_t *block, ey_value_t **sums);
+// Whether ey_multiply_tiles only begins the product, which EY_K_AWAIT_PRODUCTS ends.
+bool ey_multiplies_asynchronously(const ey_matmul_t *matmul);
+// One subgroup's product: four variables, four words of the left factor and two of the right.
+void ey_emit_multiply(const ey_matmul_t *matmul, ey_value_t *const *sums, ey_value_t *const *left,
+                      ey_value_t *const *right);
+
+// ---- streaming.c: with few rows, the weights go straight from memory to registers ----
+
+int ey_most_streaming_rows(const ey_matmul_t *matmul);
+int ey_streaming_threads(const ey_matmul_t *matmul);
+void ey_emit_streaming(const ey_matmul_t *matmul);
+
+#endif  // EY_COMPILER_SCHEDULE_GPU_MATMUL_H

@@ -1,0 +1,210 @@
+// Multiplies two tiles in shared memory: thread by thread, on subgroups' matrix units, or whole.
+#include "compiler/schedule/gpu/matmul.h"
+
+#define SUBGROUP 32
+#define TEAM 128  // threads that multiply whole tiles together
+#define TEAM_ROWS 64
+#define THREADS_ACROSS 16
+#define SUBGROUPS_DOWN 2
+#define MOST_SHARE 8  // rows or columns of a thread, or fragments of a subgroup
+
+static int chunk_elements(const ey_tile_t *tile) {
+  return EY_WIDEST_ACCESS_BITS / ey_dtype_bits(tile->memory->dtype);
+}
+
+static ey_index_t line_offset(ey_graph_t *graph, const ey_tile_t *tile, ey_index_t stage,
+                              ey_index_t line) {
+  return ey_index_scale(graph, ey_index_step(graph, stage, tile->rows, line),
+                        (int64_t)EY_LINE_CHUNKS * chunk_elements(tile));
+}
+
+ey_index_t ey_chunk_offset(ey_threads_t *threads, const ey_tile_t *tile, ey_index_t stage,
+                           ey_index_t line, ey_index_t offset, ey_index_t chunk) {
+  ey_graph_t *graph = threads->graph;
+  ey_index_t chunks = ey_int(graph, EY_LINE_CHUNKS), swizzled = ey_axis(graph, chunks);
+  ey_value_t *key = ey_lower_index(threads->lowering, ey_index_mod(graph, line, chunks));
+  ey_lower_bind(
+      threads->lowering, swizzled,
+      ey_k_binary(threads->kernel, EY_OP_xor, ey_lower_index(threads->lowering, chunk), key));
+  return ey_index_step(graph, swizzled, chunk_elements(tile),
+                       line_offset(graph, tile, stage, ey_index_add(graph, line, offset)));
+}
+
+bool ey_multiplies_asynchronously(const ey_matmul_t *matmul) {
+  return matmul->uses_matrix_units && matmul->threads->gpu->matrix_units == EY_MATRIX_UNITS_TILES;
+}
+
+// ---- Thread by thread. Neighbours take neighbouring lines, which lie in different banks. ----
+
+static void load_chunks(ey_threads_t *threads, const ey_tile_t *tile, ey_index_t stage,
+                        ey_index_t first_line, int line_step, ey_index_t chunk,
+                        ey_expr_t loads[MOST_SHARE][4]) {
+  ey_graph_t *graph = threads->graph;
+  for (int i = 0; i * line_step < tile->rows; i++) {
+    ey_index_t offset = ey_chunk_offset(threads, tile, stage, first_line,
+                                        ey_int(graph, (int64_t)i * line_step), chunk);
+    for (int j = 0; j < 4; j++)
+      loads[i][j] = ey_flat_access(graph, EY_EXPR_LOAD, tile->memory,
+                                   ey_index_offset(graph, offset, j), NULL, 0);
+    ey_preload(threads, loads[i], 4);
+  }
+}
+
+static void multiply_by_threads(const ey_block_t *block, const ey_tile_t tiles[2], ey_index_t stage,
+                                ey_value_t **sums) {
+  ey_threads_t *threads = block->matmul.threads;
+  ey_graph_t *graph = threads->graph;
+  int down = threads->kernel->threads / THREADS_ACROSS, columns = block->columns / THREADS_ACROSS;
+  ey_expr_t left[MOST_SHARE][4] = {{0}}, right[MOST_SHARE][4] = {{0}};
+  ey_index_t chunk = ey_lower_loop(threads->lowering, ey_int(graph, EY_LINE_CHUNKS));
+  load_chunks(threads, &tiles[1], stage, ey_thread_digit(threads, 1, THREADS_ACROSS),
+              THREADS_ACROSS, chunk, right);
+  load_chunks(threads, &tiles[0], stage, ey_thread_digit(threads, THREADS_ACROSS, down), down,
+              chunk, left);
+  for (int i = 0; i < block->rows / down * columns; i++) {
+    ey_value_t *sum = ey_k_read(threads->kernel, sums[i]);
+    for (int j = 0; j < 4; j++)
+      sum = ey_lower_sum(threads->lowering, sum,
+                         ey_mul(graph, left[i / columns][j], right[i % columns][j]));
+    ey_k_assign(threads->kernel, sums[i], sum);
+  }
+  ey_lower_end_loop(threads->lowering, chunk);
+}
+
+static void put_sums_of_threads(const ey_block_t *block, ey_value_t **sums) {
+  ey_threads_t *threads = block->matmul.threads;
+  ey_graph_t *graph = threads->graph;
+  int down = threads->kernel->threads / THREADS_ACROSS;
+  ey_index_t row = ey_thread_digit(threads, THREADS_ACROSS, down),
+             column = ey_thread_digit(threads, 1, THREADS_ACROSS);
+  for (int i = 0; i < block->rows; i += down)
+    for (int j = 0; j < block->columns; j += THREADS_ACROSS)
+      ey_put_sums(block, ey_int(graph, 0), ey_index_offset(graph, row, i),
+                  ey_index_offset(graph, column, j), sums++, 1);
+}
+
+// ---- On matrix units. A subgroup's sums are fragments of 16 rows by 8 columns, row by row. ----
+
+typedef struct {
+  int rows, columns;
+  ey_index_t first_row, first_column;
+} share_t;
+
+static share_t share_of_subgroup(const ey_block_t *block) {
+  ey_threads_t *threads = block->matmul.threads;
+  int subgroups = threads->kernel->threads / SUBGROUP;
+  int down = ey_multiplies_asynchronously(&block->matmul) ? subgroups : SUBGROUPS_DOWN,
+      across = subgroups / down;
+  share_t share = {block->rows / down, block->columns / across};
+  share.first_row =
+      ey_index_scale(threads->graph, ey_thread_digit(threads, SUBGROUP, down), share.rows);
+  share.first_column = ey_index_scale(
+      threads->graph, ey_thread_digit(threads, (int64_t)SUBGROUP * down, across), share.columns);
+  return share;
+}
+
+void ey_emit_multiply(const ey_matmul_t *matmul, ey_value_t *const *sums, ey_value_t *const *left,
+                      ey_value_t *const *right) {
+  ey_value_t *parts[] = {sums[0], sums[1], sums[2], sums[3],  left[0],
+                         left[1], left[2], left[3], right[0], right[1]};
+  ey_k_emit(matmul->threads->kernel,
+            (ey_value_t){EY_K_MULTIPLY, .dtype = matmul->data.value->dtype,
+                         .part_count = EY_COUNT_OF(parts),
+                         .parts = EY_COPY_ARRAY(matmul->threads->graph->arena, ey_value_t *, parts,
+                                                EY_COUNT_OF(parts))});
+}
+
+// Loads 16 rows over two chunks' worth of steps: the upper and lower rows at the first, and then
+// at the second.
+static void load_fragment(ey_threads_t *threads, const ey_tile_t *tile, ey_index_t stage,
+                          ey_index_t first_row, int first_chunk, ey_value_t *words[4]) {
+  ey_graph_t *graph = threads->graph;
+  ey_index_t line = ey_thread_digit(threads, 1, 8);
+  ey_index_t row = ey_index_step(graph, ey_thread_digit(threads, 8, 2), 8, first_row), offset;
+  ey_index_t chunk = ey_index_offset(graph, ey_thread_digit(threads, 16, 2), first_chunk);
+  if (tile->is_transposed) {
+    ey_index_t in_line = ey_index_mod(graph, row, ey_int(graph, 64));
+    offset = ey_chunk_offset(threads, tile, stage, line,
+                             ey_index_step(graph, chunk, 8, ey_index_sub(graph, row, in_line)),
+                             ey_index_div(graph, in_line, ey_int(graph, 8)));
+  } else {
+    offset = ey_chunk_offset(threads, tile, stage, line, row, chunk);
+  }
+  ey_value_t *matrices = ey_k_emit(
+      threads->kernel,
+      (ey_value_t){EY_K_LOAD_MATRICES, .dtype = tile->memory->dtype, .bits = tile->is_transposed,
+                   .operands = {ey_lower_lookup(threads->lowering, tile->memory),
+                                ey_lower_index(threads->lowering, offset)}});
+  for (int i = 0; i < 4; i++)
+    words[i] = ey_k_emit(
+        threads->kernel,
+        (ey_value_t){EY_K_WORD, .dtype = EY_U32, .bits = (uint64_t)i, .operands = {matrices}});
+}
+
+static void multiply_by_subgroups(const ey_block_t *block, const ey_tile_t tiles[2],
+                                  ey_index_t stage, ey_value_t **sums) {
+  ey_threads_t *threads = block->matmul.threads;
+  ey_graph_t *graph = threads->graph;
+  share_t share = share_of_subgroup(block);
+  for (int chunk = 0; chunk < EY_LINE_CHUNKS; chunk += 2) {
+    ey_value_t *left[4], *right[MOST_SHARE][4] = {{0}}, **next = sums;
+    for (int column = 0; column < share.columns; column += 16)
+      load_fragment(threads, &tiles[1], stage, ey_index_offset(graph, share.first_column, column),
+                    chunk, right[column / 16]);
+    for (int row = 0; row < share.rows; row += 16) {
+      load_fragment(threads, &tiles[0], stage, ey_index_offset(graph, share.first_row, row), chunk,
+                    left);
+      for (int i = 0; i < share.columns / 8; i++, next += 4)
+        ey_emit_multiply(&block->matmul, next, left,
+                         (ey_value_t *[]){right[i / 2][i % 2], right[i / 2][i % 2 + 2]});
+    }
+  }
+}
+
+static void multiply_whole(const ey_block_t *block, const ey_tile_t tiles[2], ey_index_t stage,
+                           ey_value_t **sums) {
+  ey_threads_t *threads = block->matmul.threads;
+  ey_lowering_t *lowering = threads->lowering;
+  ey_graph_t *graph = threads->graph;
+  ey_index_t row =
+      ey_index_scale(graph, ey_thread_digit(threads, TEAM, block->rows / TEAM_ROWS), TEAM_ROWS);
+  ey_value_t model = {EY_K_MULTIPLY_TILES, .dtype = tiles[0].memory->dtype,
+                      .bits = (uint64_t)(tiles[0].is_transposed | tiles[1].is_transposed << 1),
+                      .parts = sums, .part_count = block->columns / 2};
+  model.operands[0] = ey_lower_lookup(lowering, tiles[0].memory);
+  model.operands[1] = ey_lower_index(lowering, line_offset(graph, &tiles[0], stage, row));
+  model.operands[3] = ey_lower_lookup(lowering, tiles[1].memory);
+  model.operands[4] =
+      ey_lower_index(lowering, line_offset(graph, &tiles[1], stage, ey_int(graph, 0)));
+  ey_k_emit(threads->kernel, model);
+}
+
+static void put_fragments(const ey_block_t *block, ey_value_t **sums) {
+  ey_threads_t *threads = block->matmul.threads;
+  ey_graph_t *graph = threads->graph;
+  share_t share = share_of_subgroup(block);
+  ey_index_t row = ey_index_add(graph, share.first_row, ey_thread_digit(threads, 4, 8));
+  ey_index_t column = ey_index_step(graph, ey_thread_digit(threads, 1, 4), 2, share.first_column);
+  for (int i = 0; i < share.rows; i += 16)
+    for (int j = 0; j < share.columns; j += 8)
+      for (int half = 0; half < 16; half += 8, sums += 2)
+        ey_put_sums(block, ey_int(graph, 0), ey_index_offset(graph, row, i + half),
+                    ey_index_offset(graph, column, j), sums, 2);
+}
+
+void ey_multiply_tiles(const ey_block_t *block, const ey_tile_t tiles[2], ey_index_t stage,
+                       ey_value_t **sums) {
+  if (ey_multiplies_asynchronously(&block->matmul))
+    multiply_whole(block, tiles, stage, sums);
+  else if (block->matmul.uses_matrix_units)
+    multiply_by_subgroups(block, tiles, stage, sums);
+  else
+    multiply_by_threads(block, tiles, stage, sums);
+}
+
+void ey_put_tile_sums(const ey_block_t *block, ey_value_t **sums) {
+  if (block->matmul.uses_matrix_units)
+    put_fragments(block, sums);
+  else
+    put_sums_of_threads(block, sums);
+}

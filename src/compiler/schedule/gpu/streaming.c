@@ -1,0 +1,235 @@
+// A product with few rows, which is as fast as its weights can be read.
+//
+// A team of 32 threads takes a block of packed weights in one wide load each: four threads to a
+// column, each with its own run of steps. The order of steps within a sum is free, so those runs
+// feed the matrix units as they are, with the weights as the left factor. The teams of a workgroup
+// take turns along the depth, and each keeps several trips' loads in flight.
+#include "compiler/schedule/gpu/matmul.h"
+
+#define TEAM (EY_BLOCK_ROWS * EY_BLOCK_ACCESSES)
+#define FRAGMENT_ROWS 8
+#define MOST_THREAD_ROWS 4
+#define MOST_BLOCKS 4
+#define MOST_RING 4
+#define MOST_RUN (EY_WIDEST_ACCESS_BITS / 4)
+// The registers that loads in flight may fill.
+#define WORDS_IN_FLIGHT 80
+
+typedef struct {
+  ey_block_t block;
+  int run;          // steps of a thread in one trip
+  int counts[2];    // runs of data, and of weights, that a thread has in one trip
+  ey_index_t trip;  // an axis
+  ey_expr_t *values[2];
+  ey_value_t **sums;
+} stream_t;
+
+int ey_most_streaming_rows(const ey_matmul_t *matmul) {
+  return matmul->uses_matrix_units ? 2 * FRAGMENT_ROWS : MOST_THREAD_ROWS;
+}
+
+static int run_of(const ey_matmul_t *matmul) {
+  return EY_WIDEST_ACCESS_BITS / matmul->weights.stored_bits;
+}
+
+static ey_index_t count_trips(const ey_matmul_t *matmul) {
+  return ey_count_runs(matmul->threads->graph, matmul->depth,
+                       (int64_t)EY_BLOCK_ACCESSES * run_of(matmul));
+}
+
+// An unknown number of rows is most often one.
+static int rows_in_block(const ey_matmul_t *matmul) {
+  ey_index_t rows = ey_extent(matmul->data.row);
+  int64_t count = ey_is_static(rows) ? rows->constant : 1;
+  if (matmul->uses_matrix_units) return count > FRAGMENT_ROWS ? 2 * FRAGMENT_ROWS : FRAGMENT_ROWS;
+  return ey_power_of_two((double)count, EY_MIN(MOST_THREAD_ROWS, 2 * MOST_RUN / run_of(matmul)));
+}
+
+static double workgroups_per_processor(const ey_matmul_t *matmul, int blocks) {
+  return (double)ey_estimate(ey_extent(matmul->batch)) *
+         (double)ey_estimate(ey_extent(matmul->weights.row)) / (blocks * EY_BLOCK_ROWS) /
+         matmul->threads->gpu->processors;
+}
+
+// More columns share each load of data, but leave fewer workgroups.
+static int blocks_in_trip(const ey_matmul_t *matmul) {
+  int blocks = MOST_BLOCKS;
+  while (blocks > (matmul->uses_matrix_units ? 2 : 1) &&
+         workgroups_per_processor(matmul, blocks) < 0.9)
+    blocks /= 2;
+  return blocks;
+}
+
+int ey_streaming_threads(const ey_matmul_t *matmul) {
+  double teams = EY_MAX(8 / workgroups_per_processor(matmul, blocks_in_trip(matmul)), 4);
+  teams = EY_MIN(teams, (double)ey_estimate(count_trips(matmul)));
+  return TEAM * ey_power_of_two(teams, EY_MIN(matmul->threads->gpu->max_threads / TEAM, 8));
+}
+
+// A thread's runs of a factor, at rows `spacing` apart.
+static ey_expr_t *runs_of(const stream_t *stream, const ey_factor_t *factor, ey_index_t first_row,
+                          int count, int spacing) {
+  ey_threads_t *threads = stream->block.matmul.threads;
+  ey_graph_t *graph = threads->graph;
+  ey_index_t access = ey_index_step(graph, stream->trip, EY_BLOCK_ACCESSES,
+                                    ey_thread_digit(threads, 1, EY_BLOCK_ACCESSES));
+  ey_expr_t *values = EY_NEW_ARRAY(graph->arena, ey_expr_t, count * stream->run);
+  for (int i = 0; i < count; i++) {
+    ey_index_t row = ey_clamp_index(
+        threads, ey_index_offset(graph, first_row, (int64_t)i * spacing), ey_extent(factor->row));
+    ey_factor_run(graph, factor, row, ey_index_scale(graph, access, stream->run), stream->run,
+                  values + (ptrdiff_t)i * stream->run);
+  }
+  return values;
+}
+
+static void multiply_on_units(const stream_t *stream, ey_expr_t *const values[2]) {
+  const ey_matmul_t *matmul = &stream->block.matmul;
+  int part = 64 / ey_dtype_bits(matmul->data.value->dtype);
+  for (int step = 0; step < stream->run; step += part) {
+    ey_value_t *words[2][2 * MOST_BLOCKS][2] = {{{0}}}, **sums = stream->sums;
+    for (int side = 0; side < 2; side++)
+      for (int i = 0; i < stream->counts[side]; i++)
+        ey_factor_words(matmul->threads, values[side] + (ptrdiff_t)i * stream->run + step, part,
+                        words[side][i]);
+    for (int row = 0; row < stream->counts[0]; row++)
+      for (int i = 0; i < stream->counts[1]; i += 2, sums += 4)
+        ey_emit_multiply(matmul, sums,
+                         (ey_value_t *[]){words[1][i][0], words[1][i + 1][0], words[1][i][1],
+                                          words[1][i + 1][1]},
+                         words[0][row]);
+  }
+}
+
+static void multiply_in_threads(const stream_t *stream, ey_expr_t *const values[2]) {
+  ey_threads_t *threads = stream->block.matmul.threads;
+  for (int i = 0; i < stream->counts[0] * stream->counts[1]; i++) {
+    ey_value_t *sum = ey_k_read(threads->kernel, stream->sums[i]);
+    for (int step = 0; step < stream->run; step++)
+      sum =
+          ey_lower_sum(threads->lowering, sum,
+                       ey_mul(threads->graph, values[0][i / stream->counts[1] * stream->run + step],
+                              values[1][i % stream->counts[1] * stream->run + step]));
+    ey_k_assign(threads->kernel, stream->sums[i], sum);
+  }
+}
+
+static void multiply(const stream_t *stream, const ey_fetch_t fetches[2], ey_index_t trip) {
+  ey_threads_t *threads = stream->block.matmul.threads;
+  ey_expr_t *values[2];
+  for (int side = 0; side < 2; side++) {
+    int count = stream->counts[side] * stream->run;
+    ey_finish_fetch(threads, &fetches[side], trip);
+    values[side] = EY_NEW_ARRAY(threads->graph->arena, ey_expr_t, count);
+    for (int i = 0; i < count; i++)
+      values[side][i] =
+          ey_substitute_one(threads->graph, stream->values[side][i], stream->trip, trip);
+  }
+  if (stream->block.matmul.uses_matrix_units)
+    multiply_on_units(stream, values);
+  else
+    multiply_in_threads(stream, values);
+}
+
+static void put_sums(stream_t *stream, ey_index_t team, int teams) {
+  ey_block_t *block = &stream->block;
+  ey_threads_t *threads = block->matmul.threads;
+  ey_graph_t *graph = threads->graph;
+  bool has_fragments = block->matmul.uses_matrix_units;
+  ey_index_t column = ey_thread_digit(threads, EY_BLOCK_ACCESSES, EY_BLOCK_ROWS),
+             access = ey_thread_digit(threads, 1, EY_BLOCK_ACCESSES);
+  ey_allocate_sums(block, has_fragments ? teams : teams * EY_BLOCK_ACCESSES);
+  ey_index_t part = has_fragments ? team : ey_index_step(graph, team, EY_BLOCK_ACCESSES, access);
+  ey_value_t **sums = stream->sums;
+  for (int i = 0; i < stream->counts[0]; i++)
+    for (int j = 0; j < block->columns; j += EY_BLOCK_ROWS)
+      for (int k = 0; k <= has_fragments; k++) {
+        ey_index_t row = has_fragments
+                             ? ey_index_step(graph, access, 2, ey_int(graph, i * FRAGMENT_ROWS + k))
+                             : ey_int(graph, i);
+        ey_put_sums(block, part, row, ey_index_offset(graph, column, j), sums++, 1);
+      }
+}
+
+static bool is_invariant(ey_graph_t *graph, ey_expr_t value) {
+  ey_exprs_t loads = ey_parts_of_kind(graph, value, EY_EXPR_LOAD);
+  for (int i = 0; i < loads.count; i++)
+    if (!ey_is_invariant(graph, loads.items[i]->node)) return false;
+  return true;
+}
+
+static void start_ring(const stream_t *stream, int side, ey_fetch_t (*ring)[2], int size,
+                       ey_index_t team, int teams) {
+  ey_threads_t *threads = stream->block.matmul.threads;
+  for (int i = 0; i < size; i++) {
+    ring[i][side] = ey_plan_fetch(threads, stream->values[side], stream->counts[side] * stream->run,
+                                  stream->trip);
+    ring[i][side].is_streamed = side == 1;
+    ey_index_t trip = ey_index_offset(threads->graph, team, (int64_t)i * teams);
+    ey_start_fetch(threads, &ring[i][side], ey_clamp_index(threads, trip, ey_extent(stream->trip)));
+  }
+}
+
+static ey_index_t if_trip_exists(const stream_t *stream, ey_index_t trip) {
+  ey_threads_t *threads = stream->block.matmul.threads;
+  ey_expr_t exists = ey_within(threads->graph, trip, count_trips(&stream->block.matmul));
+  ey_k_if(threads->kernel, ey_lower(threads->lowering, exists));
+  return ey_name_index(threads, trip, ey_extent(stream->trip));
+}
+
+static void run_ring(const stream_t *stream, ey_index_t team, int teams) {
+  const ey_matmul_t *matmul = &stream->block.matmul;
+  ey_threads_t *threads = matmul->threads;
+  ey_graph_t *graph = threads->graph;
+  int words =
+      stream->counts[0] * stream->run * matmul->data.stored_bits / 32 + 5 * stream->counts[1];
+  ey_index_t rounds = ey_count_runs(graph, count_trips(matmul), teams);
+  int size =
+      (int)EY_MAX(EY_MIN(EY_MIN(WORDS_IN_FLIGHT / words, MOST_RING), ey_estimate(rounds)), 1);
+  ey_fetch_t ring[MOST_RING][2];
+  bool starts_early = is_invariant(graph, matmul->weights.value);
+  if (starts_early) start_ring(stream, 1, ring, size, team, teams);
+  ey_emit_marker(threads, EY_K_AWAIT_EARLIER, 0);
+  if (!starts_early) start_ring(stream, 1, ring, size, team, teams);
+  start_ring(stream, 0, ring, size, team, teams);
+  ey_index_t lap = ey_lower_loop(threads->lowering, ey_count_runs(graph, rounds, size));
+  for (int i = 0; i < size; i++) {
+    ey_index_t trip =
+        ey_index_step(graph, ey_index_step(graph, lap, size, ey_int(graph, i)), teams, team);
+    multiply(stream, ring[i], if_trip_exists(stream, trip));
+    ey_k_end(threads->kernel);
+    trip = if_trip_exists(stream, ey_index_offset(graph, trip, (int64_t)size * teams));
+    for (int side = 1; side >= 0; side--) ey_start_fetch(threads, &ring[i][side], trip);
+    ey_k_end(threads->kernel);
+  }
+  ey_lower_end_loop(threads->lowering, lap);
+}
+
+void ey_emit_streaming(const ey_matmul_t *matmul) {
+  ey_threads_t *threads = matmul->threads;
+  ey_graph_t *graph = threads->graph;
+  int rows = rows_in_block(matmul), blocks = blocks_in_trip(matmul),
+      teams = threads->kernel->threads / TEAM;
+  while (!matmul->uses_matrix_units &&
+         ey_sum_bytes(rows, blocks * EY_BLOCK_ROWS, teams * EY_BLOCK_ACCESSES) >
+             threads->gpu->shared_bytes)
+    blocks /= 2;
+  int spacing = matmul->uses_matrix_units ? FRAGMENT_ROWS : 1;
+  stream_t stream = {ey_take_block(matmul, rows, blocks * EY_BLOCK_ROWS, true),
+                     run_of(matmul),
+                     {rows / spacing, blocks},
+                     ey_axis(graph, ey_index_max(graph, count_trips(matmul), ey_int(graph, 1)))};
+  const ey_block_t *block = &stream.block;
+  ey_index_t line = ey_thread_digit(threads, EY_BLOCK_ACCESSES, EY_BLOCK_ROWS),
+             team = ey_thread_digit(threads, TEAM, teams);
+  ey_index_t first_row =
+      matmul->uses_matrix_units ? ey_index_add(graph, block->first_row, line) : block->first_row;
+  stream.values[0] = runs_of(&stream, &block->matmul.data, first_row, stream.counts[0], spacing);
+  stream.values[1] = runs_of(&stream, &block->matmul.weights,
+                             ey_index_add(graph, block->first_column, line), blocks, EY_BLOCK_ROWS);
+  stream.sums =
+      ey_zeroed_sums(matmul, stream.counts[0] * blocks * (matmul->uses_matrix_units ? 2 : 1));
+  run_ring(&stream, team, teams);
+  put_sums(&stream, team, teams);
+  ey_emit_epilogue(block);
+}

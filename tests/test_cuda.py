@@ -1,0 +1,200 @@
+"""Each way of scheduling a GPU kernel compiles for CUDA and, given a device, is right.
+
+Without a device, a sample of the cases is compiled and then reported as skipped.
+"""
+
+import re
+import zlib
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from support import gpu
+from support.gpu import model_of, normal, quantised_matmul
+from support.random_graphs import generate
+from support.reference import assert_close, run_onnxruntime
+
+TARGETS = ["sm_80", "sm_90"]
+# An f16 result is off by up to 2^-11 of itself, and rounding the weights adds as much again.
+TOLERANCES = {np.float32: 1e-4, np.float16: 2e-3}
+SAMPLED = 10
+
+
+@pytest.fixture
+def run(eyrie, request):
+    """Compiles a model, and calls it on each list of inputs."""
+    gpu.require_nvrtc()
+    if zlib.crc32(request.node.name.encode()) % SAMPLED:
+        gpu.require_device()
+
+    def compile_and_run(model, target, *calls, flags=()):
+        module = eyrie.compile(model, "--target=cuda", f"--iree-cuda-target={target}", *flags)
+        gpu.require_device()
+        return [eyrie.run(module, inputs, "--device=cuda")[0] for inputs in calls]
+
+    return compile_and_run
+
+
+def check(actual, exact, dtype):
+    assert_close(actual, exact.astype(dtype), TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        (1, 512, 96),
+        (3, 100, 37),
+        (16, 1000, 264),
+        (17, 64, 64),
+        (49, 4608, 128),
+        (131, 147, 70),
+        (2048, 320, 2056),
+    ],
+    ids=str,
+)
+def test_matmul_with_bias_and_relu(run, target, dtype, sizes):
+    rows, depth, columns = sizes
+    x, w, b = (
+        normal((rows, depth), dtype),
+        normal((depth, columns), dtype, 1),
+        normal((columns,), dtype),
+    )
+    nodes = [
+        helper.make_node("Gemm", ["x", "w", "b"], ["z"]),
+        helper.make_node("Relu", ["z"], ["y"]),
+    ]
+    [y] = run(model_of(nodes, {"x": x}, {"w": w, "b": b}, dtype), target, [x])
+    check(y, np.maximum(x.astype(np.float64) @ w.astype(np.float64) + b, 0), dtype)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("equation", ["bmk,bkn->bmn", "bmk,bnk->bmn", "bkm,bkn->bnm"])
+@pytest.mark.parametrize("sizes", [(2, 72, 40), (136, 200, 264)], ids=str)
+def test_products_of_two_inputs_in_any_layout(run, target, dtype, equation, sizes):
+    size_of = dict(zip("bmkn", (3, *sizes), strict=True))
+    labels = equation.split("->")[0].split(",")
+    a, b = (
+        normal([size_of[label] for label in own], dtype, seed) for seed, own in enumerate(labels)
+    )
+    nodes = [helper.make_node("Einsum", ["a", "b"], ["y"], equation=equation)]
+    [y] = run(model_of(nodes, {"a": a, "b": b}, {}, dtype), target, [a, b])
+    check(y, np.einsum(equation, a.astype(np.float64), b.astype(np.float64)), dtype)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("nbits", 1, 2048, 256, 128, False),
+        ("nbits", 16, 1152, 72, 32, True),
+        ("nbits", 5, 200, 33, 16, True),
+        ("nbits", 130, 1024, 264, 128, True),
+        ("nbits", 70, 100, 50, 32, False),
+        ("int4", 2, 512, 64, 64, True),
+        ("int4", 64, 512, 128, 64, False),
+        ("int8", 8, 384, 48, 128, True),
+        ("int8", 96, 384, 136, 32, False),
+    ],
+    ids=str,
+)
+def test_quantised_weights(run, target, dtype, case):
+    model, x, exact = quantised_matmul(case[0], dtype, *case[1:])
+    check(run(model, target, [x])[0], exact, dtype)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_one_module_serves_any_number_of_rows(run, target, dtype):
+    model, x, exact = quantised_matmul("nbits", dtype, 150, 640, 200, 64, True, is_dynamic=True)
+    counts = [1, 4, 5, 16, 17, 150]
+    results = run(model, target, *([x[:count]] for count in counts))
+    for count, y in zip(counts, results, strict=True):
+        check(y, exact[:count], dtype)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    # Two layers each round both factors and their result, to 8 or 11 bits; TF32 truncates to 11.
+    ("precision", "tolerance"),
+    [("f32", 1e-4), ("tf32", 4 * 2**-10), ("f16", 6 * 2**-11), ("bf16", 6 * 2**-8)],
+)
+def test_convolutions_at_each_precision(run, target, precision, tolerance):
+    x = normal((2, 3, 45, 38))
+    constants = {"first": normal((64, 3, 7, 7)) / 12, "second": normal((72, 64, 3, 3)) / 24}
+    nodes = [
+        helper.make_node("Conv", ["x", "first"], ["a"], pads=[3] * 4, strides=[2, 2]),
+        helper.make_node("Relu", ["a"], ["b"]),
+        helper.make_node("Conv", ["b", "second"], ["y"], pads=[1] * 4),
+    ]
+    model = model_of(nodes, {"x": x}, constants, np.float32)
+    [y] = run(model, target, [x], flags=[f"--precision={precision}"])
+    assert_close(y, run_onnxruntime(model, [x])[0], tolerance)
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize("shape", [(1, 5), (37, 128), (2000, 768), (300, 20001)], ids=str)
+def test_rows_of_softmax_and_normalisation(run, shape, is_dynamic):
+    x = normal(shape)
+    nodes = [
+        helper.make_node("LpNormalization", ["x"], ["unit"]),
+        helper.make_node("Softmax", ["x"], ["shares"]),
+        helper.make_node("Add", ["unit", "shares"], ["y"]),
+    ]
+    model = model_of(nodes, {"x": x}, {}, np.float32, {"x": 1} if is_dynamic else None)
+    assert_close(run(model, "sm_80", [x])[0], run_onnxruntime(model, [x])[0], 1e-5)
+
+
+def test_a_position_out_of_range_fails_the_call(eyrie):
+    gpu.require_device()
+    x, positions = normal((10, 4)), np.array([3, 12])
+    nodes = [helper.make_node("Gather", ["x", "positions"], ["y"])]
+    model = model_of(nodes, {"x": x, "positions": positions}, {}, np.float32)
+    module = eyrie.compile(model, "--target=cuda")
+    flags = eyrie.input_flags([x, positions])
+    assert "OUT_OF_RANGE" in eyrie.error("run", f"--module={module}", "--device=cuda", *flags)
+
+
+@pytest.mark.parametrize("spelling", ["nbits", "int4"])
+@pytest.mark.parametrize("rows", [1, 128])
+def test_int4_is_dequantised_within_the_one_dispatch(eyrie, tmp_path, spelling, rows):
+    gpu.require_nvrtc()
+    depth = columns = 2048
+    model, _, _ = quantised_matmul(spelling, np.float16, rows, depth, columns, 128, False)
+    module = eyrie.compile(
+        model, "--target=cuda", f"--iree-hal-dump-executable-sources-to={tmp_path}"
+    )
+    [source] = [path.read_text() for path in tmp_path.glob("*.cu")]
+    [kernel] = source.split("#define EY_KERNEL")[1:]
+    assert module.stat().st_size < 0.7 * depth * columns
+    assert "ey_pair_mul_f16" in kernel
+    assert "ey_multiply_f16" in kernel
+    # The two factors' tiles, if there are any, and the sums, which reuse their memory.
+    buffers = sorted(re.findall(r"\((\w+) \*\)\(ey_shared \+ \d+\)", kernel))
+    assert buffers == (["f32"] if rows == 1 else ["f32", "u16", "u16"])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_one_module_holds_code_for_both_a_gpu_and_a_cpu(eyrie, seed):
+    gpu.require_nvrtc()
+    graph = generate(seed)
+    model, sample = graph.model(graph.outputs()), graph.samples()[0]
+    inputs = [sample[port.name] for port in model.graph.input]
+    expected = run_onnxruntime(model, inputs)
+    module = eyrie.compile(model, "--target=cuda", "--target=vmvx")
+    for result, wanted in zip(
+        eyrie.run(module, inputs, output_count=len(expected)), expected, strict=True
+    ):
+        assert_close(result, wanted)
+
+
+def test_refusals_name_their_cause(eyrie, monkeypatch):
+    source = eyrie.source(quantised_matmul("nbits", np.float32, 1, 64, 16, 32, False)[0])
+    command = ["compile", source, "-o", "refused.eyr", "--target=cuda"]
+    assert "'volta9' is no CUDA target" in eyrie.error(*command, "--iree-cuda-target=volta9")
+    monkeypatch.setenv("EYRIE_NVRTC", "/missing/libnvrtc.so")
+    assert "needs NVRTC" in eyrie.error(*command)
