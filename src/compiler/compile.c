@@ -41,20 +41,28 @@ static bool is_for_cpus_only(ey_backends_t backends) {
   return true;
 }
 
+static bool asks_for(const ey_options_t *options, const char *precision) {
+  return options->precision && !strcmp(options->precision, precision);
+}
+
 static void optimise(ey_graph_t *graph, const ey_options_t *options, ey_backends_t backends) {
   ey_progress(options, "optimising", 0, 0);
   ey_pass_fuse(graph);
   ey_pass_layout(graph);  // after fusion: only what is still stored needs a layout
   // The rest want operands fused into their contractions, and the channels innermost.
   if (options->quantize_weights) ey_pass_quantise_weights(graph, options);
-  const char *precision = options->precision    ? options->precision
-                          : options->demote_f32 ? "f16"
-                                                : "";
-  if (!strcmp(precision, "f16")) ey_pass_precision(graph, EY_F16);
-  if (!strcmp(precision, "bf16")) ey_pass_precision(graph, EY_BF16);
-  if (!is_for_cpus_only(backends)) return;
+  if (!is_for_cpus_only(backends)) {
+    if (asks_for(options, "f16") || options->demote_f32)
+      ey_pass_precision(graph, EY_F16);
+    else if (asks_for(options, "bf16"))
+      ey_pass_precision(graph, EY_BF16);
+    return;
+  }
+  if (asks_for(options, "f16") || asks_for(options, "tf32"))
+    ey_warn(options, "--precision=%s has no effect on a CPU, which keeps to f32",
+            options->precision);
   if (options->quantize_activations || graph->asks_for_int8_activations) ey_pass_int4_matmul(graph);
-  bool is_bf16 = options->precision && !strcmp(options->precision, "bf16");
+  bool is_bf16 = asks_for(options, "bf16");
   bool has_integers = ey_pass_int8_contraction(graph);
   if (is_bf16) ey_pass_round_to_bf16(graph);
   ey_pass_winograd(graph, backends.items[0]->cpu_lanes);
