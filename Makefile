@@ -3,6 +3,7 @@
 #   make           build/eyrie and the libraries
 #   make demo      compile a small trained model and show its predictions
 #   make test      all tests
+#   make test-adoption  the slow tests: PyTorch, JAX, clean installs, and other processors
 #   make lint      formatting, clang-tidy, ruff and mypy
 #   make sanitize  the C tests under the address, undefined-behaviour and thread sanitizers
 #   make conformance-onnx  all of onnx's node tests, and rewrite docs/onnx-operators.md
@@ -21,7 +22,7 @@ PYTHON = .venv/bin/python
 python_packages = .venv/$(1).installed
 endif
 
-.PHONY: all demo test lint format sanitize conformance-onnx conformance-onnx-models bench clean
+.PHONY: all demo test-build test test-adoption lint format sanitize conformance-onnx conformance-onnx-models bench clean
 
 all:
 	@scripts/install-packages build
@@ -32,12 +33,19 @@ demo: all
 	$(BUILD)/eyrie compile examples/digits/digits.onnx -o $(BUILD)/digits.eyr
 	$(BUILD)/digits $(BUILD)/digits.eyr examples/digits/samples.csv
 
-test: $(call python_packages,tests)
+test-build: $(call python_packages,tests)
 	@scripts/install-packages build test
-	@cmake -B $(BUILD) -G Ninja --log-level=WARNING -DEYRIE_BUILD_TESTS=ON $(CMAKE_FLAGS)
+	@cmake -B $(BUILD) -G Ninja --log-level=WARNING -DEYRIE_BUILD_TESTS=ON -DEYRIE_PYTHON=ON \
+	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')" $(CMAKE_FLAGS)
 	@cmake --build $(BUILD)
+
+test: test-build
 	cd $(BUILD) && ctest --output-on-failure --timeout 300 -j 2
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m pytest -n auto $(PYTEST_FLAGS)
+
+test-adoption: test-build $(call python_packages,tests/adoption)
+	@scripts/install-packages extra adoption
+	EYRIE_BUILD=$(BUILD) $(PYTHON) -m pytest tests/adoption $(PYTEST_FLAGS)
 
 lint: all $(call python_packages,tests)
 	@scripts/install-packages lint
@@ -68,4 +76,4 @@ clean:
 	@echo "Installing the Python packages of $< into .venv"
 	@test -e .venv/bin/pip || python3 -m venv .venv
 	@.venv/bin/pip install --quiet --no-compile --requirement $<
-	@touch $@
+	@mkdir -p $(@D) && touch $@

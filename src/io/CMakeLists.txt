@@ -1,2 +1,1 @@
-find_library(JANSSON jansson REQUIRED)
-eyrie_layer(eyrie_io eyrie_base ${JANSSON})
+eyrie_layer(eyrie_io eyrie_base eyrie_json)

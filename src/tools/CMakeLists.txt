@@ -1,10 +1,9 @@
-find_library(JANSSON jansson REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(eyrie_tools STATIC ${sources})
 add_executable(eyrie main.c)
 target_link_libraries(eyrie PRIVATE eyrie_tools)
-target_link_libraries(eyrie_tools PUBLIC eyrie_compiler eyrie_io eyrie_runtime ${JANSSON})
+target_link_libraries(eyrie_tools PUBLIC eyrie_compiler eyrie_io eyrie_runtime eyrie_json)
 target_link_options(eyrie PRIVATE LINKER:--gc-sections)
 set_source_files_properties(profile/export.c PROPERTIES
   COMPILE_DEFINITIONS EY_TOOLS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}"

@@ -1,0 +1,22 @@
+# The extension module. It uses only the stable ABI, so one build serves Python 3.11 and later.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+file(GLOB sources CONFIGURE_DEPENDS native/*.c)
+add_library(eyrie_python MODULE ${sources})
+target_compile_definitions(eyrie_python PRIVATE Py_LIMITED_API=0x030B0000)
+target_link_libraries(eyrie_python PRIVATE eyrie_compiler eyrie_io eyrie_runtime Python::Module)
+target_link_options(eyrie_python PRIVATE LINKER:--gc-sections LINKER:--exclude-libs,ALL)
+set(package ${CMAKE_CURRENT_BINARY_DIR}/eyrie)
+set_target_properties(eyrie_python PROPERTIES
+  OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package})
+
+if(SKBUILD)
+  install(TARGETS eyrie_python DESTINATION eyrie COMPONENT wheel)
+  install(TARGETS eyrie DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+else()
+  # With these links, the package can be imported from the build folder's `python`.
+  file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/eyrie eyrie/*.py)
+  file(MAKE_DIRECTORY ${package})
+  foreach(name ${modules})
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/eyrie/${name} ${package}/${name} SYMBOLIC)
+  endforeach()
+endif()

@@ -1,0 +1,47 @@
+"""Compiles machine-learning models, and runs them on NumPy arrays and DLPack tensors."""
+
+from eyrie._compile import compile
+from eyrie._cuda import DeviceArray
+from eyrie._errors import (
+    DataLossError,
+    Error,
+    FailedPreconditionError,
+    IncompatibleError,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnavailableError,
+    UnimplementedError,
+)
+from eyrie._function import Function, Future, Port, Results
+from eyrie._inference_session import InferenceSession, NodeArg, SessionOptions
+from eyrie._model import Model, load
+from eyrie._native import VERSION as _VERSION
+
+__version__: str = _VERSION
+__all__ = [
+    "DataLossError",
+    "DeviceArray",
+    "Error",
+    "FailedPreconditionError",
+    "Function",
+    "Future",
+    "IncompatibleError",
+    "InferenceSession",
+    "InvalidArgumentError",
+    "Model",
+    "NodeArg",
+    "NotFoundError",
+    "OutOfRangeError",
+    "PermissionDeniedError",
+    "Port",
+    "ResourceExhaustedError",
+    "Results",
+    "SessionOptions",
+    "UnavailableError",
+    "UnimplementedError",
+    "compile",
+    "load",
+]

@@ -1,0 +1,73 @@
+"""Compiles a model of any kind."""
+
+import os
+import tempfile
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eyrie import _native, _sources
+from eyrie._errors import InvalidArgumentError
+from eyrie._host_functions import HostFunctions
+from eyrie._model import Model, Parameters
+
+_GPU_DRIVERS = ("cuda", "vulkan")
+
+
+def _target_flags(device: str, flags: Sequence[str]) -> list[str]:
+    """A GPU needs code of its own, so the device chooses the target unless a flag does."""
+    driver = device.partition("?")[0].partition("://")[0]
+    is_chosen = any(flag.lstrip("-").startswith(("target=", "iree-hal-target-")) for flag in flags)
+    return [f"--target={driver}"] if driver in _GPU_DRIVERS and not is_chosen else []
+
+
+def _binding_flags(values: Mapping[str, Any], folder: Path) -> list[str]:
+    flags = []
+    for index, (name, value) in enumerate(values.items()):
+        np.save(path := folder / f"{index}.npy", value, allow_pickle=False)
+        flags.append(f"--bind={name}=@{path}")
+    return flags
+
+
+def _run_compiler(source: _sources.Source, flags: list[str], output: Path) -> list[str]:
+    notes: list[str] = []
+    encoded = tuple(map(os.fsencode, flags))
+    _native.compile(os.fsencode(source.path), source.data, os.fsencode(output), encoded, notes)
+    if not output.exists():
+        raise InvalidArgumentError("--compile-to gives text and no model; use `eyrie compile`")
+    return notes
+
+
+def compile(
+    model: Any,
+    *example_inputs: Any,
+    device: str = "local-task",
+    flags: Sequence[str] = (),
+    dims: Mapping[str, int] | None = None,
+    bind: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    parameters: Parameters | None = None,
+    host_functions: HostFunctions | None = None,
+) -> Model:
+    """Compiles a path, ONNX bytes, a ModelProto, MLIR text, a JAX function or a PyTorch module.
+
+    The last two need `example_inputs`, and `dynamic_shapes` is as for `torch.export`. `flags` are
+    those of `eyrie compile`, `dims` pins named sizes, and `bind` makes ONNX inputs constants. The
+    other arguments are as for `load`.
+    """
+    if isinstance(flags, str):
+        raise InvalidArgumentError(f"flags is a list of strings, such as [{flags!r}]")
+    with tempfile.TemporaryDirectory(prefix="eyrie-") as name:
+        folder = Path(name)
+        source = _sources.resolve(model, example_inputs, dynamic_shapes, folder)
+        all_flags = [*flags, *_target_flags(device, flags), *_binding_flags(bind or {}, folder)]
+        all_flags += [f"--dim={dim}={size}" for dim, size in (dims or {}).items()]
+        notes = _run_compiler(source, all_flags, folder / "model.eyr")
+        module = _native.Module(os.fsencode(folder / "model.eyr"))
+    for note in notes:
+        if not any(f" {name} is a custom operator" in note for name in host_functions or ()):
+            warnings.warn(note, stacklevel=2)
+    return Model(module, device, parameters, host_functions)

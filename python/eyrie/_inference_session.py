@@ -1,0 +1,84 @@
+"""The common part of ONNX Runtime's Python interface."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from eyrie._errors import InvalidArgumentError, UnavailableError
+from eyrie._function import Port
+from eyrie._model import StrPath, is_available
+from eyrie._specialising import SpecialisingModel
+
+_Provider = str | tuple[str, Mapping[str, Any]]
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
+
+
+@dataclasses.dataclass
+class NodeArg:
+    """An input or an output, with a type such as "tensor(float)"."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+class SessionOptions:
+    """Only `intra_op_num_threads` has an effect. Others may be set, and are ignored."""
+
+    intra_op_num_threads = 0
+
+
+def _describe(port: Port) -> NodeArg:
+    name = _ONNX_TYPE_NAMES.get(port.dtype.name, port.dtype.name.replace("_", ""))
+    return NodeArg(port.name, f"tensor({name})", list(port.shape))
+
+
+def _choose_device(providers: Sequence[_Provider], threads: int) -> tuple[str, str]:
+    """The first provider that Eyrie has a device for, and that device's URI."""
+    for provider in providers:
+        name, options = (provider, {}) if isinstance(provider, str) else provider
+        if name == _CPU:
+            return name, f"local-task?workers={threads}" if threads else "local-task"
+        if name == _CUDA:
+            uri = f"cuda://{options.get('device_id', 0)}"
+            if provider == providers[-1] or is_available(uri):
+                return name, uri
+    raise UnavailableError(f"the providers are {_CPU} and {_CUDA}, and none of {list(providers)}")
+
+
+class InferenceSession:
+    """Stands in for `onnxruntime.InferenceSession`, and compiles the model when it is made."""
+
+    def __init__(
+        self,
+        path_or_bytes: StrPath | bytes,
+        sess_options: Any = None,
+        providers: Sequence[_Provider] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        if providers and provider_options:
+            providers = list(zip(map(str, providers), provider_options, strict=True))
+        threads = getattr(sess_options, "intra_op_num_threads", 0)
+        self._provider, device = _choose_device(providers or [_CPU], threads)
+        self._model = SpecialisingModel(path_or_bytes, device=device)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: Any = None,
+    ) -> list[Any]:
+        results = self._model.run(input_feed)
+        if unknown := [name for name in output_names or () if name not in results]:
+            raise InvalidArgumentError(f"there is no output '{unknown[0]}' among {list(results)}")
+        return [results[name] for name in output_names or results]
+
+    def get_inputs(self) -> list[NodeArg]:
+        return list(map(_describe, self._model.inputs))
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(map(_describe, self._model.outputs))
+
+    def get_providers(self) -> list[str]:
+        return [self._provider]

@@ -1,0 +1,62 @@
+"""Turns whatever a caller passes into memory that the runtime can read."""
+
+from typing import Any
+
+import numpy as np
+
+from eyrie import _cuda, _dlpack, _dtypes, _native
+from eyrie._errors import InvalidArgumentError, make_error
+
+
+def _from_python(value: Any, what: str, dtype: np.dtype[Any]) -> _dtypes.Array:
+    """Numbers and lists have no type of their own, so they take the one that is wanted."""
+    try:
+        given = np.asarray(value)
+        if given.dtype.kind not in "biufc":
+            raise TypeError(f"it is a {type(value).__name__} that does not hold numbers")
+        converted = np.asarray(value, dtype)
+        is_integral = dtype.kind in "biu" or dtype in _dtypes.NIBBLES
+        if is_integral and not np.array_equal(converted.astype(given.dtype), given):
+            raise ValueError("that would change its values")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidArgumentError(f"{what} cannot become {dtype}: {error}") from None
+    return converted
+
+
+def as_array(value: Any, what: str, dtype: np.dtype[Any]) -> _dtypes.Array:
+    """An array in the host's byte order. One that has a type keeps it, even if that is wrong."""
+    if isinstance(value, np.ndarray | np.generic):
+        array = np.asarray(value)
+    elif hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] in _ON_HOST:
+        array = _dlpack.ForeignTensor(value).view()
+    elif hasattr(value, "__array__") or isinstance(value, memoryview):
+        array = np.asarray(value)
+    else:
+        array = _from_python(value, what, dtype)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _number_of(given: np.dtype[Any], name: str, wanted: np.dtype[Any]) -> int:
+    if given != wanted:
+        raise InvalidArgumentError(f"input '{name}' must hold {wanted}, but it holds {given}")
+    return _dtypes.NUMBERS[given]
+
+
+def _convert(
+    value: Any, name: str, number: int, device: _native.Device
+) -> tuple[Any, int, tuple[int, ...], Any]:
+    """The extension calls this for all but dense NumPy arrays of the right type."""
+    wanted = _dtypes.BY_NUMBER[number]
+    if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack_device__"):
+        kind, ordinal = value.__dlpack_device__()
+        if kind == _dlpack.CUDA:
+            tensor = _cuda.borrow(value, name, ordinal, device.uri())
+            return tensor.address, _number_of(tensor.dtype, name, wanted), tensor.shape, tensor
+    array = as_array(value, f"input '{name}'", wanted)
+    number = _number_of(array.dtype, name, wanted)
+    return _dtypes.to_bytes(array), number, array.shape, None
+
+
+_ON_HOST = (_dlpack.CPU, _dlpack.CUDA_HOST)
+_PLAIN = (None if dtype in _dtypes.NIBBLES else dtype for dtype in _dtypes.BY_NUMBER.values())
+_native.configure(np.ndarray, (None, *_PLAIN), _convert, _dtypes.from_bytes, make_error)

@@ -1,0 +1,53 @@
+from collections.abc import Callable
+from typing import Any
+
+VERSION: str
+
+_Shape = tuple[int, ...]
+_Port = tuple[str, int, _Shape, list[str]]
+
+class Device:
+    def __init__(self, uri: str, /) -> None: ...
+    def uri(self) -> str: ...
+
+class Module:
+    def __init__(self, path: bytes, /) -> None: ...
+    def functions(self) -> list[tuple[str, list[_Port], list[_Port]]]: ...
+    def find(self, name: str | None, /) -> str: ...
+    def save(self, path: bytes, /) -> None: ...
+
+class Tensor:
+    def describe(self) -> tuple[int, int, _Shape, bool]: ...
+
+class Call:
+    def wait(self, nanoseconds: int, /) -> bool: ...
+    def finish(self) -> tuple[Any, ...]: ...
+
+class Session:
+    def __init__(
+        self,
+        module: Module,
+        device: Device,
+        parameter_files: tuple[tuple[str, bytes], ...],
+        host_function_names: tuple[str, ...],
+        call_host: Callable[..., list[Any]],
+        /,
+    ) -> None: ...
+    def call(self, function: int, inputs: tuple[Any, ...], /) -> tuple[Any, ...]: ...
+    def start(self, function: int, inputs: tuple[Any, ...], /) -> Call: ...
+
+def configure(
+    array_type: type,
+    array_dtypes: tuple[Any, ...],
+    convert_input: Callable[..., Any],
+    convert_result: Callable[..., Any],
+    make_error: Callable[[str, str], Exception],
+    /,
+) -> None: ...
+def compile(
+    source: bytes, data: bytes | None, output: bytes, flags: tuple[bytes, ...], notes: list[str], /
+) -> None: ...
+def read_dlpack(capsule: Any, /) -> tuple[int, tuple[int, int, int], _Shape, _Shape | None]: ...
+def make_dlpack(
+    owner: Any, address: int, device: tuple[int, int], dtype: tuple[int, int, int], shape: _Shape, /
+) -> Any: ...

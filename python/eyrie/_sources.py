@@ -1,0 +1,71 @@
+"""Brings each kind of model into a form that the compiler reads."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from eyrie._errors import InvalidArgumentError
+
+
+class Source(NamedTuple):
+    path: str  # with `data`, it only names the model in messages
+    data: bytes | None = None
+
+
+def _is_instance(value: Any, package: str, *attributes: str) -> bool:
+    """A package that was never imported has made no value, and must not be imported to check."""
+    kind: Any = sys.modules.get(package)
+    for attribute in attributes:
+        kind = getattr(kind, attribute, None)
+    return kind is not None and isinstance(value, kind)
+
+
+def _export_torch(model: Any, inputs: Sequence[Any], dynamic_shapes: Any, folder: Path) -> Source:
+    import torch
+
+    path = folder / f"{type(model).__name__}.onnx"
+    with torch.no_grad():
+        torch.onnx.export(
+            model, tuple(inputs), path, dynamo=True, dynamic_shapes=dynamic_shapes, verbose=False
+        )
+    return Source(str(path))
+
+
+def _lower_jax(function: Any, inputs: Sequence[Any]) -> Source:
+    import jax
+
+    # Without keep_unused, an argument that the function ignores would leave the signature.
+    text = jax.jit(function, keep_unused=True).lower(*inputs).as_text("stablehlo")
+    return Source(f"<{getattr(function, '__name__', 'function')}>", text.encode())
+
+
+def _is_text(source: str) -> bool:
+    return "\n" in source or ("{" in source and "@" in source and not os.path.exists(source))
+
+
+def resolve(model: Any, inputs: Sequence[Any], dynamic_shapes: Any, folder: Path) -> Source:
+    """Any file that it needs goes into `folder`."""
+    if _is_instance(model, "torch", "nn", "Module") or _is_instance(
+        model, "torch.export", "ExportedProgram"
+    ):
+        return _export_torch(model, inputs, dynamic_shapes, folder)
+    if dynamic_shapes is not None:
+        raise InvalidArgumentError("dynamic_shapes applies only to a PyTorch module")
+    if callable(model):
+        return _lower_jax(model, inputs)
+    if inputs:
+        raise InvalidArgumentError("only a JAX function or a PyTorch module takes example inputs")
+    if _is_instance(model, "onnx", "ModelProto"):
+        return Source("<ModelProto>", model.SerializeToString())
+    if isinstance(model, bytes | bytearray | memoryview):
+        return Source("<bytes>", bytes(model))
+    if isinstance(model, str) and _is_text(model):
+        return Source("<text>", model.encode())
+    if isinstance(model, str | os.PathLike):
+        return Source(os.fsdecode(model))
+    raise InvalidArgumentError(
+        f"cannot compile a {type(model).__name__}; give a path, ONNX bytes, an onnx.ModelProto, "
+        "MLIR text, a JAX function or a PyTorch module"
+    )

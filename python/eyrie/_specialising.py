@@ -1,0 +1,112 @@
+"""Runs ONNX models in which the sizes or the elements of an input decide a rank or an axis."""
+
+import functools
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from eyrie._compile import compile
+from eyrie._errors import Error, InvalidArgumentError
+from eyrie._function import Port
+from eyrie._model import Model, StrPath
+
+_MOST_VARIANTS = 32
+_Value = tuple[str, np.dtype[Any], tuple[int, ...], bytes]
+
+
+def _declared_port(value: Any) -> Port:
+    from onnx.helper import tensor_dtype_to_np_dtype
+
+    kind = value.type.tensor_type
+    sizes = (
+        size.dim_value if size.HasField("dim_value") else size.dim_param or None
+        for size in kind.shape.dim
+    )
+    dtype = tensor_dtype_to_np_dtype(kind.elem_type) if kind.elem_type else np.dtype("V")
+    return Port(value.name, dtype, tuple(sizes))
+
+
+def _declared_ports(source: StrPath | bytes) -> tuple[Sequence[Port], Sequence[Port]]:
+    """A model that compiles only once its inputs are known has no module to ask yet."""
+    import onnx
+
+    graph = (
+        onnx.load_from_string(source)
+        if isinstance(source, bytes)
+        else onnx.load(os.fspath(source), load_external_data=False)
+    ).graph
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [_declared_port(value) for value in graph.input if value.name not in weights]
+    return inputs, [_declared_port(value) for value in graph.output]
+
+
+def _compile_variant(
+    source: Any,
+    options: dict[str, Any],
+    values: tuple[_Value, ...],
+    sizes: tuple[tuple[str, int], ...],
+) -> Model:
+    bind = {name: np.frombuffer(data, dtype).reshape(shape) for name, dtype, shape, data in values}
+    return compile(source, bind=bind, dims=dict(sizes), **options)
+
+
+class SpecialisingModel:
+    """Compiles once if it can, and otherwise for each value of what the compiler asks to know."""
+
+    def __init__(self, source: StrPath | bytes, **options: Any) -> None:
+        self._general: Model | None = None
+        self._bound: set[str] = set()
+        self._pins_sizes = False
+        try:
+            self._general = compile(source, **options)
+        except Error as error:
+            if not self._learn_from(error):
+                raise
+            variant = functools.partial(_compile_variant, source, options)
+            self._variant = functools.lru_cache(_MOST_VARIANTS)(variant)
+        model = self._general
+        self.inputs, self.outputs = (
+            (model.inputs, model.outputs) if model else _declared_ports(source)
+        )
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        model = self._general or self._specialise(inputs)
+        results = model(**{name: inputs[name] for name in inputs if name not in self._bound})
+        names = [port.name for port in self.outputs]
+        return dict(zip(names, [results] if len(names) == 1 else results or [], strict=True))
+
+    def _learn_from(self, error: Error) -> bool:
+        """Whether the compiler's refusal suggests something that has not been tried."""
+        more = set(re.findall(r"--bind=(.+?)=@FILE", str(error))) - {"INPUT"} - self._bound
+        if more:
+            self._bound = self._bound | more
+            return True
+        if "--dim=" in str(error) and not self._pins_sizes:
+            self._pins_sizes = True
+            return True
+        return False
+
+    def _sizes(self, inputs: Mapping[str, Any]) -> tuple[tuple[str, int], ...]:
+        ports = [port for port in self.inputs if self._pins_sizes and port.name not in self._bound]
+        return tuple(
+            (name, size)
+            for port in ports
+            for name, size in zip(port.shape, np.shape(inputs[port.name]), strict=False)
+            if isinstance(name, str)
+        )
+
+    def _specialise(self, inputs: Mapping[str, Any]) -> Model:
+        if missing := [port.name for port in self.inputs if port.name not in inputs]:
+            raise InvalidArgumentError(f"input '{missing[0]}' is missing")
+        # The compiler names the needs of one node at a time.
+        while True:
+            arrays = {name: np.asarray(inputs[name]) for name in sorted(self._bound & set(inputs))}
+            values = tuple((name, a.dtype, a.shape, a.tobytes()) for name, a in arrays.items())
+            try:
+                return self._variant(values, self._sizes(inputs))
+            except Error as error:
+                if not self._learn_from(error):
+                    raise

@@ -1,0 +1,207 @@
+// Devices, modules and sessions as Python objects.
+#include "eyrie/parameters.h"
+#include "native.h"
+#include "runtime/vm/module.h"
+
+// ---- Device(uri) ----
+
+static PyObject *create_device(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+  (void)keywords;
+  const char *uri;
+  if (!PyArg_ParseTuple(arguments, "s", &uri)) return NULL;
+  ey_py_device_t *device = ey_py_allocate(type);
+  if (!device) return NULL;
+  ey_status_t status = ey_device_create(uri, (ey_allocator_t){0}, &device->handle);
+  if (!status) return &device->base;
+  Py_DECREF(&device->base);
+  return ey_py_raise(status);
+}
+
+static void destroy_device(ey_py_device_t *device) {
+  ey_device_release(device->handle);
+  ey_py_free(device);
+}
+
+static PyObject *device_uri(PyObject *device, PyObject *nothing) {
+  (void)nothing;
+  return PyUnicode_FromString(ey_device_uri(((ey_py_device_t *)device)->handle));
+}
+
+static PyMethodDef device_methods[] = {{"uri", device_uri, METH_NOARGS}, {0}};
+static PyType_Slot device_slots[] = {{Py_tp_new, create_device},
+                                     {Py_tp_dealloc, destroy_device},
+                                     {Py_tp_methods, device_methods},
+                                     {0}};
+PyType_Spec ey_py_device_spec = {"eyrie._native.Device", sizeof(ey_py_device_t), 0,
+                                 Py_TPFLAGS_DEFAULT, device_slots};
+
+// ---- Module(path) ----
+
+static PyObject *create_module(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+  (void)keywords;
+  const char *path;
+  if (!PyArg_ParseTuple(arguments, "y", &path)) return NULL;
+  ey_py_module_t *module = ey_py_allocate(type);
+  if (!module) return NULL;
+  ey_status_t status = ey_module_load(path, (ey_allocator_t){0}, &module->handle);
+  if (!status) return &module->base;
+  Py_DECREF(&module->base);
+  return ey_py_raise(status);
+}
+
+static void destroy_module(ey_py_module_t *module) {
+  ey_module_release(module->handle);
+  ey_py_free(module);
+}
+
+// Appends to a list that may be NULL after an error, and consumes `item`.
+static void append(PyObject **list, PyObject *item) {
+  if (*list && (!item || PyList_Append(*list, item))) Py_CLEAR(*list);
+  Py_XDECREF(item);
+}
+
+static PyObject *describe_ports(const ey_port_t *const *ports, size_t count) {
+  PyObject *list = PyList_New(0);
+  for (size_t i = 0; list && i < count; i++) {
+    const ey_port_t *port = ports[i];
+    PyObject *names = PyList_New(0);
+    for (size_t axis = 0; names && axis < port->rank; axis++)
+      append(&names, PyUnicode_FromString(port->size_names[axis]));
+    append(&list, Py_BuildValue("siNN", port->name, (int)port->dtype,
+                                ey_py_shape(port->rank, port->shape), names));
+  }
+  return list;
+}
+
+static PyObject *module_functions(PyObject *object, PyObject *nothing) {
+  (void)nothing;
+  const ey_module_t *module = ((ey_py_module_t *)object)->handle;
+  PyObject *list = PyList_New(0);
+  for (size_t i = 0; list && i < ey_module_function_count(module); i++) {
+    const ey_function_t *function = ey_module_function(module, i);
+    append(&list, Py_BuildValue("sNN", function->name,
+                                describe_ports(function->inputs, function->input_count),
+                                describe_ports(function->outputs, function->output_count)));
+  }
+  return list;
+}
+
+static PyObject *module_find(PyObject *module, PyObject *arguments) {
+  const char *name;
+  const ey_function_t *function;
+  if (!PyArg_ParseTuple(arguments, "z", &name)) return NULL;
+  ey_status_t status = ey_module_find_function(((ey_py_module_t *)module)->handle, name, &function);
+  return status ? ey_py_raise(status) : PyUnicode_FromString(function->name);
+}
+
+// The mapping outlasts the file that it came from, so that is what is saved.
+static PyObject *module_save(PyObject *module, PyObject *arguments) {
+  const char *path;
+  if (!PyArg_ParseTuple(arguments, "y", &path)) return NULL;
+  const ey_mapped_file_t *file = &((ey_py_module_t *)module)->handle->file;
+  PyThreadState *thread = PyEval_SaveThread();
+  ey_status_t status = ey_file_replace(path, file->data, file->size);
+  PyEval_RestoreThread(thread);
+  return status ? ey_py_raise(status) : Py_NewRef(Py_None);
+}
+
+static PyMethodDef module_methods[] = {{"functions", module_functions, METH_NOARGS},
+                                       {"find", module_find, METH_VARARGS},
+                                       {"save", module_save, METH_VARARGS},
+                                       {0}};
+static PyType_Slot module_slots[] = {{Py_tp_new, create_module},
+                                     {Py_tp_dealloc, destroy_module},
+                                     {Py_tp_methods, module_methods},
+                                     {0}};
+PyType_Spec ey_py_module_spec = {"eyrie._native.Module", sizeof(ey_py_module_t), 0,
+                                 Py_TPFLAGS_DEFAULT, module_slots};
+
+// ---- Session(module, device, [(scope, path)], host function names, call_host) ----
+
+static bool read_parameters(PyObject *files, ey_parameters_t **out) {
+  if (PyTuple_Size(files) == 0) return true;
+  ey_status_t status = ey_parameters_create((ey_allocator_t){0}, out);
+  for (Py_ssize_t i = 0; !status && i < PyTuple_Size(files); i++) {
+    const char *scope, *path;
+    if (!PyArg_ParseTuple(PyTuple_GetItem(files, i), "sy", &scope, &path)) return false;
+    status = ey_parameters_add_file(*out, scope, path, 0);
+  }
+  if (status) ey_py_raise(status);
+  return !status;
+}
+
+static ey_host_function_t *list_host_functions(ey_py_session_t *session, PyObject *names) {
+  ey_host_function_t *functions = PyMem_Calloc((size_t)PyTuple_Size(names) + 1, sizeof *functions);
+  if (!functions) PyErr_NoMemory();
+  for (Py_ssize_t i = 0; functions && i < PyTuple_Size(names); i++) {
+    functions[i] = (ey_host_function_t){NULL, ey_py_call_host, session};
+    if (PyArg_Parse(PyTuple_GetItem(names, i), "s", &functions[i].name)) continue;
+    PyMem_Free(functions);
+    return NULL;
+  }
+  return functions;
+}
+
+static bool open_session(ey_py_session_t *session, PyObject *files, PyObject *names) {
+  ey_parameters_t *parameters = NULL;
+  ey_host_function_t *functions = list_host_functions(session, names);
+  if (functions && read_parameters(files, &parameters)) {
+    ey_session_options_t options = {sizeof options, functions, (size_t)PyTuple_Size(names)};
+    if (parameters) options.parameters = ey_parameters_source(parameters);
+    PyThreadState *thread = PyEval_SaveThread();
+    ey_status_t status = ey_session_create(session->module->handle, session->device->handle,
+                                           &options, &session->handle);
+    PyEval_RestoreThread(thread);
+    if (status) ey_py_raise_from_session(session, status);
+  }
+  ey_parameters_release(parameters);
+  PyMem_Free(functions);
+  return session->handle != NULL;
+}
+
+static PyObject *create_session(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+  (void)keywords;
+  PyObject *module, *device, *files, *names, *call_host;
+  if (!PyArg_ParseTuple(arguments, "O!O!O!O!O", ey_py.module_type, &module, ey_py.device_type,
+                        &device, &PyTuple_Type, &files, &PyTuple_Type, &names, &call_host))
+    return NULL;
+  ey_py_session_t *session = ey_py_allocate(type);
+  if (!session) return NULL;
+  pthread_mutex_init(&session->lock, NULL);
+  session->module = (ey_py_module_t *)Py_NewRef(module);
+  session->device = (ey_py_device_t *)Py_NewRef(device);
+  session->call_host = Py_NewRef(call_host);
+  if (open_session(session, files, names)) return &session->base;
+  Py_DECREF(&session->base);
+  return NULL;
+}
+
+// A host function may well refer to the model that calls it.
+static int traverse_session(ey_py_session_t *session, visitproc visit, void *arg) {
+  Py_VISIT(Py_TYPE(&session->base));
+  Py_VISIT(session->call_host);
+  Py_VISIT(session->host_error);
+  return 0;
+}
+
+static void destroy_session(ey_py_session_t *session) {
+  PyObject_GC_UnTrack(session);
+  ey_session_release(session->handle);
+  Py_XDECREF(session->host_error);
+  Py_DECREF(session->call_host);
+  Py_DECREF(&session->module->base);
+  Py_DECREF(&session->device->base);
+  ey_py_free(session);
+}
+
+static PyMethodDef session_methods[] = {
+    {"call", (PyCFunction)(void (*)(void))ey_py_session_call, METH_FASTCALL},
+    {"start", (PyCFunction)(void (*)(void))ey_py_session_start, METH_FASTCALL},
+    {0}};
+static PyType_Slot session_slots[] = {{Py_tp_new, create_session},
+                                      {Py_tp_traverse, traverse_session},
+                                      {Py_tp_dealloc, destroy_session},
+                                      {Py_tp_methods, session_methods},
+                                      {0}};
+PyType_Spec ey_py_session_spec = {"eyrie._native.Session", sizeof(ey_py_session_t), 0,
+                                  Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, session_slots};

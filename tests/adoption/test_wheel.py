@@ -1,0 +1,56 @@
+"""Installs the package into clean environments, away from the checkout."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support.command import ROOT
+
+PROGRAM = """
+import importlib.metadata, importlib.resources, sys
+import eyrie, numpy
+model = eyrie.compile(sys.argv[1])
+model.save("digits.eyr")
+assert eyrie.load("digits.eyr")(numpy.zeros((3, 1, 8, 8), "f4")).shape == (3, 10)
+assert eyrie.__version__ == importlib.metadata.version("eyrie-ml")
+assert importlib.resources.files("eyrie").joinpath("py.typed").is_file()
+assert importlib.metadata.entry_points(group="torch_dynamo_backends", name="eyrie")
+"""
+
+
+def run(*command, **options):
+    process = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert process.returncode == 0, process.stdout + process.stderr
+    return process.stdout
+
+
+def install_and_use(folder, *pip_arguments):
+    tools = folder / "environment" / "bin"
+    run(sys.executable, "-m", "venv", tools.parent)
+    run(tools / "pip", "install", "--no-compile", "--no-cache-dir", *pip_arguments, cwd=folder)
+    run(tools / "python", "-I", "-c", PROGRAM, ROOT / "examples/digits/digits.onnx", cwd=folder)
+    assert '"main"' in run(tools / "eyrie", "dump", "digits.eyr", "--format=json", cwd=folder)
+    for binary in (tools / "eyrie", *tools.parent.rglob("_native.abi3.so")):
+        assert "jansson" not in run("ldd", binary)
+
+
+@pytest.fixture(scope="module")
+def distributions(tmp_path_factory):
+    """The wheel is built from the sdist, so that is tested too."""
+    folder = tmp_path_factory.mktemp("distributions")
+    run(sys.executable, "-m", "venv", folder / "builder")
+    run(folder / "builder/bin/pip", "install", "build")
+    run(folder / "builder/bin/python", "-m", "build", "--outdir", folder, ROOT)
+    return folder
+
+
+def test_the_wheel_works(distributions, tmp_path):
+    (wheel,) = distributions.glob("eyrie_ml-*-cp311-abi3-*.whl")
+    install_and_use(tmp_path, wheel)
+
+
+def test_a_git_url_installs_without_jansson(tmp_path, monkeypatch):
+    monkeypatch.setitem(os.environ, "CMAKE_ARGS", "-DEYRIE_USE_JANSSON=OFF")
+    install_and_use(tmp_path, f"git+file://{ROOT}")

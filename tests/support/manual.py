@@ -1,0 +1,36 @@
+"""Runs the examples in the manual."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+from support.command import BUILD, ROOT
+
+
+def code(page, section, language):
+    """The code blocks under one heading, joined."""
+    text = (ROOT / "docs" / page).read_text().split(f"\n## {section}\n")[1].split("\n## ")[0]
+    blocks = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+    assert blocks, f"'{section}' in {page} has no {language}"
+    return "\n".join(blocks)
+
+
+def run(command, folder, **variables):
+    """Runs in a folder that has the examples, as the root of a checkout does."""
+    if not (folder / "examples").exists():
+        shutil.copytree(ROOT / "examples", folder / "examples")
+    environment = {**os.environ, "PATH": f"{BUILD}:{os.environ['PATH']}", **variables}
+    process = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert process.returncode == 0, process.stdout + process.stderr
+    return process.stdout
+
+
+def run_python(page, section, folder):
+    command = [sys.executable, "-c", code(page, section, "python")]
+    return run(command, folder, PYTHONPATH=str(BUILD / "python"))
+
+
+def run_shell(page, section, folder, **variables):
+    return run(["sh", "-ec", code(page, section, "sh")], folder, **variables)
