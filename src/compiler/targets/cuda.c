@@ -60,7 +60,7 @@ static void append_units(const ey_backend_t *backend, ey_text_t *executable, con
   for (int i = 0; i < count; i++) {
     const char *name = ey_arena_format(options->arena, "%s_%d", backend->name, i);
     ey_dump(options, options->dump_intermediates, ey_arena_format(options->arena, "%s.ptx", name),
-            codes[i].ptx);
+            (ey_text_t){options->arena, codes[i].ptx.data, strlen(codes[i].ptx.data)});
     records[i].cubin_offset = append_aligned(executable, codes[i].cubin);
     records[i].cubin_size = codes[i].cubin.length;
     if (cuda_of(backend)->capability == HOPPER) continue;  // no other device could use its PTX

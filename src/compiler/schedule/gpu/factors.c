@@ -201,8 +201,8 @@ static ey_value_t *pair_op(ey_threads_t *threads, ey_dtype_t half, ey_op_t op, e
                    (ey_value_t){EY_K_PAIR_OP, op, EY_U32, .bits = half, .operands = {pair, both}});
 }
 
-// Below a float's least bit of weight one, a small integer put into its fraction reads as that
-// integer plus a power of two. So a mask, an xor and a subtraction convert two at once.
+// A small integer, put into a power of two's fraction from the bit of weight one upwards, reads as
+// the sum of the two. So a mask, an xor and a subtraction convert two at once.
 static ey_value_t *dequantise_pair(ey_threads_t *threads, const ey_expr_t *values) {
   ey_graph_t *graph = threads->graph;
   ey_dtype_t half = values[0]->dtype;
@@ -216,13 +216,16 @@ static ey_value_t *dequantise_pair(ey_threads_t *threads, const ey_expr_t *value
   if (!low || !high || low->word != high->word || high->shift != low->shift + 16 ||
       bits >= fraction)
     return NULL;
+  // A fraction with room for a whole byte takes its upper nibble where it lies, saving a shift.
+  int raised = fraction >= 8 ? low->shift % 8 : 0, power = 1 << (fraction - raised);
   uint32_t sign = ey_dtype_is_signed(first.values->dtype) ? 1u << (bits - 1) : 0;
-  uint32_t pattern = (uint32_t)ey_float(graph, half, 1 << fraction)->bits | sign;
-  ey_value_t *pair = word_op(threads->kernel, EY_OP_shr, low->word, (uint32_t)low->shift);
-  pair = word_op(threads->kernel, EY_OP_and, pair, ((1u << bits) - 1) * 0x10001);
+  uint32_t pattern = (uint32_t)ey_float(graph, half, power)->bits | sign << raised;
+  ey_value_t *pair =
+      word_op(threads->kernel, EY_OP_shr, low->word, (uint32_t)(low->shift - raised));
+  pair = word_op(threads->kernel, EY_OP_and, pair, (((1u << bits) - 1) << raised) * 0x10001);
   pair = word_op(threads->kernel, EY_OP_xor, pair, pattern * 0x10001);
 
-  ey_expr_t bias = ey_float(graph, EY_F32, (1 << fraction) + sign), zero = first.zero;
+  ey_expr_t bias = ey_float(graph, EY_F32, power + (int)sign), zero = first.zero;
   if (zero && (zero->dtype == first.values->dtype ||
                (zero->kind == EY_EXPR_CONSTANT &&
                 ey_cast(graph, ey_cast(graph, zero, first.values->dtype), zero->dtype) == zero))) {
