@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "compiler/import/mlir/mlir.h"
 #include "compiler/import/onnx/onnx.h"
 
 // Files that people mistake for a model, known by the bytes at an offset.
@@ -110,7 +111,8 @@ void ey_import(ey_graph_t *graph, ey_source_t source, const ey_options_t *option
   const char *explanation = explain_impostor(source);
   if (explanation) ey_fail(graph, EY_INVALID_ARGUMENT, "%s", explanation);
   if (is_text(source))
-    ey_fail(graph, EY_UNIMPLEMENTED, "this is text, and only binary ONNX files can be compiled");
-  ey_import_onnx(graph, source, options);
+    ey_import_mlir(graph, source, options);
+  else
+    ey_import_onnx(graph, source, options);
   check_pins_used(graph, options);
 }

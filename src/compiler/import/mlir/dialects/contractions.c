@@ -1,0 +1,164 @@
+// StableHLO's dot products and convolutions.
+#include "compiler/import/mlir/dialects/dialects.h"
+
+// An operand in the type that the products are summed in, unless widening is left to the sum.
+static ey_node_t *factor(ey_mlir_call_t *call, int position) {
+  ey_node_t *x = ey_mlir_tensor(call, position);
+  ey_dtype_t dtype = ey_mlir_result_dtype(call, 0);
+  return ey_sum_dtype(x->dtype) == ey_sum_dtype(dtype) ? x : ey_convert(call->graph, x, dtype);
+}
+
+static void give_sum(ey_mlir_call_t *call, ey_node_t *sum) {
+  ey_mlir_give(call, ey_convert(call->graph, sum, ey_mlir_result_dtype(call, 0)));
+}
+
+// The custom form writes `key = [left] x [right]`.
+static ey_ints_t paired_axes(ey_mlir_call_t *call, const char *key, int side,
+                             const char *generic_key) {
+  const ey_mlir_item_t *pair = ey_mlir_find(call, key);
+  return pair ? ey_mlir_ints_of(call, side ? pair->next : pair) : ey_mlir_ints(call, generic_key);
+}
+
+static void import_dot_general(ey_mlir_call_t *call) {
+  ey_graph_t *graph = call->graph;
+  ey_dot_operand_t sides[2];
+  for (int i = 0; i < 2; i++) {
+    sides[i] = (ey_dot_operand_t){
+        factor(call, i),
+        paired_axes(call, "batching_dims", i,
+                    i ? "rhs_batching_dimensions" : "lhs_batching_dimensions"),
+        paired_axes(call, "contracting_dims", i,
+                    i ? "rhs_contracting_dimensions" : "lhs_contracting_dimensions")};
+    ey_ints_t all = sides[i].batch_axes;
+    for (int j = 0; j < sides[i].summed_axes.count; j++)
+      ey_ints_append(graph, &all, sides[i].summed_axes.at[j]);
+    ey_mlir_axis_mask(graph, all, ey_rank_of(sides[i].tensor));
+  }
+  ey_mlir_require_count(graph, sides[1].batch_axes.count, sides[0].batch_axes.count,
+                        "batching dimensions");
+  ey_mlir_require_count(graph, sides[1].summed_axes.count, sides[0].summed_axes.count,
+                        "contracting dimensions");
+  // Sizes that are known to agree spare the kernel from allowing for a broadcast.
+  ey_indices_t shape = sides[1].tensor->shape;
+  for (int kind = 0; kind < 2; kind++) {
+    const ey_ints_t *left = kind ? &sides[0].summed_axes : &sides[0].batch_axes;
+    const ey_ints_t *right = kind ? &sides[1].summed_axes : &sides[1].batch_axes;
+    for (int i = 0; i < left->count; i++) {
+      ey_index_t size = sides[0].tensor->shape.at[left->at[i]];
+      ey_require_equal(graph, size, shape.at[right->at[i]],
+                       "the operands' paired dimensions differ");
+      shape.at[right->at[i]] = size;
+    }
+  }
+  sides[1].tensor =
+      ey_compute(graph, shape, ey_load(graph, sides[1].tensor, ey_axes(graph, shape)));
+  give_sum(call,
+           ey_dot_general(graph, sides[0], sides[1], ey_sum_dtype(ey_mlir_result_dtype(call, 0))));
+}
+
+static void import_dot(ey_mlir_call_t *call) {
+  give_sum(call, ey_matmul(call->graph, factor(call, 0), factor(call, 1)));
+}
+
+// The axis of each role in a list such as [b, 0, 1, f]: the two letters, then the numbers.
+static ey_ints_t parse_layout(ey_graph_t *graph, const ey_mlir_item_t *list, const char *letters) {
+  ey_ints_t order = {0};
+  for (const ey_mlir_item_t *item = list ? list->first : NULL; item; item = item->next)
+    ey_ints_append(graph, &order, -1);
+  int axis = 0;
+  for (const ey_mlir_item_t *item = list ? list->first : NULL; item; item = item->next, axis++) {
+    const char *letter = item->kind == EY_MLIR_WORD ? strstr(letters, item->text) : NULL;
+    if (letter && letter - letters < order.count) order.at[letter - letters] = axis;
+    if (item->kind == EY_MLIR_INTEGER && item->integer >= 0 && item->integer < order.count - 2)
+      order.at[item->integer + 2] = axis;
+  }
+  return order;
+}
+
+// For the input, the kernel and the output, the axes in the order that ey_convolve has them.
+static void read_layouts(ey_mlir_call_t *call, int rank, ey_ints_t orders[3]) {
+  static const char *const keys[3][3] = {
+      {"input_batch_dimension", "input_feature_dimension", "input_spatial_dimensions"},
+      {"kernel_output_feature_dimension", "kernel_input_feature_dimension",
+       "kernel_spatial_dimensions"},
+      {"output_batch_dimension", "output_feature_dimension", "output_spatial_dimensions"}};
+  ey_graph_t *graph = call->graph;
+  const ey_mlir_item_t *list = ey_mlir_find(call, "dim_numbers");
+  if (!list) list = ey_mlir_require(call, "dimension_numbers")->first;
+  bool is_raw = list && list->kind != EY_MLIR_GROUP;
+  for (int i = 0; i < 3; i++, list = list ? list->next : NULL) {
+    orders[i] = is_raw ? EY_INTS(ey_mlir_int(call, keys[i][0], 0), ey_mlir_int(call, keys[i][1], 0))
+                       : parse_layout(graph, list, i == 1 ? "oi" : "bf");
+    ey_ints_t spatial = ey_mlir_ints(call, keys[i][2]);
+    for (int j = 0; j < spatial.count; j++) ey_ints_append(graph, &orders[i], spatial.at[j]);
+    ey_mlir_require_count(graph, orders[i].count, rank, "a layout's dimensions");
+    ey_mlir_axis_mask(graph, orders[i], rank);
+  }
+}
+
+// Batch groups become feature groups: [groups * batch, features] is [batch, groups * features].
+static ey_node_t *regroup_batch(ey_graph_t *graph, ey_node_t *x, int64_t groups) {
+  if (groups == 1) return x;
+  x = ey_move_axis(graph, ey_split_axis(graph, x, 0, ey_int(graph, groups)), 0, 1);
+  return ey_merge_axes(graph, x, 1, 3);
+}
+
+// A spaced-out input with unit strides is a transposed convolution, which skips the zeros.
+static ey_node_t *convolve_spaced(ey_graph_t *graph, ey_node_t *x, ey_node_t *kernel,
+                                  ey_window_t window, ey_ints_t spacing, int64_t groups) {
+  bool is_spaced = false, is_strided = false;
+  for (int i = 0; i < window.count; i++) {
+    is_spaced |= spacing.at[i] > 1;
+    is_strided |=
+        window.at[i].stride > 1 || x->shape.at[2 + i]->low < 1 || window.at[i].size->low < 1;
+  }
+  if (!is_spaced || is_strided || groups > 1) {
+    for (int i = 0; i < window.count; i++)
+      x = ey_dilate(graph, x, 2 + i, ey_int(graph, spacing.at[i]), NULL);
+    return ey_convolve(graph, x, kernel, &window, groups);
+  }
+  for (int i = 0; i < window.count; i++) {
+    ey_window_axis_t *axis = &window.at[i];
+    ey_index_t overhang = ey_index_offset(graph, ey_window_span(graph, axis), -1);
+    axis->before = ey_index_sub(graph, overhang, axis->before);
+    axis->after = ey_index_sub(graph, overhang, axis->after);
+    axis->stride = spacing.at[i];
+  }
+  kernel = ey_reverse(graph, ey_move_axis(graph, kernel, 0, 1), ey_axis_range(2, ey_rank_of(x)));
+  return ey_convolve_transposed(graph, x, kernel, &window, 1);
+}
+
+static void import_convolution(ey_mlir_call_t *call) {
+  ey_graph_t *graph = call->graph;
+  ey_node_t *x = factor(call, 0), *kernel = factor(call, 1);
+  ey_require_rank(graph, x, 2, EY_MAX_RANK, "a convolution's input");
+  int rank = ey_rank_of(x), count = rank - 2;
+  ey_ints_t orders[3], inverse = {rank};
+  read_layouts(call, rank, orders);
+  int64_t batch_groups = ey_mlir_ints_for(call, "batch_group_count", 1, 1, 1).at[0];
+  int64_t groups =
+      EY_MAX(batch_groups, ey_mlir_ints_for(call, "feature_group_count", 1, 1, 1).at[0]);
+  x = regroup_batch(graph, ey_permute(graph, x, orders[0]), batch_groups);
+  kernel = ey_permute(graph, kernel, orders[1]);
+  ey_window_t window =
+      ey_mlir_window(call, ey_indices_part(kernel->shape, 2, rank), "window_strides stride",
+                     "rhs_dilation rhs_dilate", "padding pad");
+  ey_ints_t reversal = ey_mlir_ints_for(call, "window_reversal reverse", count, 0, 0);
+  for (int i = 0; i < count; i++) {
+    if (reversal.at[i]) kernel = ey_reverse(graph, kernel, ey_axis_bit(2 + i));
+    if (call->operands.count < 3) continue;
+    window.at[i].before = ey_mlir_size(call, 2, 2 * (int64_t)i);
+    window.at[i].after = ey_mlir_size(call, 2, 2 * (int64_t)i + 1);
+  }
+  ey_ints_t spacing = ey_mlir_ints_for(call, "lhs_dilation lhs_dilate", count, 1, 1);
+  for (int i = 0; i < rank; i++) inverse.at[orders[2].at[i]] = i;
+  give_sum(call,
+           ey_permute(graph, convolve_spaced(graph, x, kernel, window, spacing, groups), inverse));
+}
+
+const ey_mlir_rule_t ey_mlir_contractions_rules[] = {
+    {"stablehlo.dot_general", import_dot_general, EY_MLIR_BILINEAR},
+    {"stablehlo.dot", import_dot, EY_MLIR_BILINEAR},
+    {"stablehlo.convolution stablehlo.dynamic_conv", import_convolution, EY_MLIR_BILINEAR},
+    {0},
+};

@@ -1,0 +1,75 @@
+// The tables of rules, and what one family of operations borrows from another.
+#ifndef EY_COMPILER_IMPORT_MLIR_DIALECTS_DIALECTS_H
+#define EY_COMPILER_IMPORT_MLIR_DIALECTS_DIALECTS_H
+
+#include "compiler/import/mlir/importer.h"
+#include "compiler/ops/windows.h"
+
+#define EY_MLIR_RULES(name) extern const ey_mlir_rule_t ey_mlir_##name##_rules[];
+#include "compiler/import/mlir/dialects/rules.def"
+#undef EY_MLIR_RULES
+
+// elementwise.c
+void ey_mlir_import_elementwise(ey_mlir_call_t *call);
+// An integer's bits, read with or without a sign. Other types stay as they are.
+ey_expr_t ey_mlir_with_sign(ey_graph_t *graph, ey_expr_t x, bool is_signed);
+
+// constants.c. `type` is for an item that has none of its own.
+ey_mlir_value_t ey_mlir_constant(ey_mlir_importer_t *importer, const ey_mlir_item_t *item,
+                                 const ey_mlir_type_t *type);
+
+// globals.c. Numbers the globals, and adds the function that initialises them.
+void ey_mlir_import_globals(ey_mlir_importer_t *importer);
+
+// shapes.c. The result's declared sizes, with each dynamic one taken from the list in `operand`.
+ey_indices_t ey_mlir_result_shape(ey_mlir_call_t *call, int result, int operand);
+// The same bytes as a vector of another type. Bools are single bits.
+ey_node_t *ey_mlir_reinterpret(ey_graph_t *graph, ey_node_t *x, ey_dtype_t dtype);
+
+// reductions.c
+ey_numbers_t ey_mlir_load_all(ey_graph_t *graph, ey_mlir_values_t values, ey_indices_t position);
+// Zeros where `guard`, which may be NULL, is false.
+ey_numbers_t ey_mlir_load_all_if(ey_graph_t *graph, ey_mlir_values_t values, ey_indices_t position,
+                                 ey_expr_t guard);
+ey_numbers_t ey_mlir_join(ey_graph_t *graph, ey_numbers_t first, ey_numbers_t second);
+ey_numbers_t ey_mlir_accumulators(ey_graph_t *graph, ey_numbers_t initial);
+// As ey_fold, but a step that only adds, multiplies or the like becomes an ey_reduce.
+ey_numbers_t ey_mlir_fold(ey_graph_t *graph, ey_indices_t axes, ey_numbers_t accumulators,
+                          ey_numbers_t initial, ey_numbers_t next);
+// Reduces `elements` over `axes` with the operation's region.
+ey_numbers_t ey_mlir_reduce(ey_mlir_call_t *call, ey_indices_t axes, ey_numbers_t initial,
+                            ey_numbers_t elements);
+// What the operation's region does to two numbers of this type; EY_OP_COUNT if it is no one thing.
+ey_op_t ey_mlir_combiner(ey_mlir_call_t *call, ey_dtype_t dtype);
+// Each element combined by the operation's region with the result before it along `axis`.
+ey_mlir_values_t ey_mlir_scan(ey_mlir_call_t *call, ey_mlir_values_t values, int axis);
+void ey_mlir_reduce_windows(ey_mlir_call_t *call, int count, const ey_window_t *window,
+                            ey_indices_t spacing);
+// The window of a reduction, from its attributes. `sizes` has one for each axis.
+ey_window_t ey_mlir_window(ey_mlir_call_t *call, ey_indices_t sizes, const char *strides,
+                           const char *dilations, const char *padding);
+// The same value with these axes reversed.
+ey_mlir_value_t ey_mlir_reversed(ey_graph_t *graph, ey_mlir_value_t value, ey_axis_mask_t axes);
+
+// indexing.c
+// The elements of `value` at the positions `order` along `axis`.
+ey_mlir_value_t ey_mlir_reorder(ey_graph_t *graph, ey_mlir_value_t value, ey_node_t *order,
+                                int axis);
+// The positions that sort `values` by the operation's region, which takes them in pairs.
+ey_node_t *ey_mlir_sort_order(ey_mlir_call_t *call, ey_mlir_values_t values, int axis);
+void ey_mlir_top_k(ey_mlir_call_t *call, ey_index_t count);
+// An integer as a position from 0 to `last`.
+ey_index_t ey_mlir_clamped(ey_graph_t *graph, ey_expr_t value, ey_index_t last);
+
+// checks.c. Imports a custom call whose name begins with `check.`.
+void ey_mlir_import_check_call(ey_mlir_call_t *call, const char *name);
+
+// linear_algebra.c
+void ey_mlir_import_qr(ey_mlir_call_t *call);
+void ey_mlir_import_householder_product(ey_mlir_call_t *call);
+
+// custom_calls.c
+void ey_mlir_call_host(ey_mlir_call_t *call, const char *name);
+void ey_mlir_assert(ey_mlir_call_t *call, const char *message);
+
+#endif  // EY_COMPILER_IMPORT_MLIR_DIALECTS_DIALECTS_H
