@@ -210,3 +210,18 @@ def test_a_missing_c_compiler_is_named_and_the_old_module_kept(eyrie):
     assert "no C compiler" in message and "--target=vmvx" in message
     assert module.read_text() == "old"
     eyrie("compile", source, "-o", module, "--target=vmvx", env={"PATH": "/nowhere"})
+
+
+def test_a_concatenation_of_ragged_parts_is_cut_into_pieces(eyrie):
+    parts = [Given(floats(3, 40, width), 0) for width in (1, 17, 8, 30)]
+    model, inputs = one_node("Concat", *parts, axis=2)
+    check(eyrie, model, inputs, tolerance=0, targets=["cpu"])
+
+
+def test_group_normalisation_and_upsampling_keep_a_convolution_s_layout(eyrie):
+    graph = """g (float[2, 5, 6, 7] x, float[12, 5, 1, 1] w, float[12, 9, 4, 4] u, float[3] gain)
+        => (float[2, 9, 12, 14] y) <int64[3] groups = {2, 3, 168}, int64[4] back = {2, 12, 6, 7}> {
+        c = Conv(x, w)  r = Reshape(c, groups)  n = InstanceNormalization(r, gain, gain)
+        b = Reshape(n, back)  y = ConvTranspose<strides = [2, 2], pads = [1, 1, 1, 1]>(b, u) }"""
+    inputs = [floats(2, 5, 6, 7), floats(12, 5, 1, 1), floats(12, 9, 4, 4), floats(3)]
+    check(eyrie, onnx_text(graph), inputs, targets=["cpu"])

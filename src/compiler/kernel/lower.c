@@ -28,8 +28,13 @@ ey_index_t ey_lower_workgroup(ey_lowering_t *lowering, ey_index_t count) {
 }
 
 ey_indices_t ey_lower_grid(ey_lowering_t *lowering, ey_indices_t counts) {
+  return ey_lower_coordinates(
+      lowering, ey_lower_workgroup(lowering, ey_product(lowering->graph, counts)), counts);
+}
+
+ey_indices_t ey_lower_coordinates(ey_lowering_t *lowering, ey_index_t workgroup,
+                                  ey_indices_t counts) {
   ey_graph_t *graph = lowering->graph;
-  ey_index_t workgroup = ey_lower_workgroup(lowering, ey_product(graph, counts));
   ey_indices_t position = ey_unravel(graph, workgroup, counts);
   // Axes of their own keep the divisions out of every index that uses them.
   for (int i = 0; i < counts.count; i++) {

@@ -37,6 +37,8 @@ ey_value_t *ey_lower_lookup(const ey_lowering_t *lowering, const void *key);
 ey_index_t ey_lower_workgroup(ey_lowering_t *lowering, ey_index_t count);
 // The same for a grid of workgroups, whose last coordinate changes fastest.
 ey_indices_t ey_lower_grid(ey_lowering_t *lowering, ey_indices_t counts);
+ey_indices_t ey_lower_coordinates(ey_lowering_t *lowering, ey_index_t workgroup,
+                                  ey_indices_t counts);
 // Opens a loop and gives its counter, which is just 0 if there is one trip.
 ey_index_t ey_lower_loop(ey_lowering_t *lowering, ey_index_t count);
 void ey_lower_end_loop(ey_lowering_t *lowering, ey_index_t counter);

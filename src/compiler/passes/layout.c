@@ -2,11 +2,12 @@
 // channels-last. Any other node follows the largest tensor that it reads.
 #include "compiler/graph/contraction.h"
 #include "compiler/passes/passes.h"
+#include "compiler/schedule/nest.h"
 
-// Axis i of `node` is axis source[i] of the node that it replaces.
+// The node that replaces another, and its position in terms of the other's axes.
 typedef struct {
   ey_node_t *node;
-  int source[EY_MAX_AXES];
+  ey_indices_t position;
 } layout_t;
 
 typedef struct {
@@ -14,18 +15,23 @@ typedef struct {
   ey_map_t pinned, layouts, replacements;
 } chooser_t;
 
-static ey_indices_t permuted(ey_indices_t indices, const layout_t *layout) {
+static ey_indices_t permuted(ey_indices_t indices, const int *source) {
   ey_indices_t result = {indices.count};
-  for (int i = 0; i < indices.count; i++) result.at[i] = indices.at[layout->source[i]];
+  for (int i = 0; i < indices.count; i++) result.at[i] = indices.at[source[i]];
   return result;
 }
 
 static ey_expr_t redirect_load(ey_rewriter_t *rewriter, ey_expr_t expr) {
   const chooser_t *chooser = rewriter->context;
+  ey_graph_t *graph = rewriter->graph;
   const layout_t *layout = expr->node ? ey_map_get(&chooser->layouts, expr->node) : NULL;
   if (!layout) return expr;
-  return ey_load_if(rewriter->graph, layout->node, permuted(ey_expr_indices(expr), layout),
-                    ey_guard_of(expr));
+  ey_rewriter_t mover = ey_rewriter(graph, NULL);
+  ey_indices_t axes = ey_axes(graph, expr->node->shape), position = layout->position;
+  for (int i = 0; i < axes.count; i++) ey_rewriter_bind(&mover, axes.at[i], expr->indices[i]);
+  for (int i = 0; i < position.count; i++)
+    position.at[i] = ey_rewrite_index(&mover, position.at[i]);
+  return ey_load_if(graph, layout->node, position, ey_guard_of(expr));
 }
 
 static void rank_for_contraction(const ey_contraction_t *contraction, ey_indices_t axes,
@@ -61,8 +67,7 @@ static bool rank_like_largest_load(ey_graph_t *graph, ey_expr_t body, ey_indices
 }
 
 // A stable sort by rank, in which axes of one element keep their places.
-static void sort_axes(layout_t *layout, ey_indices_t shape, const int *ranks) {
-  int *source = layout->source;
+static void sort_axes(int *source, ey_indices_t shape, const int *ranks) {
   for (int i = 1; i < shape.count; i++) {
     if (ey_is_int(shape.at[i], 1)) continue;
     for (int at = i, before = i - 1; before >= 0; before--) {
@@ -75,35 +80,67 @@ static void sort_axes(layout_t *layout, ey_indices_t shape, const int *ranks) {
   }
 }
 
-static void choose(chooser_t *chooser, const ey_node_t *node, ey_expr_t body, layout_t *layout) {
+// A node's body in some axes, and those axes in terms of the node's own.
+typedef struct {
+  ey_expr_t body;
+  ey_indices_t axes, position;
+} spelling_t;
+
+// Puts the axes in their best order, and gives whether that has moved any.
+static bool reorder(chooser_t *chooser, const ey_node_t *node, spelling_t *spelling) {
   ey_graph_t *graph = chooser->graph;
-  for (int i = 0; i < node->shape.count; i++) layout->source[i] = i;
-  if (node->is_constant) return;
-  ey_indices_t axes = ey_axes(graph, node->shape);
+  ey_expr_t body = spelling->body;
+  ey_indices_t axes = spelling->axes;
   ey_contraction_t contraction;
-  int ranks[EY_MAX_AXES];
+  int ranks[EY_MAX_AXES], source[EY_MAX_AXES];
   if (ey_find_contraction(graph, body, &contraction) && ey_reuses_data(&contraction))
     rank_for_contraction(&contraction, axes, ranks);
   else if ((ey_map_get(&chooser->pinned, node) && !body->has_loop) ||
            !rank_like_largest_load(graph, body, axes, ranks))
-    return;
-  sort_axes(layout, node->shape, ranks);
+    return false;
+  for (int i = 0; i < axes.count; i++) source[i] = i;
+  sort_axes(source, ey_extents(axes), ranks);
+  *spelling = (spelling_t){body, permuted(axes, source), permuted(spelling->position, source)};
+  return !ey_same_indices(axes, spelling->axes);
+}
+
+// Takes apart the axes that a reshape has merged, as group normalisation's does.
+static spelling_t with_digits(ey_graph_t *graph, spelling_t whole) {
+  spelling_t split = {whole.body};
+  for (int i = 0; i < whole.axes.count; i++) {
+    ey_indices_t digits = {1, {whole.axes.at[i]}};
+    if (!ey_is_int(ey_extent(digits.at[0]), 1)) ey_split_axes(graph, &digits, &split.body);
+    ey_indices_t position = ey_unravel(graph, whole.axes.at[i], ey_extents(digits));
+    if (split.axes.count + digits.count > EY_MAX_RANK) return whole;
+    for (int j = 0; j < digits.count; j++) {
+      ey_append(graph, &split.axes, digits.at[j]);
+      ey_append(graph, &split.position, position.at[j]);
+    }
+  }
+  return split;
+}
+
+static spelling_t choose(chooser_t *chooser, const ey_node_t *node, ey_expr_t body) {
+  ey_indices_t axes = ey_axes(chooser->graph, node->shape);
+  spelling_t whole = {body, axes, axes}, split = whole;
+  if (node->is_constant || reorder(chooser, node, &whole)) return whole;
+  split = with_digits(chooser->graph, split);
+  return split.axes.count > axes.count && reorder(chooser, node, &split) ? split : whole;
 }
 
 static void rebuild(chooser_t *chooser, ey_rewriter_t *loads, ey_node_t *node) {
   ey_graph_t *graph = chooser->graph;
-  ey_expr_t body = ey_rewrite(loads, ey_body(node));
+  spelling_t spelling = choose(chooser, node, ey_rewrite(loads, ey_body(node)));
+  ey_indices_t shape = ey_extents(spelling.axes);
   layout_t *layout = EY_NEW(graph->arena, layout_t);
-  choose(chooser, node, body, layout);
-  ey_indices_t shape = permuted(node->shape, layout);
-  ey_indices_t position = permuted(ey_axes(graph, node->shape), layout);
   graph->origin = node->origin;
-  layout->node =
-      ey_compute(graph, shape, ey_substitute(graph, body, position, ey_axes(graph, shape)));
+  layout->node = ey_compute(
+      graph, shape, ey_substitute(graph, spelling.body, spelling.axes, ey_axes(graph, shape)));
+  layout->position = spelling.position;
   ey_map_put(&chooser->layouts, node, layout);
   if (ey_map_get(&chooser->pinned, node))
     ey_map_put(&chooser->replacements, node,
-               ey_compute(graph, node->shape, ey_load(graph, layout->node, position)));
+               ey_compute(graph, node->shape, ey_load(graph, layout->node, layout->position)));
 }
 
 void ey_pass_layout(ey_graph_t *graph) {

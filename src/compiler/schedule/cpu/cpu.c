@@ -44,7 +44,15 @@ static double workgroup_cycles(double total_cycles) {
                 MOST_WORKGROUP_CYCLES);
 }
 
-static void distribute_nest(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest_t nest) {
+// A nest's tiles, divided into a grid of workgroups.
+typedef struct {
+  ey_tiling_t tiling;
+  share_t batches, rows, panels;
+  int at_rows, at_panels;
+  ey_indices_t counts;
+} grid_t;
+
+static grid_t plan_grid(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest_t nest) {
   ey_graph_t *graph = lowering->graph;
   ey_tiling_t tiling = ey_plan_tiling(lowering, cpu, nest);
   ey_index_t batch_count = ey_product(graph, ey_extents(tiling.batch));
@@ -71,15 +79,45 @@ static void distribute_nest(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nes
   ey_indices_t counts = {3, {batches.count}};
   counts.at[at_panels] = panels.count;
   counts.at[at_rows] = rows.count;
-  ey_indices_t runs = ey_lower_grid(lowering, counts);
-  ey_index_t counter = ey_lower_loop(lowering, length_of(graph, batches, runs.at[0]));
+  return (grid_t){tiling, batches, rows, panels, at_rows, at_panels, counts};
+}
+
+static void emit_grid(const grid_t *grid, ey_indices_t runs) {
+  ey_lowering_t *lowering = grid->tiling.lowering;
+  ey_graph_t *graph = lowering->graph;
+  ey_index_t rows = runs.at[grid->at_rows], panels = runs.at[grid->at_panels];
+  ey_index_t counter = ey_lower_loop(lowering, length_of(graph, grid->batches, runs.at[0]));
   ey_emit_box(
-      &tiling,
-      (ey_box_t){ey_index_add(graph, start_of(graph, batches, runs.at[0]), counter),
-                 start_of(graph, rows, runs.at[at_rows]), length_of(graph, rows, runs.at[at_rows]),
-                 start_of(graph, panels, runs.at[at_panels]),
-                 length_of(graph, panels, runs.at[at_panels])});
+      &grid->tiling,
+      (ey_box_t){ey_index_add(graph, start_of(graph, grid->batches, runs.at[0]), counter),
+                 start_of(graph, grid->rows, rows), length_of(graph, grid->rows, rows),
+                 start_of(graph, grid->panels, panels), length_of(graph, grid->panels, panels)});
   ey_lower_end_loop(lowering, counter);
+}
+
+// Each nest takes its own run of the workgroups.
+static void distribute_nests(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nests_t nests) {
+  ey_graph_t *graph = lowering->graph;
+  grid_t *grids = EY_NEW_ARRAY(graph->arena, grid_t, nests.count);
+  ey_index_t start = ey_int(graph, 0), total = start;
+  for (int i = 0; i < nests.count; i++) {
+    grids[i] = plan_grid(lowering, cpu, nests.items[i]);
+    total = ey_index_add(graph, total, ey_product(graph, grids[i].counts));
+  }
+  ey_index_t workgroup = ey_lower_workgroup(lowering, total);
+  for (int i = 0; i < nests.count; i++) {
+    ey_index_t count = ey_product(graph, grids[i].counts),
+               own = ey_index_sub(graph, workgroup, start);
+    if (nests.count > 1)
+      ey_k_if(lowering->kernel, ey_lower(lowering, ey_within(graph, own, count)));
+    emit_grid(&grids[i], ey_lower_coordinates(lowering, own, grids[i].counts));
+    if (nests.count > 1) ey_k_end(lowering->kernel);
+    start = ey_index_add(graph, start, count);
+  }
+}
+
+static void distribute_nest(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest_t nest) {
+  distribute_nests(lowering, cpu, (ey_nests_t){&nest, 1});
 }
 
 // One point after another, for checks, ordered updates and types that pack two to a byte.
@@ -204,7 +242,7 @@ ey_kernel_t *ey_schedule_cpu(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_gr
   if (group->stages.count > 1)
     distribute_group(&lowering, cpu, group);
   else if (node->kind == EY_NODE_COMPUTE && ey_dtype_bits(node->dtype) != 4)
-    distribute_nest(&lowering, cpu, ey_nest_of_node(graph, node));
+    distribute_nests(&lowering, cpu, ey_pieces_of_node(graph, node));
   else if (ey_is_plain_update(graph, node))
     distribute_nest(&lowering, cpu,
                     ey_make_nest(graph, node->shape, (ey_indices_t){0}, ey_body(node)));

@@ -10,6 +10,20 @@
 // A single band of rows is shared among the cores by its blocks alone.
 #define LEAST_BLOCKS 24
 
+// A last axis that would leave most lanes idle gives way to a long one, though that scatters
+// stores.
+static void prefer_long_columns(ey_graph_t *graph, const ey_cpu_t *cpu, ey_nest_t *nest) {
+  ey_contraction_t contraction;
+  if (nest->axes.count < 2 ||
+      (ey_find_contraction(graph, nest->store, &contraction) && ey_reuses_data(&contraction)))
+    return;
+  ey_index_t *last = &nest->axes.at[nest->axes.count - 1], shorter = *last;
+  if (ey_extent(shorter)->high > cpu->lanes / 4 || ey_estimate(ey_extent(last[-1])) < cpu->lanes)
+    return;
+  *last = last[-1];
+  last[-1] = shorter;
+}
+
 static ey_index_t column_axis(ey_graph_t *graph, ey_nest_t *nest) {
   return nest->axes.count ? nest->axes.at[--nest->axes.count] : ey_axis(graph, ey_int(graph, 1));
 }
@@ -153,6 +167,7 @@ ey_tiling_t ey_plan_tiling(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest
   ey_tiling_t tiling = {lowering, cpu, .unrolled = nest.unrolled, .store = nest.store,
                         .lanes = cpu->lanes};
   bool has_vector_reductions = ey_prefers_vector_reductions(graph, cpu, &nest);
+  if (!has_vector_reductions) prefer_long_columns(graph, cpu, &nest);
   ey_index_t column = column_axis(graph, &nest);
   tiling.column_count = ey_extent(column);
   if (has_vector_reductions) tiling.store = ey_vectorize_reductions(lowering, tiling.store);
