@@ -114,6 +114,8 @@ static const char *expression(printer_t *printer, const ey_value_t *value) {
     case EY_K_THREAD: return "threadIdx.x";
     case EY_K_OP: return operation(printer, value);
     case EY_K_FMA: return FORMAT("fma(%s, %s, %s)", first, second, operand(printer, value, 2));
+    case EY_K_MASK_XOR:
+      return FORMAT("ey_mask_xor(%s, %s, %s)", first, second, operand(printer, value, 2));
     case EY_K_WORD: return FORMAT("%s.%c", first, "xyzw"[value->bits]);
     case EY_K_PAIR:
       return FORMAT("ey_pair_%s(%s, %s)", ey_dtype_name((ey_dtype_t)value->bits), first, second);

@@ -28,6 +28,7 @@ typedef enum {
   EY_K_WORD,        // GPU: word number `bits` of the several that a loaded
   EY_K_PAIR,        // GPU: the f32 values a and b, rounded to a pair of the type `bits`
   EY_K_PAIR_OP,     // GPU: sub or mul on pairs of the type `bits`
+  EY_K_MASK_XOR,    // GPU: (a & b) ^ c on words, which comes with the pair operations
   // Pointers, whose dtype is that of the elements.
   EY_K_BINDING,  // number `bits`
   EY_K_SCRATCH,  // a bytes into the worker's scratch

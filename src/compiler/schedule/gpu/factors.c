@@ -2,6 +2,9 @@
 #include "compiler/graph/contraction.h"
 #include "compiler/schedule/gpu/matmul.h"
 
+// Leaves room for padded steps, but not for a wider type.
+#define MOST_GROWTH 1.5
+
 // (values - zero) * scale, where `values` loads small integers. The other two may be NULL.
 typedef struct {
   ey_expr_t values, zero, scale;
@@ -87,7 +90,8 @@ static ey_index_t batches_of(const ey_matmul_t *matmul, ey_expr_t part) {
                                            : ey_int(matmul->threads->graph, 1);
 }
 
-// Whether a part of the weights is constant, and a copy of it no larger than what it is made from.
+// Whether a part of the weights is constant, and a copy of it little larger than what it is made
+// from.
 static bool can_pack(const ey_matmul_t *matmul, ey_expr_t part) {
   ey_graph_t *graph = matmul->threads->graph;
   ey_index_t count = ey_product(
@@ -97,7 +101,7 @@ static bool can_pack(const ey_matmul_t *matmul, ey_expr_t part) {
   ey_exprs_t loads = ey_parts_of_kind(graph, part, EY_EXPR_LOAD);
   double source_bytes = 0;
   for (int i = 0; i < loads.count; i++) source_bytes += bytes_of(graph, loads.items[i]->node);
-  return (double)count->constant * ey_dtype_bits(part->dtype) / 8 <= source_bytes;
+  return (double)count->constant * ey_dtype_bits(part->dtype) / 8 <= MOST_GROWTH * source_bytes;
 }
 
 // A load, at `step`, of a copy of `part` in blocks. Within a word the even steps come first, so
@@ -171,6 +175,13 @@ void ey_prepare_factors(ey_matmul_t *matmul) {
   measure(matmul->threads->graph, &matmul->weights);
 }
 
+bool ey_factor_is_invariant(ey_graph_t *graph, const ey_factor_t *factor) {
+  ey_exprs_t loads = ey_parts_of_kind(graph, factor->value, EY_EXPR_LOAD);
+  for (int i = 0; i < loads.count; i++)
+    if (!ey_is_invariant(graph, loads.items[i]->node)) return false;
+  return true;
+}
+
 void ey_factor_run(ey_graph_t *graph, const ey_factor_t *factor, ey_index_t row, ey_index_t step,
                    int count, ey_expr_t *out) {
   ey_index_t depth = ey_extent(factor->step);
@@ -187,8 +198,8 @@ void ey_factor_run(ey_graph_t *graph, const ey_factor_t *factor, ey_index_t row,
   }
 }
 
-static ey_value_t *word_op(ey_kernel_t *kernel, ey_op_t op, ey_value_t *word, uint32_t constant) {
-  return ey_k_binary(kernel, op, word, ey_k_constant(kernel, EY_U32, constant));
+static ey_value_t *in_both_halves(ey_kernel_t *kernel, uint32_t bits) {
+  return ey_k_constant(kernel, EY_U32, bits << 16 | bits);
 }
 
 // pair op (x, x).
@@ -220,10 +231,13 @@ static ey_value_t *dequantise_pair(ey_threads_t *threads, const ey_expr_t *value
   int raised = fraction >= 8 ? low->shift % 8 : 0, power = 1 << (fraction - raised);
   uint32_t sign = ey_dtype_is_signed(first.values->dtype) ? 1u << (bits - 1) : 0;
   uint32_t pattern = (uint32_t)ey_float(graph, half, power)->bits | sign << raised;
-  ey_value_t *pair =
-      word_op(threads->kernel, EY_OP_shr, low->word, (uint32_t)(low->shift - raised));
-  pair = word_op(threads->kernel, EY_OP_and, pair, (((1u << bits) - 1) << raised) * 0x10001);
-  pair = word_op(threads->kernel, EY_OP_xor, pair, pattern * 0x10001);
+  ey_kernel_t *kernel = threads->kernel;
+  ey_value_t *pair = ey_k_binary(kernel, EY_OP_shr, low->word,
+                                 ey_k_constant(kernel, EY_U32, (uint64_t)(low->shift - raised)));
+  pair = ey_k_emit(
+      kernel, (ey_value_t){EY_K_MASK_XOR, .dtype = EY_U32,
+                           .operands = {pair, in_both_halves(kernel, ((1u << bits) - 1) << raised),
+                                        in_both_halves(kernel, pattern)}});
 
   ey_expr_t bias = ey_float(graph, EY_F32, power + (int)sign), zero = first.zero;
   if (zero && (zero->dtype == first.values->dtype ||

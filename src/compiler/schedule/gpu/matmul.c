@@ -5,6 +5,7 @@
 
 #define LEAST_COLUMNS 8
 #define LEAST_DEPTH 16
+#define LONGEST_CHUNK 8
 
 // Writes `axes` as the digits of one new axis.
 static ey_index_t join_axes(ey_graph_t *graph, ey_indices_t axes, ey_expr_t *const *exprs,
@@ -20,6 +21,20 @@ static bool is_outermost(const ey_nest_t *nest, ey_expr_t sum) {
   for (int i = 0; i < sum->axes.count; i++)
     if (ey_find(&nest->axes, sum->axes.items[i]) < 0) return false;
   return true;
+}
+
+// Adds a few steps of zeros to the last of several axes, such as the width of a 7x7 window, if a
+// chunk of steps then never crosses from one of its runs into the next.
+static ey_indices_t pad_steps(ey_graph_t *graph, ey_indices_t axes, ey_expr_t *const factors[2]) {
+  ey_index_t last = axes.at[axes.count - 1], extent = ey_extent(last);
+  if (axes.count == 1 || !ey_is_static(extent)) return axes;
+  int64_t padded = ey_ceil_div(extent->constant, LONGEST_CHUNK) * LONGEST_CHUNK;
+  if (padded == extent->constant || 3 * padded > 4 * extent->constant) return axes;
+  ey_index_t axis = axes.at[axes.count - 1] = ey_axis(graph, ey_int(graph, padded));
+  for (int i = 0; i < 2; i++)
+    *factors[i] = ey_guarded(graph, ey_substitute_one(graph, *factors[i], last, axis),
+                             ey_within(graph, axis, extent));
+  return axes;
 }
 
 static bool recognise(ey_threads_t *threads, const ey_nest_t *nest, ey_matmul_t *matmul) {
@@ -45,7 +60,8 @@ static bool recognise(ey_threads_t *threads, const ey_nest_t *nest, ey_matmul_t 
   matmul->batch = join_axes(graph, batch, exprs, 3);
   matmul->data.row = join_axes(graph, rows, exprs, 3);
   matmul->weights.row = join_axes(graph, columns, exprs, 3);
-  matmul->data.step = matmul->weights.step = join_axes(graph, ey_expr_indices(found.sum), exprs, 2);
+  matmul->data.step = matmul->weights.step =
+      join_axes(graph, pad_steps(graph, ey_expr_indices(found.sum), exprs), exprs, 2);
   matmul->depth = ey_extent(matmul->data.step);
   return true;
 }

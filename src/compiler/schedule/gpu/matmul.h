@@ -36,6 +36,8 @@ bool ey_schedule_matmul(ey_threads_t *threads, const ey_nest_t *nest);
 
 // Gives the factors the type that matrix units take, if there is one, and packs constant weights.
 void ey_prepare_factors(ey_matmul_t *matmul);
+// Whether it may be read before EY_K_AWAIT_EARLIER.
+bool ey_factor_is_invariant(ey_graph_t *graph, const ey_factor_t *factor);
 // `count` elements from `step`, a multiple of that count, on. They are zero past the last step.
 void ey_factor_run(ey_graph_t *graph, const ey_factor_t *factor, ey_index_t row, ey_index_t step,
                    int count, ey_expr_t *out);

@@ -151,13 +151,6 @@ static void put_sums(stream_t *stream, ey_index_t team, int teams) {
       }
 }
 
-static bool is_invariant(ey_graph_t *graph, ey_expr_t value) {
-  ey_exprs_t loads = ey_parts_of_kind(graph, value, EY_EXPR_LOAD);
-  for (int i = 0; i < loads.count; i++)
-    if (!ey_is_invariant(graph, loads.items[i]->node)) return false;
-  return true;
-}
-
 static void start_ring(const stream_t *stream, int side, ey_fetch_t (*ring)[2], int size,
                        ey_index_t team, int teams) {
   ey_threads_t *threads = stream->block.matmul.threads;
@@ -187,7 +180,7 @@ static void run_ring(const stream_t *stream, ey_index_t team, int teams) {
   int size =
       (int)EY_MAX(EY_MIN(EY_MIN(WORDS_IN_FLIGHT / words, MOST_RING), ey_estimate(rounds)), 1);
   ey_fetch_t ring[MOST_RING][2];
-  bool starts_early = is_invariant(graph, matmul->weights.value);
+  bool starts_early = ey_factor_is_invariant(graph, &matmul->weights);
   if (starts_early) start_ring(stream, 1, ring, size, team, teams);
   ey_emit_marker(threads, EY_K_AWAIT_EARLIER, 0);
   if (!starts_early) start_ring(stream, 1, ring, size, team, teams);

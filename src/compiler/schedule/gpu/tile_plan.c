@@ -8,7 +8,8 @@
 #define LEAST_SPLIT_STEPS 2
 // What a processor does in a cycle.
 #define BYTES_FETCHED 40.0
-#define RESULTS_STORED 8.0
+#define RESULTS_STORED 12.0
+#define OPERATIONS_DONE 100.0
 #define ELEMENTS_CONVERTED 32.0
 // The cycles that it takes to fill a pipeline, and to meet the rest of a cluster.
 #define START_CYCLES 2000.0
@@ -80,8 +81,13 @@ static double estimate_cycles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
   if (matmul->weights.stored_bits < ey_dtype_bits(matmul->weights.value->dtype))
     fetching += plan.columns * depth / ELEMENTS_CONVERTED;
   double waves = ceil(count_workgroups(matmul, plan) / matmul->threads->gpu->processors);
-  return waves * (count_steps(matmul, plan) * EY_MAX(multiplying, fetching) +
-                  results / RESULTS_STORED) +
+  double looping = count_steps(matmul, plan) * EY_MAX(multiplying, fetching);
+  double ending =
+      results / plan.splits *
+      (1 / RESULTS_STORED + ey_expr_cost(matmul->threads->graph, matmul->store) / OPERATIONS_DONE);
+  // One workgroup's end mostly hides behind another's loop.
+  double hidden = waves > 1 && plan.residents > 1 ? EY_MIN(looping, ending) * 2 / 3 : 0;
+  return waves * (looping + ending - hidden) +
          ceil(waves / plan.residents) * (START_CYCLES + (plan.splits > 1 ? CLUSTER_CYCLES : 0));
 }
 

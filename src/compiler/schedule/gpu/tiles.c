@@ -157,13 +157,14 @@ static void start_fetches(pipeline_t *pipeline, ey_index_t turn) {
   for (int i = 0; i < 2; i++) ey_start_fetch(pipeline->threads, &pipeline->fillers[i].fetch, trip);
 }
 
-static void fill_stage(pipeline_t *pipeline, ey_index_t turn) {
+// With a `count` of 1, this leaves out the weights.
+static void fill_stage(pipeline_t *pipeline, ey_index_t turn, int count) {
   ey_threads_t *threads = pipeline->threads;
   ey_graph_t *graph = threads->graph;
   ey_k_if(threads->kernel, ey_lower(threads->lowering, ey_within(graph, turn, pipeline->count)));
   ey_index_t trip = trip_at(pipeline, turn), stage = stage_at(pipeline, turn);
   for (int is_copied = 1; is_copied >= 0; is_copied--)
-    for (int i = 0; i < 2; i++)
+    for (int i = 0; i < count; i++)
       if (pipeline->fillers[i].is_copied == is_copied)
         fill_tile(pipeline, &pipeline->fillers[i], trip, stage);
   start_fetches(pipeline, ey_index_offset(graph, turn, 1));
@@ -177,6 +178,25 @@ static void await_products(const ey_block_t *block, ey_value_t **sums, int unfin
                          .part_count = unfinished ? 0 : block->columns / 2});
 }
 
+// Fills the first stages. Constant weights set out while the kernel before is still running.
+static void prime(pipeline_t *pipeline, const ey_matmul_t *matmul, int stages) {
+  ey_threads_t *threads = pipeline->threads;
+  ey_graph_t *graph = threads->graph;
+  bool starts_early =
+      pipeline->fillers[1].is_copied && ey_factor_is_invariant(graph, &matmul->weights);
+  if (starts_early) {
+    ey_index_t turn = ey_lower_loop(threads->lowering,
+                                    ey_index_min(graph, ey_int(graph, stages), pipeline->count));
+    fill_tile(pipeline, &pipeline->fillers[1], trip_at(pipeline, turn), turn);
+    ey_lower_end_loop(threads->lowering, turn);
+  }
+  ey_emit_marker(threads, EY_K_AWAIT_EARLIER, 0);
+  start_fetches(pipeline, ey_int(graph, 0));
+  ey_index_t turn = ey_lower_loop(threads->lowering, ey_int(graph, stages));
+  fill_stage(pipeline, turn, starts_early ? 1 : 2);
+  ey_lower_end_loop(threads->lowering, turn);
+}
+
 // A stage is refilled after the barrier that follows the end of its last product.
 static void run_pipeline(pipeline_t *pipeline, const ey_block_t *block, ey_value_t **sums) {
   ey_threads_t *threads = pipeline->threads;
@@ -184,21 +204,17 @@ static void run_pipeline(pipeline_t *pipeline, const ey_block_t *block, ey_value
   bool is_asynchronous = ey_multiplies_asynchronously(&block->matmul);
   int overlap = is_asynchronous && pipeline->stages >= STAGES_TO_OVERLAP,
       lead = pipeline->stages - 1 - overlap;
-  start_fetches(pipeline, ey_int(graph, 0));
-  ey_index_t turn = ey_lower_loop(threads->lowering, ey_int(graph, lead));
-  fill_stage(pipeline, turn);
-  ey_lower_end_loop(threads->lowering, turn);
-
-  turn = ey_lower_loop(threads->lowering, pipeline->count);
+  prime(pipeline, &block->matmul, lead);
+  ey_index_t turn = ey_lower_loop(threads->lowering, pipeline->count);
   if (threads->gpu->has_asynchronous_copies)
     ey_emit_marker(threads, EY_K_AWAIT_COPIES, (uint64_t)lead - 1);
   if (is_asynchronous) ey_emit_marker(threads, EY_K_PUBLISH_TILES, 0);
   ey_emit_marker(threads, EY_K_BARRIER, 0);
-  if (!is_asynchronous) fill_stage(pipeline, ey_index_offset(graph, turn, lead));
+  if (!is_asynchronous) fill_stage(pipeline, ey_index_offset(graph, turn, lead), 2);
   ey_multiply_tiles(block, (ey_tile_t[]){pipeline->fillers[0].tile, pipeline->fillers[1].tile},
                     stage_at(pipeline, turn), sums);
   if (is_asynchronous) {
-    fill_stage(pipeline, ey_index_offset(graph, turn, lead));
+    fill_stage(pipeline, ey_index_offset(graph, turn, lead), 2);
     await_products(block, sums, overlap);
   }
   ey_lower_end_loop(threads->lowering, turn);
@@ -225,7 +241,6 @@ void ey_emit_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
   pipeline.fillers[1] =
       plan_filler(&pipeline, &block.matmul.weights, block.first_column, plan.columns);
   ey_value_t **sums = ey_zeroed_sums(matmul, plan.rows * plan.columns / plan.threads);
-  ey_emit_marker(threads, EY_K_AWAIT_EARLIER, 0);
   run_pipeline(&pipeline, &block, sums);
 
   ey_emit_marker(threads, EY_K_BARRIER, 0);
