@@ -195,6 +195,7 @@ static ey_expr_t make_access(ey_graph_t *graph, struct ey_expr access) {
   ey_expr_t zero = ey_bits(graph, node->dtype, 0);
   if ((guard && ey_is_bits(guard, false)) || is_empty(node)) return zero;
   ey_expr_t known = known_element(graph, &access);
+  graph->folded_loads += known != NULL;
   if (known) return guard ? ey_select(graph, guard, known, zero) : known;
   return intern(graph, access);
 }

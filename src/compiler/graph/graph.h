@@ -114,7 +114,8 @@ struct ey_graph {
   const char *location;
   const char *origin;  // given to each new node
 
-  ey_region_t *region;  // where new arguments and effects go
+  ey_region_t *region;   // where new arguments and effects go
+  int64_t folded_loads;  // how many have been replaced by a constant's element
   int next_id;
   ey_map_t interned;
   ey_map_t proofs;

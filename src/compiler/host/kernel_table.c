@@ -39,9 +39,14 @@ uint32_t ey_kernel_number(ey_program_t *program, const ey_step_t *step) {
   ey_kernel_table_t *table = program->kernels;
   ey_module_builder_t *module = program->assembler->module;
   ey_arena_t *arena = module->graph->arena;
-  ey_text_t encoded = table->backend->encode(table->backend, step->kernel);
-  const uint32_t *known = ey_map_get_bytes(&table->numbers, encoded.data, encoded.length);
+  const uint32_t *known = ey_map_get(&table->by_code, step->kernel->root);
   if (known) return *known;
+  ey_text_t encoded = table->backend->encode(table->backend, step->kernel);
+  known = ey_map_get_bytes(&table->numbers, encoded.data, encoded.length);
+  if (known) {
+    ey_map_put(&table->by_code, step->kernel->root, known);
+    return *known;
+  }
   uint32_t number = (uint32_t)table->encoded.count;
   ey_map_put_bytes(&table->numbers, encoded.data, encoded.length,
                    EY_COPY_ARRAY(arena, uint32_t, &number, 1));

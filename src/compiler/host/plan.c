@@ -2,6 +2,7 @@
 
 #include <limits.h>
 
+#include "compiler/host/kernel_reuse.h"
 #include "compiler/kernel/lower.h"
 
 // A constant that is both larger than this and far larger than its sources is made at run time.
@@ -83,7 +84,7 @@ static void schedule_step(ey_plan_t *plan, const ey_backend_t *backend, const ey
   }
   const ey_group_t *group = ey_map_get(groups, node);
   step->group = group ? *group : (ey_group_t){{&step->node, 1}};
-  step->kernel = backend->schedule(backend, plan->graph, &step->group);
+  step->kernel = ey_schedule_or_reuse(plan->graph, backend, &step->group, &plan->kernels);
   need(plan, step->kernel->bindings, step->home);
   for (int i = 0; i < node->inputs.count && node->inputs.items[i]->kind == EY_NODE_STATE; i++)
     need(plan, (ey_nodes_t){&node->inputs.items[i], 1}, step->home);
@@ -169,7 +170,7 @@ static void plan_in_place(ey_plan_t *plan, const ey_step_t *step) {
 ey_plan_t *ey_plan_function(ey_graph_t *graph, const ey_backend_t *backend, ey_region_t *body) {
   ey_arena_t *arena = graph->arena;
   ey_plan_t *plan = EY_NEW(arena, ey_plan_t);
-  *plan = (ey_plan_t){graph, {arena}, {arena}};
+  *plan = (ey_plan_t){graph, {arena}, {arena}, .kernels = {arena}};
   ey_order_t order = ey_order_region(graph, body);
   ey_map_t groups = backend->group ? backend->group(graph, order) : (ey_map_t){arena};
   ey_sequence_t *top = add_sequence(plan, body, NULL);

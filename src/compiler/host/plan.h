@@ -43,6 +43,7 @@ struct ey_sequence {
 typedef struct {
   ey_graph_t *graph;
   ey_map_t steps, sequences;  // by node and by region
+  ey_map_t kernels;           // for ey_schedule_or_reuse
 } ey_plan_t;
 
 // Schedules the kernels of every node that is needed.

@@ -340,7 +340,7 @@ static void add_executable(ey_module_builder_t *module, ey_variant_record_t *var
 void ey_add_variant(ey_module_builder_t *module, const ey_backend_t *backend) {
   ey_graph_t *graph = module->graph;
   ey_statistics_t first_statistics = module->statistics;
-  ey_kernel_table_t kernels = {backend, {graph->arena}};
+  ey_kernel_table_t kernels = {backend, {graph->arena}, .by_code = {graph->arena}};
   ey_variant_record_t variant = {ey_module_string(module, backend->format),
                                  .first_kernel = (uint32_t)module->kernels.count};
 

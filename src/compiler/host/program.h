@@ -17,6 +17,7 @@ typedef struct {
   ey_map_t numbers;
   EY_LIST(ey_text_t) encoded;
   EY_LIST(ey_kernel_use_t) uses;
+  ey_map_t by_code;  // the numbers again, by root scope, to save encoding it each time
 } ey_kernel_table_t;
 
 typedef struct {

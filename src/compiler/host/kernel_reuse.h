@@ -1,0 +1,12 @@
+// Schedules each distinct computation once, since a model repeats its layers many times over.
+#ifndef EY_COMPILER_HOST_KERNEL_REUSE_H
+#define EY_COMPILER_HOST_KERNEL_REUSE_H
+
+#include "compiler/targets/backend.h"
+
+// The group's kernel. It shares its code with an earlier one in `known` that differs only in its
+// tensors. Begin with an empty map.
+ey_kernel_t *ey_schedule_or_reuse(ey_graph_t *graph, const ey_backend_t *backend,
+                                  const ey_group_t *group, ey_map_t *known);
+
+#endif  // EY_COMPILER_HOST_KERNEL_REUSE_H
