@@ -5,6 +5,7 @@ option(EYRIE_BUILD_TESTS "Build the C tests (needs cmocka)" OFF)
 option(EYRIE_RUNTIME_ONLY "Build the runtime alone, which needs only libc and libm" OFF)
 option(EYRIE_PYTHON "Build the Python package into the build folder's python/" OFF)
 option(EYRIE_USE_JANSSON "Use the Jansson library if it is installed" ON)
+option(EYRIE_IREE_LINKS "Also install the command under the names of IREE's tools" OFF)
 option(EYRIE_WERROR "Treat warnings as errors" OFF)
 set(EYRIE_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined")
 
@@ -51,6 +52,10 @@ foreach(folder ${folders} tests/cross)
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
 
 if(EYRIE_BUILD_TESTS)
   enable_testing()

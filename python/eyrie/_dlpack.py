@@ -48,5 +48,5 @@ class ForeignTensor:
         """For host memory. Unlike numpy.from_dlpack, it takes bfloat16 and the 8-bit floats."""
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
-        untyped: Array = np.asarray(self)
-        return untyped.view(self.dtype)
+        typed: Array = np.asarray(self).view(self.dtype)
+        return typed

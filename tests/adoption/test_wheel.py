@@ -1,12 +1,10 @@
 """Installs the package into clean environments, away from the checkout."""
 
-import os
-import subprocess
 import sys
 
 import pytest
 
-from support.command import ROOT
+from support.command import ROOT, run_program
 
 PROGRAM = """
 import importlib.metadata, importlib.resources, sys
@@ -20,29 +18,29 @@ assert importlib.metadata.entry_points(group="torch_dynamo_backends", name="eyri
 """
 
 
-def run(*command, **options):
-    process = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert process.returncode == 0, process.stdout + process.stderr
-    return process.stdout
-
-
 def install_and_use(folder, *pip_arguments):
     tools = folder / "environment" / "bin"
-    run(sys.executable, "-m", "venv", tools.parent)
-    run(tools / "pip", "install", "--no-compile", "--no-cache-dir", *pip_arguments, cwd=folder)
-    run(tools / "python", "-I", "-c", PROGRAM, ROOT / "examples/digits/digits.onnx", cwd=folder)
-    assert '"main"' in run(tools / "eyrie", "dump", "digits.eyr", "--format=json", cwd=folder)
+    run_program(sys.executable, "-m", "venv", tools.parent)
+    run_program(
+        tools / "pip", "install", "--no-compile", "--no-cache-dir", *pip_arguments, cwd=folder
+    )
+    run_program(
+        tools / "python", "-I", "-c", PROGRAM, ROOT / "examples/digits/digits.onnx", cwd=folder
+    )
+    assert '"main"' in run_program(
+        tools / "eyrie", "dump", "digits.eyr", "--format=json", cwd=folder
+    )
     for binary in (tools / "eyrie", *tools.parent.rglob("_native.abi3.so")):
-        assert "jansson" not in run("ldd", binary)
+        assert "jansson" not in run_program("ldd", binary)
 
 
 @pytest.fixture(scope="module")
 def distributions(tmp_path_factory):
     """The wheel is built from the sdist, so that is tested too."""
     folder = tmp_path_factory.mktemp("distributions")
-    run(sys.executable, "-m", "venv", folder / "builder")
-    run(folder / "builder/bin/pip", "install", "build")
-    run(folder / "builder/bin/python", "-m", "build", "--outdir", folder, ROOT)
+    run_program(sys.executable, "-m", "venv", folder / "builder")
+    run_program(folder / "builder/bin/pip", "install", "build")
+    run_program(folder / "builder/bin/python", "-m", "build", "--outdir", folder, ROOT)
     return folder
 
 
@@ -52,5 +50,5 @@ def test_the_wheel_works(distributions, tmp_path):
 
 
 def test_a_git_url_installs_without_jansson(tmp_path, monkeypatch):
-    monkeypatch.setitem(os.environ, "CMAKE_ARGS", "-DEYRIE_USE_JANSSON=OFF")
+    monkeypatch.setenv("CMAKE_ARGS", "-DEYRIE_USE_JANSSON=OFF")
     install_and_use(tmp_path, f"git+file://{ROOT}")

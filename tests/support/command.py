@@ -26,6 +26,13 @@ def require(tool):
     return found
 
 
+def run_program(*command, **options):
+    """Runs any program that must succeed, and returns what it printed."""
+    process = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert process.returncode == 0, f"{command}\n{process.stdout}{process.stderr}"
+    return process.stdout
+
+
 class Eyrie:
     """Runs the command in a folder of its own."""
 

@@ -3,10 +3,9 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
 
-from support.command import BUILD, ROOT
+from support.command import BUILD, ROOT, run_program
 
 
 def code(page, section, language):
@@ -22,9 +21,7 @@ def run(command, folder, **variables):
     if not (folder / "examples").exists():
         shutil.copytree(ROOT / "examples", folder / "examples")
     environment = {**os.environ, "PATH": f"{BUILD}:{os.environ['PATH']}", **variables}
-    process = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    assert process.returncode == 0, process.stdout + process.stderr
-    return process.stdout
+    return run_program(*command, cwd=folder, env=environment)
 
 
 def run_python(page, section, folder):

@@ -1,0 +1,17 @@
+# A project that knows Eyrie only as an installed package. It builds one program in every way.
+cmake_minimum_required(VERSION 3.18)
+project(outside LANGUAGES C CXX)
+find_package(eyrie 0.1 REQUIRED)
+configure_file(program.c program.cpp COPYONLY)
+add_compile_options(-Wall -Wextra -Wpedantic -Werror)
+
+foreach(library eyrie eyrie_static runtime runtime_static)
+  add_executable(c_${library} program.c)
+  add_executable(cpp_${library} ${CMAKE_CURRENT_BINARY_DIR}/program.cpp)
+  foreach(program c_${library} cpp_${library})
+    target_link_libraries(${program} PRIVATE eyrie::${library})
+    if(library MATCHES "^eyrie")
+      target_compile_definitions(${program} PRIVATE WITH_COMPILER)
+    endif()
+  endforeach()
+endforeach()

@@ -1,0 +1,64 @@
+"""What `cmake --install` delivers, used from outside the checkout."""
+
+import re
+
+import pytest
+
+from support import models
+from support.command import BUILD, ROOT, run_program
+
+OUTSIDE = ROOT / "tests" / "outside"
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """The tree is moved after installing, so no path in it can be absolute."""
+    folder = tmp_path_factory.mktemp("installed")
+    run_program(
+        "flock", BUILD / "install.lock", "cmake", "--install", BUILD, "--prefix", folder / "first"
+    )
+    return (folder / "first").rename(folder / "second")
+
+
+def test_a_cmake_project_links_each_library_from_c_and_cpp(prefix, eyrie, tmp_path):
+    run_program("cmake", "-S", OUTSIDE, "-B", tmp_path, "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run_program("cmake", "--build", tmp_path)
+    source = eyrie.source(models.DOUBLE)
+    for language in ("c", "cpp"):
+        for kind in ("", "_static"):
+            module = eyrie.path(".eyr")
+            for library in ("eyrie", "runtime"):  # the first compiles the module for the second
+                program = tmp_path / f"{language}_{library}{kind}"
+                assert run_program(program, module, "local-task", source) == "2\n4\n6\n"
+                assert ("libeyrie" in run_program("ldd", program)) == (kind == "")
+
+
+def test_pkg_config_links_the_whole_library(prefix, eyrie):
+    (description,) = prefix.rglob("eyrie.pc")
+    flags = run_program("pkg-config", "--cflags", "--libs", "--static", description).split()
+    program, search = eyrie.path(""), f"-Wl,-rpath,{description.parents[1]}"
+    run_program("cc", OUTSIDE / "program.c", "-DWITH_COMPILER", *flags, search, "-o", program)
+    arguments = eyrie.path(".eyr"), "local-sync", eyrie.source(models.DOUBLE)
+    assert run_program(program, *arguments) == "2\n4\n6\n"
+
+
+def test_the_shared_library_exports_what_the_headers_declare_and_no_more(prefix):
+    (library,) = prefix.rglob("libeyrie.so")
+    exported = run_program("nm", "-D", "--defined-only", "--just-symbols", library).split()
+    headers = "".join(path.read_text() for path in (prefix / "include/eyrie").iterdir())
+    assert set(exported) == set(re.findall(r"^EY_API [^(;]*?(\w+)\(", headers, re.MULTILINE))
+
+
+def test_manual_pages_and_completion_follow_the_help(prefix):
+    assert r"\-\-splat" in (prefix / "share/man/man1/eyrie-params-create.1").read_text()
+
+    def complete(*words):
+        script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _eyrie "$1"; '
+        script += 'echo "${COMPREPLY[@]}"'
+        completion = prefix / "share/bash-completion/completions/eyrie"
+        return run_program("bash", "-c", script, completion, prefix / "bin/eyrie", *words).split()
+
+    assert complete("be") == ["benchmark"]
+    assert complete("params", "c") == ["create", "convert"]
+    assert complete("run", "--quiet", "--func") == ["--function="]
+    assert complete("compile", "") == []
