@@ -139,7 +139,8 @@ class Bench:
         command = [
             str(catalog.EYRIE),
             "run",
-            *eyrie_on(module, inputs, self.threads).flags,
+            *engines.call_flags(module, inputs),
+            f"--task_topology_group_count={self.threads}",
             "--output=",
         ]
         ours, theirs = [], []

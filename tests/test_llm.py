@@ -128,7 +128,8 @@ def test_int8_convolution_does_not_saturate(eyrie, level):
 def test_quantised_winograd_is_exact(eyrie):
     model = with_constants(
         """g (uint8[1, 15, 12, 64] x) => (int32[1, 48, 15, 12] y) {
-            t = Transpose<perm = [0, 3, 1, 2]>(x)  y = ConvInteger<pads = [1, 1, 1, 1]>(t, w, z) }""",
+            t = Transpose<perm = [0, 3, 1, 2]>(x)
+            y = ConvInteger<pads = [1, 1, 1, 1]>(t, w, z) }""",
         w=integers(0, 256, 48, 64, 3, 3, dtype=np.uint8),
         z=np.uint8(7),
     )
