@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support import models
+from support import manual, models
 from support.command import BUILD, ROOT, run_program
 
 OUTSIDE = ROOT / "tests" / "outside"
@@ -62,3 +62,10 @@ def test_manual_pages_and_completion_follow_the_help(prefix):
     assert complete("params", "c") == ["create", "convert"]
     assert complete("run", "--quiet", "--func") == ["--function="]
     assert complete("compile", "") == []
+
+
+def test_the_manual_gets_from_a_model_to_a_c_program(prefix, tmp_path):
+    assert "1x10xf32=" in manual.run_shell("getting-started.md", "From the command line", tmp_path)
+    libraries = next(prefix.rglob("libeyrie-runtime.so")).parent
+    paths = {"PKG_CONFIG_PATH": f"{libraries}/pkgconfig", "LD_LIBRARY_PATH": str(libraries)}
+    assert "of 300 digits" in manual.run_shell("getting-started.md", "From C", tmp_path, **paths)

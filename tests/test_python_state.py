@@ -1,19 +1,19 @@
 """A decoder's cache as session state: `length`, `rewind`, `reset` and the batch size."""
 
 import numpy as np
+import onnx
 import pytest
 
-from support.package import compiled, ey
-
-# Each result is the sum over all cached positions, so a stale or lost row shows.
-RUNNING_SUM = """g (float[b, n, 4] x, float[b, p, 4] past)
-    => (float[b, 4] y, float[b, t, 4] present) <int64[1] axes = {1}> {
-    present = Concat<axis = 1>(past, x)  y = ReduceSum<keepdims = 0>(present, axes) }"""
+from support.models import RUNNING_SUM
+from support.package import ey
 
 
 @pytest.fixture(scope="module", params=["cpu", "vmvx"])
 def module(request):
-    return compiled(RUNNING_SUM, flags=["--state=past=present", f"--target={request.param}"])
+    return ey.compile(
+        onnx.parser.parse_model(RUNNING_SUM),
+        flags=["--state=past=present", f"--target={request.param}"],
+    )
 
 
 @pytest.fixture

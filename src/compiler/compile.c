@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "compiler/emit/static_library.h"
 #include "compiler/graph/print.h"
 #include "compiler/host/parameters.h"
 #include "compiler/host/program.h"
@@ -74,6 +75,7 @@ static void compile(void *context) {
   job_t *job = context;
   ey_options_t *options = ey_options_parse(&job->arena, &job->hooks);
   ey_backends_t backends = ey_select_backends(options);
+  if (options->is_static_library) ey_check_static_library(options, backends, job->output_path);
   phase_t phase = last_phase(options);
   if (phase == PHASE_KERNELS) options->dump_sources = "-";
 
@@ -100,7 +102,11 @@ static void compile(void *context) {
     ey_module_add_function(module, &graph->functions.items[i]);
   for (int i = 0; i < backends.count; i++) ey_add_variant(module, backends.items[i]);
   ey_report_module_statistics(module);
-  if (phase == PHASE_END) ey_module_write_with_archives(module, job->output_path);
+  if (phase != PHASE_END) return;
+  if (options->is_static_library)
+    ey_write_static_library(module, job->output_path);
+  else
+    ey_module_write_with_archives(module, job->output_path);
 }
 
 ey_status_t ey_compile(const char *source_path, const char *output_path,

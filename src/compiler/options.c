@@ -100,6 +100,7 @@ static const flag_t flags[] = {
     {"quantize-activations", FLAG_BOOL, FIELD(quantize_activations)},
     {"precision", FLAG_STRING, FIELD(precision), "f32 tf32 f16 bf16"},
 
+    {"static-library", FLAG_BOOL, FIELD(is_static_library)},
     {"no-optimize", FLAG_BOOL, FIELD(skips_passes)},
     {"compile-to", FLAG_STRING, FIELD(compile_to),
      "start input abi preprocessing global-optimization dispatch-creation flow stream "
@@ -155,6 +156,7 @@ const char *ey_compile_flag_help(void) {
          "  --quantize-weights=T   stores matmul weights as int4 or int8\n"
          "  --quantize-group-size=N  how many weights share a scale (32)\n"
          "  --quantize-activations   rounds what meets 4-bit weights to int8, on CPUs\n"
+         "  --static-library       writes NAME.c and NAME.h, which need no runtime\n"
          "  --no-optimize          skips every pass, to give a reference result\n"
          "  --compile-to=PHASE     prints the graph (input, flow) or the kernels "
          "(executable-sources)\n"

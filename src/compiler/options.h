@@ -53,6 +53,7 @@ typedef struct {
   int64_t parameter_export_minimum_size;
   const char *parameter_splat;
 
+  bool is_static_library;
   bool export_benchmarks;
   int64_t dispatch_repeat_count;
   const char *compile_to;

@@ -7,19 +7,24 @@ import numpy as np
 from support.command import BUILD, ROOT, require
 
 
+def cmake_settings(architecture):
+    compiler = require(f"{architecture}-linux-gnu-gcc")
+    settings = {"SYSTEM_NAME": "Linux", "SYSTEM_PROCESSOR": architecture, "C_COMPILER": compiler}
+    return [f"-DCMAKE_{name}={value}" for name, value in settings.items()]
+
+
+def emulator(architecture):
+    return [require(f"qemu-{architecture}"), "-L", f"/usr/{architecture}-linux-gnu"]
+
+
 def build_runner(architecture):
     """Cross-builds the runtime with tests/cross/call.c, and returns the command that runs it."""
-    compiler, emulator = require(f"{architecture}-linux-gnu-gcc"), require(f"qemu-{architecture}")
     folder = BUILD / architecture
-    settings = ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_SYSTEM_PROCESSOR={architecture}"]
-    settings += [
-        f"-DCMAKE_C_COMPILER={compiler}",
-        "-DEYRIE_RUNTIME_ONLY=ON",
-    ]
+    settings = [*cmake_settings(architecture), "-DEYRIE_RUNTIME_ONLY=ON"]
     lock = ["flock", BUILD / f"{architecture}.lock"]  # tests run in several processes
     subprocess.run([*lock, "cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", *settings], check=True)
     subprocess.run([*lock, "cmake", "--build", folder, "--target", "call"], check=True)
-    return [emulator, "-L", f"/usr/{architecture}-linux-gnu", folder / "call"]
+    return [*emulator(architecture), folder / "call"]
 
 
 def run(runner, eyrie, module, inputs, output_count):

@@ -17,6 +17,11 @@ def identity(type_name, shape="[n]"):
 
 DOUBLE = onnx_text("g (float[n] x) => (float[n] y) { y = Add(x, x) }")
 
+# Each result is the sum over all cached positions, so a stale or lost row shows.
+RUNNING_SUM = onnx_text("""g (float[b, n, 4] x, float[b, p, 4] past)
+    => (float[b, 4] y, float[b, t, 4] present) <int64[1] axes = {1}> {
+    present = Concat<axis = 1>(past, x)  y = ReduceSum<keepdims = 0>(present, axes) }""")
+
 LAYER_SIZES = (8, 32, 48, 16)  # the rows, and then the widths
 
 

@@ -9,3 +9,6 @@ EMBED(ey_prelude_vulkan, "vulkan.glsl");
 EMBED(ey_prelude_cpu, "cpu.h");
 EMBED(ey_prelude_cpu_math, "cpu_math.h");
 EMBED(ey_prelude_cuda, "cuda.cuh");
+EMBED(ey_prelude_static_memory, "static_memory.h");
+EMBED(ey_prelude_static_machine, "static_machine.h");
+EMBED(ey_prelude_bytecode, "../../../format/bytecode.h");

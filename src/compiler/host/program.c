@@ -352,7 +352,7 @@ void ey_add_variant(ey_module_builder_t *module, const ey_backend_t *backend) {
   }
   variant.features = ey_module_string(module, backend->features);
   variant.kernel_count = (uint32_t)kernels.encoded.count;
-  if (variant.kernel_count) {
+  if (variant.kernel_count || module->options->is_static_library) {
     ey_text_t executable = backend->link(backend, kernels.encoded.items, kernels.encoded.count);
     add_executable(module, &variant, executable);
     const char *suffix = strncmp(backend->format, "elf-", 4) ? "bin" : "so";

@@ -1,5 +1,6 @@
 // The back end for native CPU code.
 #include "compiler/emit/c.h"
+#include "compiler/emit/static_library.h"
 #include "compiler/targets/backend.h"
 #include "compiler/targets/cpu_levels.h"
 #include "compiler/toolchain/c_compiler.h"
@@ -31,6 +32,8 @@ static ey_text_t encode(const ey_backend_t *backend, ey_kernel_t *kernel) {
 static ey_text_t link_units(const ey_backend_t *backend, const ey_text_t *kernels, int count) {
   const ey_options_t *options = backend->options;
   const ey_cpu_level_t *level = level_of(backend);
+  if (options->is_static_library)
+    return ey_print_static_kernels(options->arena, level->cpu.lanes, level->flags, kernels, count);
   size_t bytes = 0;
   for (int i = 0; i < count; i++) bytes += kernels[i].length;
   int unit_count = (int)EY_MIN(bytes / BYTES_PER_UNIT + 1, (size_t)EY_MIN(count, MAX_UNITS));

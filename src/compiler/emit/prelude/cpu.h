@@ -51,6 +51,7 @@ EY_INLINE void *ey_or_zeros(const void *pointer, i32 is_valid) {
   return (void *)((u64)ey_zeros + (((u64)pointer - (u64)ey_zeros) & -(u64)is_valid));
 }
 
+#ifndef EY_STATIC_LIBRARY
 // Compilers may call these for large copies, and kernels link to nothing.
 __attribute__((weak, visibility("hidden"))) void *memcpy(void *target, const void *source,
                                                          __SIZE_TYPE__ size) {
@@ -63,6 +64,7 @@ __attribute__((weak, visibility("hidden"))) void *memset(void *target, int byte,
   for (__SIZE_TYPE__ i = 0; i < size; i++) ((volatile u8 *)target)[i] = (u8)byte;
   return target;
 }
+#endif
 
 typedef f32 __attribute__((may_alias)) any_float_t;
 

@@ -1,0 +1,41 @@
+"""One module with code for several x86 levels, on emulated processors that lack some of them."""
+
+import platform
+import subprocess
+
+import numpy as np
+import pytest
+
+from support import models
+from support.command import EYRIE, require
+from support.reference import assert_close
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the command is not x86")
+
+
+def run_on(processor, eyrie, levels):
+    model, x, expected = models.two_layers()
+    module = eyrie.compile(model, *(f"--iree-llvmcpu-target-cpu={level}" for level in levels))
+    output = eyrie.path(".npy")
+    command = [require("qemu-x86_64"), "-cpu", processor, EYRIE, "run", f"--module={module}"]
+    command += [*eyrie.input_flags([x]), f"--output=@{output}"]
+    process = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    if process.returncode == 0:
+        assert_close(np.load(output), expected)
+    return process
+
+
+@pytest.mark.parametrize("processor", ["Nehalem", "Haswell"])
+def test_each_processor_finds_a_level_that_it_can_run(eyrie, processor):
+    process = run_on(processor, eyrie, ["x86-64-v4", "x86-64-v3", "generic"])
+    assert process.returncode == 0, process.stderr
+
+
+@pytest.mark.parametrize(
+    ("processor", "levels", "feature"),
+    [("Nehalem", ["x86-64-v4", "x86-64-v3"], "avx2"), ("Haswell", ["x86-64-v4"], "avx512f")],
+)
+def test_a_processor_that_can_run_none_is_told_what_it_lacks(eyrie, processor, levels, feature):
+    process = run_on(processor, eyrie, levels)
+    assert process.returncode == 1
+    assert f"lacks the feature '{feature}'" in process.stderr
