@@ -40,7 +40,7 @@ static bool holds(const expectation_t *expectation, ey_dtype_t dtype, uint64_t a
   if (expectation->rule == EY_EXPECT_EQUAL) return x == y;
   bool is_same = x == y || (isnan(x) && isnan(y));
   if (!is_same && (!isfinite(x) || !isfinite(y))) return false;
-  if (expectation->rule == EY_EXPECT_NEAR && isfinite(ey_lane_as_double(dtype, expected)))
+  if (expectation->rule == EY_EXPECT_NEAR)
     return is_same || fabs(x - y) <= limits[0] + limits[1] * fabs(y);
   double steps = is_same ? 0 : (double)steps_between(dtype, actual, expected);
   return steps >= limits[0] && steps <= limits[1];

@@ -114,6 +114,12 @@ static void apply_rule(ey_mlir_call_t *call) {
     call->rule->import(call);
 }
 
+// TOSA computes on the stored integers, and names its zero points itself.
+static bool keeps_quantised(const ey_mlir_call_t *call) {
+  return (call->rule->flags & EY_MLIR_KEEPS_QUANTISED) ||
+         !strncmp(call->operation->name, "tosa.", 5);
+}
+
 static void define_results(const ey_mlir_call_t *call) {
   ey_graph_t *graph = call->graph;
   const ey_mlir_operation_t *operation = call->operation;
@@ -124,7 +130,7 @@ static void define_results(const ey_mlir_call_t *call) {
   for (int i = 0; i < call->results.count; i++) {
     ey_mlir_value_t value = call->results.items[i];
     const ey_mlir_type_t *type = is_typed ? operation->result_types.items[i] : NULL;
-    if (type && type->quantisation && !(call->rule->flags & EY_MLIR_KEEPS_QUANTISED))
+    if (type && type->quantisation && !keeps_quantised(call))
       value = ey_mlir_quantise(graph, value, type);
     operation->results.items[i]->value = ey_mlir_conform(graph, value, type);
   }
@@ -147,7 +153,7 @@ static void import_operation(ey_mlir_importer_t *importer, const ey_mlir_operati
             "the program has over %d operations once its functions are inlined", MAX_OPERATIONS);
   ey_mlir_call_t call = {importer, graph, operation, find_rule(importer, operation->name),
                          operand_values(graph, operation)};
-  for (int i = 0; !(call.rule->flags & EY_MLIR_KEEPS_QUANTISED) && i < call.operands.count; i++)
+  for (int i = 0; !keeps_quantised(&call) && i < call.operands.count; i++)
     call.operands.items[i] = ey_mlir_dequantise(graph, call.operands.items[i]);
   apply_rule(&call);
   define_results(&call);

@@ -68,6 +68,32 @@ void ey_mlir_import_check_call(ey_mlir_call_t *call, const char *name);
 void ey_mlir_import_qr(ey_mlir_call_t *call);
 void ey_mlir_import_householder_product(ey_mlir_call_t *call);
 
+// collectives.c. This process's number among all that the module is for.
+ey_index_t ey_mlir_process(ey_mlir_call_t *call, int64_t process_count);
+
+// tensor.c. The numbers and values in a list such as `[%i, 2]`, as i64.
+typedef EY_LIST(ey_expr_t) ey_mlir_mixed_t;
+ey_mlir_mixed_t ey_mlir_mixed(ey_mlir_call_t *call, const ey_mlir_item_t *list);
+// An affine expression of these dimensions and symbols.
+ey_index_t ey_mlir_affine(ey_graph_t *graph, const ey_mlir_item_t *expression, ey_indices_t inputs);
+
+// linalg.c. The loops of an operation, with a map from them into each operand.
+typedef struct {
+  ey_indices_t axes;
+  const ey_mlir_item_t **maps;
+} ey_mlir_domain_t;
+
+// How many operands are inputs. The rest are outputs.
+int ey_mlir_input_count(ey_mlir_call_t *call);
+// From the attribute `indexing_maps`.
+ey_mlir_domain_t ey_mlir_domain(ey_mlir_call_t *call);
+ey_number_t ey_mlir_load_mapped(ey_mlir_call_t *call, const ey_mlir_domain_t *domain, int operand);
+// The loops that an operand's map uses.
+ey_axis_mask_t ey_mlir_mapped_axes(const ey_mlir_domain_t *domain, int operand);
+// Gives the result that replaces an output, whose element `body` is.
+void ey_mlir_give_mapped(ey_mlir_call_t *call, const ey_mlir_domain_t *domain, int operand,
+                         ey_number_t body);
+
 // custom_calls.c
 void ey_mlir_call_host(ey_mlir_call_t *call, const char *name);
 void ey_mlir_assert(ey_mlir_call_t *call, const char *message);

@@ -333,8 +333,8 @@ static ey_indices_t common_shape(ey_mlir_call_t *call) {
 
 void ey_mlir_import_elementwise(ey_mlir_call_t *call) {
   ey_graph_t *graph = call->graph;
-  // TOSA has further operands, such as zero points, which its formulas read themselves.
-  if (!broadcasts(call))
+  // A named linalg operation also has an output, which it overwrites whole.
+  if (strncmp(call->operation->name, "linalg.", 7) != 0)
     ey_mlir_require_count(graph, call->operands.count, call->rule->arity, "operands");
   ey_mlir_values_t operands = ey_mlir_operand_range(call, 0, call->rule->arity);
   if (broadcasts(call)) align_ranks(call);
@@ -367,40 +367,44 @@ void ey_mlir_import_elementwise(ey_mlir_call_t *call) {
 #define ANY_UNTYPED (EY_MLIR_COMPLEX | EY_MLIR_UNTYPED)
 
 const ey_mlir_rule_t ey_mlir_elementwise_rules[] = {
-    OP("stablehlo.add chlo.broadcast_add arith.addf arith.addi complex.add tosa.add", 2, add),
-    OP("stablehlo.subtract chlo.broadcast_subtract arith.subf arith.subi complex.sub tosa.sub", 2,
-       sub),
-    OP("stablehlo.multiply chlo.broadcast_multiply arith.mulf arith.muli complex.mul", 2, mul),
-    OP("stablehlo.divide chlo.broadcast_divide arith.divf arith.divsi complex.div tosa.intdiv "
+    OP("stablehlo.add chlo.broadcast_add arith.addf arith.addi complex.add tosa.add linalg.add", 2,
+       add),
+    OP("stablehlo.subtract chlo.broadcast_subtract arith.subf arith.subi complex.sub tosa.sub "
+       "linalg.sub",
+       2, sub),
+    OP("stablehlo.multiply chlo.broadcast_multiply arith.mulf arith.muli complex.mul linalg.mul", 2,
+       mul),
+    OP("stablehlo.divide chlo.broadcast_divide arith.divf arith.divsi complex.div linalg.div "
+       "tosa.intdiv "
        "tosa.int_div",
        2, div),
     OP("stablehlo.remainder chlo.broadcast_remainder arith.remf arith.remsi", 2, rem),
-    OP("stablehlo.maximum chlo.broadcast_maximum arith.maximumf arith.maxsi", 2, max),
-    OP("stablehlo.minimum chlo.broadcast_minimum arith.minimumf arith.minsi", 2, min),
+    OP("stablehlo.maximum chlo.broadcast_maximum arith.maximumf arith.maxsi linalg.max", 2, max),
+    OP("stablehlo.minimum chlo.broadcast_minimum arith.minimumf arith.minsi linalg.min", 2, min),
     OP("stablehlo.and chlo.broadcast_and arith.andi tosa.bitwise_and tosa.logical_and", 2, and),
     OP("stablehlo.or chlo.broadcast_or arith.ori tosa.bitwise_or tosa.logical_or", 2, or),
     OP("stablehlo.xor chlo.broadcast_xor arith.xori tosa.bitwise_xor tosa.logical_xor", 2, xor),
     OP("stablehlo.shift_left chlo.broadcast_shift_left arith.shli tosa.logical_left_shift", 2, shl),
     OP("stablehlo.atan2 chlo.broadcast_atan2 math.atan2 complex.atan2", 2, atan2),
-    OP("stablehlo.negate arith.negf complex.neg", 1, neg),
-    OP("stablehlo.abs math.absf math.absi tosa.abs", 1, abs),
+    OP("stablehlo.negate arith.negf linalg.negf complex.neg", 1, neg),
+    OP("stablehlo.abs math.absf math.absi tosa.abs linalg.abs", 1, abs),
     OP("stablehlo.not tosa.bitwise_not tosa.logical_not", 1, not ),
     OP("stablehlo.popcnt math.ctpop", 1, popcount),
     OP("stablehlo.count_leading_zeros math.ctlz tosa.clz", 1, clz),
-    OP("stablehlo.floor math.floor tosa.floor", 1, floor),
-    OP("stablehlo.ceil math.ceil tosa.ceil", 1, ceil),
+    OP("stablehlo.floor math.floor tosa.floor linalg.floor", 1, floor),
+    OP("stablehlo.ceil math.ceil tosa.ceil linalg.ceil", 1, ceil),
     OP("math.trunc", 1, trunc),
     OP("stablehlo.round_nearest_even math.roundeven", 1, round_even),
-    OP("stablehlo.sqrt math.sqrt complex.sqrt", 1, sqrt),
+    OP("stablehlo.sqrt math.sqrt complex.sqrt linalg.sqrt", 1, sqrt),
     OP("stablehlo.cbrt math.cbrt", 1, cbrt),
-    OP("stablehlo.exponential math.exp complex.exp tosa.exp", 1, exp),
+    OP("stablehlo.exponential math.exp complex.exp tosa.exp linalg.exp", 1, exp),
     OP("stablehlo.exponential_minus_one math.expm1 complex.expm1", 1, expm1),
-    OP("stablehlo.log math.log complex.log tosa.log", 1, log),
+    OP("stablehlo.log math.log complex.log tosa.log linalg.log", 1, log),
     OP("stablehlo.log_plus_one math.log1p complex.log1p", 1, log1p),
     OP("stablehlo.sine math.sin complex.sin tosa.sin", 1, sin),
     OP("stablehlo.cosine math.cos complex.cos tosa.cos", 1, cos),
     OP("stablehlo.tan chlo.tan math.tan complex.tan", 1, tan),
-    OP("stablehlo.tanh math.tanh complex.tanh tosa.tanh", 1, tanh),
+    OP("stablehlo.tanh math.tanh complex.tanh tosa.tanh linalg.tanh", 1, tanh),
     OP("chlo.asin math.asin", 1, asin),
     OP("chlo.acos math.acos", 1, acos),
     OP("chlo.atan math.atan", 1, atan),
@@ -409,9 +413,9 @@ const ey_mlir_rule_t ey_mlir_elementwise_rules[] = {
     OP("chlo.asinh math.asinh", 1, asinh),
     OP("chlo.acosh math.acosh", 1, acosh),
     OP("chlo.atanh math.atanh", 1, atanh),
-    OP("chlo.erf math.erf tosa.erf", 1, erf),
+    OP("chlo.erf math.erf tosa.erf linalg.erf", 1, erf),
     OP("chlo.erfc math.erfc", 1, erfc),
-    UNSIGNED_OP("arith.divui", div),
+    UNSIGNED_OP("arith.divui linalg.div_unsigned", div),
     UNSIGNED_OP("arith.remui", rem),
     UNSIGNED_OP("arith.maxui", max),
     UNSIGNED_OP("arith.minui", min),
@@ -428,7 +432,7 @@ const ey_mlir_rule_t ey_mlir_elementwise_rules[] = {
     UNARY("chlo.lgamma", ey_log_gamma, 0),
     UNARY("chlo.digamma", ey_digamma, 0),
     UNARY("chlo.bessel_i1e", ey_scaled_bessel_i1, 0),
-    UNARY("stablehlo.round_nearest_afz math.round", round_away, EY_MLIR_WIDE),
+    UNARY("stablehlo.round_nearest_afz math.round linalg.round", round_away, EY_MLIR_WIDE),
     UNARY("stablehlo.is_finite math.isfinite", is_finite, EY_MLIR_UNTYPED),
     UNARY("math.isnan", ey_is_nan, EY_MLIR_UNTYPED),
     UNARY("math.exp2", power_of_two, 0),
@@ -440,22 +444,24 @@ const ey_mlir_rule_t ey_mlir_elementwise_rules[] = {
     FORMULA("math.log10", 1, logarithm, EY_MLIR_WIDE, 10),
     FORMULA("math.fma", 3, multiply_add, 0, 0),
     FORMULA("math.clampf", 3, clamp_first, 0, 0),
-    FORMULA("tosa.reciprocal", 1, reciprocal, 0, 0),
-    FORMULA("stablehlo.rsqrt math.rsqrt complex.rsqrt tosa.rsqrt", 1, reciprocal_root, ANY_WIDE, 0),
+    FORMULA("tosa.reciprocal linalg.reciprocal", 1, reciprocal, 0, 0),
+    FORMULA("stablehlo.rsqrt math.rsqrt complex.rsqrt tosa.rsqrt linalg.rsqrt", 1, reciprocal_root,
+            ANY_WIDE, 0),
     FORMULA("stablehlo.logistic tosa.sigmoid", 1, logistic, ANY_WIDE, 0),
     FORMULA("stablehlo.sign complex.sign", 1, sign, EY_MLIR_COMPLEX, 0),
-    FORMULA("stablehlo.power chlo.broadcast_power math.powf math.ipowi complex.pow tosa.pow", 2,
-            power, ANY_WIDE, 0),
+    FORMULA("stablehlo.power chlo.broadcast_power math.powf math.ipowi complex.pow tosa.pow "
+            "linalg.powf",
+            2, power, ANY_WIDE, 0),
     FORMULA("math.fpowi complex.powi", 2, power, ANY_WIDE | EY_MLIR_UNTYPED, 0),
-    FORMULA("chlo.square", 1, square, EY_MLIR_COMPLEX, 0),
+    FORMULA("chlo.square linalg.square", 1, square, EY_MLIR_COMPLEX, 0),
     FORMULA("chlo.conj complex.conj", 1, conjugate, EY_MLIR_COMPLEX, 0),
     FORMULA("complex.abs", 1, apply_op, ANY_UNTYPED, EY_OP_abs),
     FORMULA("complex.angle", 1, angle, ANY_UNTYPED, 0),
     FORMULA("stablehlo.real complex.re", 1, part, ANY_UNTYPED, 0),
     FORMULA("stablehlo.imag complex.im", 1, part, ANY_UNTYPED, 1),
     FORMULA("stablehlo.complex chlo.broadcast_complex complex.create", 2, make_complex, 0, 0),
-    FORMULA("stablehlo.select chlo.broadcast_select arith.select tosa.select", 3, choose,
-            EY_MLIR_COMPLEX, 0),
+    FORMULA("stablehlo.select chlo.broadcast_select arith.select tosa.select linalg.select", 3,
+            choose, EY_MLIR_COMPLEX, 0),
     FORMULA("stablehlo.clamp", 3, clamp, EY_MLIR_COMPLEX, 0),
     FORMULA("stablehlo.convert stablehlo.uniform_quantize stablehlo.uniform_dequantize arith.extf "
             "arith.truncf arith.fptosi",

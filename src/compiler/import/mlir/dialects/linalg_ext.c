@@ -1,0 +1,320 @@
+// IREE's extensions of linalg: attention, scans, scatters and the like.
+#include <float.h>
+#include <math.h>
+
+#include "compiler/graph/rewrite.h"
+#include "compiler/import/mlir/dialects/dialects.h"
+#include "compiler/ops/indexing.h"
+#include "compiler/ops/sort.h"
+
+static ey_expr_t run_on_one(ey_mlir_call_t *call, ey_numbers_t arguments) {
+  ey_numbers_t results = ey_mlir_run_scalars(call, 0, arguments);
+  ey_mlir_require_count(call->graph, results.count, 1, "results of the body");
+  return results.items[0].real;
+}
+
+// `body`, read from a tensor of its own that has the given loops.
+static ey_expr_t stored(ey_graph_t *graph, const ey_mlir_domain_t *domain, ey_axis_mask_t loops,
+                        ey_expr_t body) {
+  ey_indices_t axes = ey_indices_pick(domain->axes, loops), shape = ey_extents(axes);
+  return ey_load(graph,
+                 ey_compute(graph, shape, ey_substitute(graph, body, axes, ey_axes(graph, shape))),
+                 axes);
+}
+
+enum { QUERY, KEY, VALUE, SCALE, MASK };
+
+static ey_expr_t wide_element(ey_mlir_call_t *call, const ey_mlir_domain_t *domain, int operand) {
+  return ey_cast(call->graph, ey_mlir_load_mapped(call, domain, operand).real,
+                 ey_working_dtype(ey_mlir_tensor(call, QUERY)->dtype));
+}
+
+static ey_expr_t masked_score(ey_mlir_call_t *call, const ey_mlir_domain_t *domain,
+                              ey_axis_mask_t summed) {
+  ey_graph_t *graph = call->graph;
+  ey_expr_t product =
+      ey_mul(graph, wide_element(call, domain, QUERY), wide_element(call, domain, KEY));
+  ey_number_t score = {
+      ey_mul(graph, ey_reduce(graph, EY_OP_add, ey_indices_pick(domain->axes, summed), product),
+             wide_element(call, domain, SCALE))};
+  const ey_mlir_region_t *body =
+      call->operation->regions.count ? call->operation->regions.items[0] : NULL;
+  if (body && body->arguments.count && body->arguments.items[0]->type) {
+    score.real = ey_cast(graph, score.real, ey_mlir_dtype(graph, body->arguments.items[0]->type));
+    score.real = ey_cast(graph, run_on_one(call, (ey_numbers_t){&score, 1}), product->dtype);
+  }
+  if (ey_mlir_input_count(call) <= MASK) return score.real;
+  ey_expr_t mask = ey_mlir_load_mapped(call, domain, MASK).real;
+  if (ey_dtype_is_float(mask->dtype))
+    return ey_add(graph, score.real, wide_element(call, domain, MASK));
+  return ey_select(graph, ey_cast(graph, mask, EY_BOOL), score.real,
+                   ey_number(graph, product, -INFINITY));
+}
+
+// The online form carries on from a total, a greatest score in base 2 and a sum, and divides
+// nothing.
+static void import_attention(ey_mlir_call_t *call) {
+  ey_graph_t *graph = call->graph;
+  bool is_online = call->rule->variant;
+  int first = ey_mlir_input_count(call);
+  if (first <= SCALE)
+    ey_fail(graph, EY_INVALID_ARGUMENT, "attention takes a query, a key, a value and a scale");
+  ey_mlir_require_count(graph, call->operands.count - first, is_online ? 3 : 1, "outputs");
+  ey_mlir_domain_t domain = ey_mlir_domain(call);
+  ey_axis_mask_t queries = ey_mlir_mapped_axes(&domain, QUERY),
+                 keys = ey_mlir_mapped_axes(&domain, KEY);
+  ey_axis_mask_t outputs = ey_mlir_mapped_axes(&domain, first),
+                 attended = keys & ~queries & ~outputs, rows = (queries | keys) & outputs;
+  ey_indices_t steps = ey_indices_pick(domain.axes, attended);
+  ey_expr_t score =
+      stored(graph, &domain, rows | attended, masked_score(call, &domain, queries & ~outputs));
+  ey_expr_t floor = is_online ? ey_times(graph, wide_element(call, &domain, first + 1), M_LN2)
+                              : ey_number(graph, score, -FLT_MAX);
+  ey_expr_t peak = stored(graph, &domain, rows,
+                          ey_max(graph, ey_reduce(graph, EY_OP_max, steps, score),
+                                 ey_max(graph, floor, ey_number(graph, score, -FLT_MAX))));
+  ey_expr_t weight = stored(graph, &domain, rows | attended,
+                            ey_unary(graph, EY_OP_exp, ey_sub(graph, score, peak)));
+  ey_expr_t sum = stored(graph, &domain, rows, ey_reduce(graph, EY_OP_add, steps, weight));
+  ey_expr_t total =
+      ey_reduce(graph, EY_OP_add, steps, ey_mul(graph, weight, wide_element(call, &domain, VALUE)));
+  ey_expr_t results[3] = {ey_div(graph, total, ey_max(graph, sum, ey_number(graph, sum, FLT_MIN)))};
+  if (is_online) {
+    ey_expr_t decay = ey_unary(graph, EY_OP_exp, ey_sub(graph, floor, peak));
+    results[0] = ey_add(graph, total, ey_mul(graph, decay, wide_element(call, &domain, first)));
+    results[1] = ey_times(graph, peak, M_LOG2E);
+    results[2] = ey_add(graph, sum, ey_mul(graph, decay, wide_element(call, &domain, first + 2)));
+  }
+  for (int i = first; i < call->operands.count; i++)
+    ey_mlir_give_mapped(
+        call, &domain, i,
+        ey_real(ey_cast(graph, results[i - first], ey_mlir_tensor(call, i)->dtype)));
+}
+
+// An exclusive scan is the inclusive one of the accumulator and all but the last element.
+static void import_scan(ey_mlir_call_t *call) {
+  ey_graph_t *graph = call->graph;
+  ey_node_t *x = ey_mlir_tensor(call, 0);
+  int axis = ey_mlir_axis(call, "dimension", ey_rank_of(x));
+  ey_index_t last = ey_index_offset(graph, x->shape.at[axis], -1);
+  ey_require_at_most(graph, ey_int(graph, 0), last, "there is nothing to scan");
+  ey_require_shape(graph, ey_mlir_tensor(call, 2), ey_indices_pick(x->shape, ~ey_axis_bit(axis)),
+                   "the accumulator");
+  if (!ey_mlir_int(call, "inclusive", 0)) {
+    ey_node_t *parts[] = {ey_unsqueeze(graph, ey_mlir_tensor(call, 2), ey_axis_bit(axis)),
+                          ey_slice(graph, x, axis, ey_int(graph, 0), last)};
+    x = ey_concatenate(graph, parts, 2, axis);
+  }
+  ey_mlir_value_t value = ey_mlir_of_parts(graph, x, NULL);
+  call->results = ey_mlir_scan(call, (ey_mlir_values_t){&value, 1}, axis);
+  ey_mlir_give(call, ey_take(graph, call->results.items[0]->parts[0], axis, last));
+}
+
+// Where the element `at` of the slices lies in `whole`. Slices have the batch axes of the indices,
+// and then the last axes of `whole`. `guard` receives whether it is unmasked and within bounds.
+static ey_indices_t locate(ey_mlir_call_t *call, ey_indices_t whole, ey_indices_t at,
+                           ey_expr_t *guard) {
+  ey_graph_t *graph = call->graph;
+  ey_node_t *indices = ey_mlir_tensor(call, 1);
+  ey_ints_t starts = ey_mlir_ints(call, "dimension_map");
+  ey_mlir_axis_mask(graph, starts, whole.count);
+  int batch_rank = at.count - (whole.count - starts.count);
+  if (batch_rank == ey_rank_of(indices))
+    indices = ey_unsqueeze(graph, indices, ey_axis_bit(batch_rank));
+  ey_mlir_require_count(graph, ey_rank_of(indices), EY_MAX(batch_rank, 0) + 1,
+                        "the indices' dimensions");
+  ey_indices_t batch = ey_indices_part(at, 0, EY_MAX(batch_rank, 0));
+  ey_require_shape(
+      graph, indices,
+      ey_indices_join(graph, ey_extents(batch), EY_INDICES(ey_int(graph, starts.count))),
+      "the indices");
+  ey_indices_t position = ey_indices_join(graph, ey_indices_repeat(graph, 0, starts.count),
+                                          ey_indices_part(at, batch.count, at.count));
+  ey_mlir_require_count(graph, position.count, whole.count, "indexed and sliced dimensions");
+  for (int i = 0; i < starts.count; i++) {
+    ey_expr_t start =
+        ey_load(graph, indices, ey_indices_join(graph, batch, EY_INDICES(ey_int(graph, i))));
+    ey_index_t *entry = &position.at[starts.at[i]];
+    *entry = ey_index_add(
+        graph, *entry,
+        ey_mlir_clamped(graph, start, ey_index_offset(graph, whole.at[starts.at[i]], -1)));
+  }
+  *guard = ey_in_bounds(graph, position, whole);
+  if (ey_mlir_input_count(call) < 3) return position;
+  ey_require_shape(graph, ey_mlir_tensor(call, 2), ey_extents(batch), "the mask");
+  *guard = ey_and(graph, *guard,
+                  ey_cast(graph, ey_load(graph, ey_mlir_tensor(call, 2), batch), EY_BOOL));
+  return position;
+}
+
+static void import_gather(ey_mlir_call_t *call) {
+  ey_graph_t *graph = call->graph;
+  ey_node_t *x = ey_mlir_tensor(call, 0), *output = ey_mlir_tensor(call, ey_mlir_input_count(call));
+  ey_expr_t guard;
+  ey_indices_t position = locate(call, x->shape, ey_axes(graph, output->shape), &guard);
+  ey_mlir_give(call, ey_compute(graph, output->shape,
+                                ey_select(graph, guard, ey_load_if(graph, x, position, guard),
+                                          ey_each(graph, output))));
+}
+
+static void import_scatter(ey_mlir_call_t *call) {
+  ey_graph_t *graph = call->graph;
+  int output = ey_mlir_input_count(call);
+  ey_node_t *updates = ey_mlir_tensor(call, 0);
+  ey_indices_t axes = ey_new_axes(graph, updates->shape);
+  ey_expr_t guard;
+  ey_indices_t position = locate(call, ey_mlir_tensor(call, output)->shape, axes, &guard);
+  ey_mlir_values_t states = ey_mlir_states(graph, ey_mlir_operand_range(call, output, 1));
+  ey_number_t pair[] = {{ey_load(graph, updates, axes)},
+                        {ey_load_if(graph, states.items[0]->parts[0], position, guard)}};
+  call->results = ey_mlir_update(graph, states, EY_NO_INDICES, axes, position,
+                                 ey_mlir_run_scalars(call, 0, (ey_numbers_t){pair, 2}), guard);
+}
+
+static void import_map_store(ey_mlir_call_t *call) {
+  ey_graph_t *graph = call->graph;
+  ey_node_t *x = ey_mlir_tensor(call, 0);
+  ey_indices_t axes = ey_new_axes(graph, x->shape), shape = ey_mlir_tensor(call, 1)->shape,
+               position = {0};
+  ey_numbers_t numbers = {0};
+  for (int i = 0; i < axes.count; i++)
+    EY_PUSH(graph->arena, numbers, ey_real(ey_from_index(graph, axes.at[i])));
+  numbers = ey_mlir_run_scalars(call, 0, numbers);
+  ey_mlir_require_count(graph, numbers.count, shape.count + 1, "results of the body");
+  for (int i = 0; i < shape.count; i++)
+    ey_append(
+        graph, &position,
+        ey_mlir_clamped(graph, numbers.items[i].real, ey_index_offset(graph, shape.at[i], -1)));
+  ey_expr_t guard =
+      ey_and(graph, numbers.items[shape.count].real, ey_in_bounds(graph, position, shape));
+  call->results = ey_mlir_update(graph, ey_mlir_states(graph, ey_mlir_operand_range(call, 1, 1)),
+                                 EY_NO_INDICES, axes, position,
+                                 (ey_numbers_t){&(ey_number_t){ey_load(graph, x, axes)}, 1}, guard);
+}
+
+// The positions of the inputs along `axis`: a second input, or a count from any `index_base`.
+static ey_node_t *input_positions(ey_mlir_call_t *call, int axis) {
+  ey_graph_t *graph = call->graph;
+  int first = ey_mlir_input_count(call);
+  ey_indices_t shape = ey_mlir_tensor(call, 0)->shape;
+  ey_node_t *positions = first > 1
+                             ? ey_mlir_tensor(call, 1)
+                             : ey_iota(graph, ey_mlir_tensor(call, first + 1)->dtype, shape, axis);
+  ey_require_shape(graph, positions, shape, "the indices");
+  return ey_apply_onto(graph, EY_OP_add, positions,
+                       call->operands.count > first + 2 ? ey_mlir_tensor(call, first + 2) : NULL);
+}
+
+// What the outputs already hold competes with the input.
+static void import_top_k(ey_mlir_call_t *call) {
+  ey_graph_t *graph = call->graph;
+  int first = ey_mlir_input_count(call),
+      axis = ey_mlir_axis(call, "dimension", ey_rank_of(ey_mlir_tensor(call, 0)));
+  ey_node_t *inputs[] = {ey_mlir_tensor(call, 0), input_positions(call, axis)};
+  ey_mlir_value_t both[2];
+  for (int i = 0; i < 2; i++)
+    both[i] = ey_mlir_of_parts(
+        graph,
+        ey_concatenate(graph, (ey_node_t *[]){inputs[i], ey_mlir_tensor(call, first + i)}, 2, axis),
+        NULL);
+  ey_node_t *order = ey_mlir_sort_order(call, (ey_mlir_values_t){both, 1}, axis);
+  order =
+      ey_slice(graph, order, axis, ey_int(graph, 0), ey_mlir_tensor(call, first)->shape.at[axis]);
+  for (int i = 0; i < 2; i++)
+    ey_mlir_give_value(call, ey_mlir_reorder(graph, both[i], order, axis));
+}
+
+static void import_arg_compare(ey_mlir_call_t *call) {
+  ey_graph_t *graph = call->graph;
+  ey_node_t *x = ey_mlir_tensor(call, 0);
+  int first = ey_mlir_input_count(call), axis = ey_mlir_axis(call, "dimension", ey_rank_of(x));
+  ey_indices_t shape = ey_indices_pick(x->shape, ~ey_axis_bit(axis)), rows = ey_axes(graph, shape);
+  ey_index_t step = ey_axis(graph, x->shape.at[axis]);
+  ey_indices_t position = ey_indices_insert(graph, rows, axis, step);
+  for (int i = 0; i < 2; i++)
+    ey_require_shape(graph, ey_mlir_tensor(call, first + i), shape, "an output");
+  ey_numbers_t initial = ey_mlir_load_all(graph, ey_mlir_operand_range(call, first, 2), rows),
+               best = ey_mlir_accumulators(graph, initial);
+  ey_number_t next[] = {{ey_load(graph, x, position)},
+                        {ey_load(graph, input_positions(call, axis), position)}};
+  ey_expr_t wins =
+      ey_mlir_run_predicate(call, 0, (ey_numbers_t){(ey_number_t[]){next[0], best.items[0]}, 2});
+  for (int i = 0; i < 2; i++) next[i] = ey_number_select(graph, wins, next[i], best.items[i]);
+  ey_numbers_t results =
+      ey_mlir_fold(graph, EY_INDICES(step), best, initial, (ey_numbers_t){next, 2});
+  for (int i = 0; i < 2; i++)
+    ey_mlir_give_value(call, ey_mlir_compute(graph, shape, results.items[i]));
+}
+
+// Winograd's F(6, 3) at the points 0, 1, -1, 2, -2, 1/2, -1/2 and infinity.
+enum { TILE = 6, POINTS = 8 };
+
+static const double input_matrix[POINTS][POINTS] = {
+    {1, 0, -5.25, 0, 5.25, 0, -1, 0},    {0, 1, 1, -4.25, -4.25, 1, 1, 0},
+    {0, -1, 1, 4.25, -4.25, -1, 1, 0},   {0, .5, .25, -2.5, -1.25, 2, 1, 0},
+    {0, -.5, .25, 2.5, -1.25, -2, 1, 0}, {0, 2, 4, -2.5, -5, .5, 1, 0},
+    {0, -2, 4, 2.5, -5, -.5, 1, 0},      {0, -1, 0, 5.25, 0, -5.25, 0, 1}};
+static const double output_matrix[TILE][POINTS] = {
+    {1, 1, 1, 1, 1, 1, 1, 0},           {0, 1, -1, 2, -2, .5, -.5, 0},
+    {0, 1, 1, 4, 4, .25, .25, 0},       {0, 1, -1, 8, -8, .125, -.125, 0},
+    {0, 1, 1, 16, 16, .0625, .0625, 0}, {0, 1, -1, 32, -32, .03125, -.03125, 1}};
+
+// Between an image and its tiles, [point, point, batch, tile row, tile column, channel].
+static void import_winograd(ey_mlir_call_t *call) {
+  ey_graph_t *graph = call->graph;
+  bool is_output = call->rule->variant;
+  ey_node_t *x = ey_mlir_tensor(call, 0);
+  ey_indices_t shape = ey_mlir_tensor(call, 1)->shape, axes = ey_axes(graph, shape);
+  int64_t row = ey_mlir_ints_for(call, "image_dimensions", 2, 0, 1).at[0];
+  if (ey_mlir_int(call, "output_tile_size", 0) != TILE ||
+      ey_mlir_int(call, "kernel_size", 0) != 3 || row > 2 || shape.count != (is_output ? 4 : 6) ||
+      ey_rank_of(x) != (is_output ? 6 : 4))
+    ey_fail(graph, EY_UNIMPLEMENTED,
+            "only tiles of 6 and kernels of 3, on images of rank 4, are supported");
+  int channel = row == 1 ? 3 : 1;
+  ey_node_t *matrix = ey_convert(
+      graph,
+      ey_constant(graph, EY_F64,
+                  EY_INDICES(ey_int(graph, is_output ? TILE : POINTS), ey_int(graph, POINTS)),
+                  is_output ? output_matrix : input_matrix),
+      ey_working_dtype(x->dtype));
+  ey_indices_t taps = ey_new_axes(graph, ey_indices_repeat(graph, POINTS, 2)),
+               position = {ey_rank_of(x)};
+  position.at[is_output ? 2 : 0] = axes.at[is_output ? 0 : 2];
+  position.at[is_output ? 5 : channel] = axes.at[is_output ? channel : 5];
+  ey_expr_t weight = ey_float(graph, matrix->dtype, 1);
+  for (int i = 0; i < 2; i++) {
+    ey_index_t tile = ey_int(graph, TILE),
+               line = is_output ? ey_index_mod(graph, axes.at[row + i], tile) : axes.at[i];
+    if (is_output) {
+      position.at[i] = taps.at[i];
+      position.at[3 + i] = ey_index_div(graph, axes.at[row + i], tile);
+    } else {
+      ey_require_equal(graph, shape.at[i], ey_int(graph, POINTS), "a tile has another size");
+      position.at[row + i] =
+          ey_index_add(graph, ey_index_mul(graph, axes.at[3 + i], tile), taps.at[i]);
+    }
+    weight = ey_mul(graph, weight, ey_load(graph, matrix, EY_INDICES(line, taps.at[i])));
+  }
+  ey_expr_t element =
+      ey_widen(graph, ey_load_if(graph, x, position, ey_in_bounds(graph, position, x->shape)));
+  ey_mlir_give(
+      call,
+      ey_compute(graph, shape,
+                 ey_cast(graph, ey_reduce(graph, EY_OP_add, taps, ey_mul(graph, element, weight)),
+                         x->dtype)));
+}
+
+const ey_mlir_rule_t ey_mlir_linalg_ext_rules[] = {
+    {"iree_linalg_ext.attention", import_attention, 0, false},
+    {"iree_linalg_ext.online_attention", import_attention, 0, true},
+    {"iree_linalg_ext.scan", import_scan},
+    {"iree_linalg_ext.gather", import_gather, EY_MLIR_PARTWISE},
+    {"iree_linalg_ext.scatter", import_scatter},
+    {"iree_linalg_ext.map_store iree_linalg_ext.map_scatter", import_map_store},
+    {"iree_linalg_ext.topk", import_top_k},
+    {"iree_linalg_ext.arg_compare", import_arg_compare},
+    {"iree_linalg_ext.winograd.input_transform", import_winograd, 0, false},
+    {"iree_linalg_ext.winograd.output_transform", import_winograd, 0, true},
+    {0},
+};
