@@ -225,3 +225,11 @@ def test_group_normalisation_and_upsampling_keep_a_convolution_s_layout(eyrie):
         b = Reshape(n, back)  y = ConvTranspose<strides = [2, 2], pads = [1, 1, 1, 1]>(b, u) }"""
     inputs = [floats(2, 5, 6, 7), floats(12, 5, 1, 1), floats(12, 9, 4, 4), floats(3)]
     check(eyrie, onnx_text(graph), inputs, targets=["cpu"])
+
+
+@pytest.mark.parametrize("target", ["cpu", "vmvx"])
+def test_gathering_from_an_empty_table_touches_no_memory(eyrie, target):
+    model, _ = one_node("Gather", Given(floats(1, 1 << 22), 0), Given(np.zeros(2, np.int64)))
+    module = eyrie.compile(model, f"--target={target}")
+    message = eyrie.error("run", f"--module={module}", f"--input=0x{1 << 22}xf32", "--input=2xi64")
+    assert "an empty axis cannot be indexed" in message
