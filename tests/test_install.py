@@ -69,3 +69,12 @@ def test_the_manual_gets_from_a_model_to_a_c_program(prefix, tmp_path):
     libraries = next(prefix.rglob("libeyrie-runtime.so")).parent
     paths = {"PKG_CONFIG_PATH": f"{libraries}/pkgconfig", "LD_LIBRARY_PATH": str(libraries)}
     assert "of 300 digits" in manual.run_shell("getting-started.md", "From C", tmp_path, **paths)
+
+
+def test_the_stand_in_for_jansson_has_every_function_that_is_called():
+    sources = ROOT / "src"
+    users = [path for path in sources.rglob("*.c") if re.search(r"\bjson_\w+\(", path.read_text())]
+    flags = ["-Werror", "-D_GNU_SOURCE", '-DEY_VERSION=""', '-DEY_TOOLS_FOLDER=""']
+    flags += [f"-I{folder}" for folder in (sources / "json", sources, ROOT / "include")]
+    assert len(users) > 10
+    run_program("cc", "-fsyntax-only", *flags, *users)

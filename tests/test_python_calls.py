@@ -5,6 +5,7 @@ import gc
 import os
 import pickle
 import signal
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,8 @@ import onnx
 import pytest
 
 from support import models
-from support.package import compiled, ey, proto
+from support.command import run_program
+from support.package import FOLDER, compiled, ey, proto
 from support.reference import assert_close
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -43,6 +45,21 @@ def test_every_form_of_an_onnx_model_compiles_and_survives_saving(eyrie):
     model.save(saved)  # over the very file that it has mapped
     assert_close(model(x), expected)
     assert_close(eyrie.run(saved, [x])[0], expected)
+
+
+def test_mlir_text_compiles_and_each_function_can_be_called():
+    model = ey.compile("""
+        func.func @negate(%x: tensor<2xf32>) -> tensor<2xf32> {
+          %y = stablehlo.negate %x : tensor<2xf32>
+          return %y : tensor<2xf32>
+        }
+        func.func @double(%x: tensor<2xf32>) -> tensor<2xf32> {
+          %y = stablehlo.add %x, %x : tensor<2xf32>
+          return %y : tensor<2xf32>
+        }""")
+    assert model.functions["double"](model.negate([1, 2])).tolist() == [-2, -4]
+    with pytest.raises(ey.InvalidArgumentError, match="name the function"):
+        model([1, 2])
 
 
 def test_weights_can_come_from_a_parameter_file(tmp_path):
@@ -218,6 +235,19 @@ def test_an_asynchronous_call_returns_before_its_work_ends():
 
     assert asyncio.run(both()) == [[-4], [-2]]
     assert first.done() and first.result() is first.result()
+
+
+def test_a_call_in_flight_ends_before_the_interpreter_does(tmp_path):
+    with_host(print).save(tmp_path / "m.eyr")
+    script = """if True:
+        import eyrie, time
+        def slow(x, **_):
+            time.sleep(0.2)
+            print(x[0])
+            return x
+        future = eyrie.load("m.eyr", host_functions={"test.Scale": slow}).call_async([1])"""
+    options = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(FOLDER)}, "timeout": 60}
+    assert run_program(sys.executable, "-c", script, **options) == "2.0\n"
 
 
 def test_other_threads_run_during_a_call():

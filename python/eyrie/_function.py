@@ -1,16 +1,20 @@
 """A module's functions: their signatures, their calls and their results."""
 
+import atexit
+import contextlib
 import dataclasses
 import math
+import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import numpy as np
 
 from eyrie import _cuda, _native
-from eyrie._errors import InvalidArgumentError
+from eyrie._errors import Error, InvalidArgumentError
 
 # A long wait is cut into pieces, so that Ctrl-C is noticed between them.
 _LONGEST_WAIT_SECONDS = 0.1
@@ -55,6 +59,7 @@ class Future:
         self._call, self._present = call, present
         self._lock = threading.Lock()
         self._outcome: list[Any] = []
+        _futures.add(self)
 
     def done(self) -> bool:
         return self._call.wait(0)
@@ -76,6 +81,18 @@ class Future:
         import asyncio  # slow to import, and few programs need it
 
         return asyncio.to_thread(self.result).__await__()
+
+
+_futures: weakref.WeakSet[Future] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_futures.clear)
+
+
+@atexit.register
+def _finish_calls() -> None:
+    """A queued host function could not run once the interpreter has begun to shut down."""
+    for future in list(_futures):
+        with contextlib.suppress(Error):
+            future.result()
 
 
 class LazySession:
@@ -105,6 +122,7 @@ class Function:
     ) -> None:
         self._session, self._index = session, index
         self.name, self.inputs, self.outputs = name, tuple(inputs), tuple(outputs)
+        self._input_names = tuple(port.name for port in inputs)
         self._output_names = tuple(port.name for port in outputs)
         self._cuda_number = _cuda.device_number(session.uri)
 
@@ -125,14 +143,14 @@ class Function:
         return f"{self.name}({inputs}) -> ({outputs})"
 
     def _in_order(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
-        remaining = [port.name for port in self.inputs[len(inputs) :]]
+        remaining = self._input_names[len(inputs) :]
+        if len(inputs) + len(named) == len(self.inputs) and named.keys() == set(remaining):
+            return inputs + tuple(map(named.__getitem__, remaining))
         problems = [f"input '{name}' is missing" for name in remaining if name not in named]
         problems += [f"'{name}' is unknown or repeated" for name in named if name not in remaining]
         if len(inputs) > len(self.inputs):
             problems.append(f"{len(inputs)} inputs were given")
-        if problems:
-            raise InvalidArgumentError(f"{' and '.join(problems)}; the function is {self!r}")
-        return (*inputs, *(named[name] for name in remaining))
+        raise InvalidArgumentError(f"{' and '.join(problems)}; the function is {self!r}")
 
     def _present(self, outputs: tuple[Any, ...]) -> Any:
         if self._cuda_number is not None and outputs and isinstance(outputs[0], _native.Tensor):

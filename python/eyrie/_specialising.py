@@ -74,9 +74,12 @@ class SpecialisingModel:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         model = self._general or self._specialise(inputs)
-        results = model(**{name: inputs[name] for name in inputs if name not in self._bound})
-        names = [port.name for port in self.outputs]
-        return dict(zip(names, [results] if len(names) == 1 else results or [], strict=True))
+        if self._bound:
+            inputs = {name: inputs[name] for name in inputs if name not in self._bound}
+        results = model(**inputs)
+        if len(self.outputs) == 1:
+            return {self.outputs[0].name: results}
+        return {port.name: results[i] for i, port in enumerate(self.outputs)}
 
     def _learn_from(self, error: Error) -> bool:
         """Whether the compiler's refusal suggests something that has not been tried."""

@@ -1,0 +1,20 @@
+"""PyTorch's CUDA tensors, passed by DLPack. These need a GPU."""
+
+import numpy as np
+import pytest
+
+from support.package import compiled, ey
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
+
+
+def test_tensors_stay_on_the_gpu():
+    model = compiled("g (float[n] x) => (float[n] y) { y = Add(x, x) }", device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.arange(1 << 22, device="cuda", dtype=torch.float32)
+        result = model(model(x))
+        torch.testing.assert_close(torch.from_dlpack(result), 4 * x)
+    np.testing.assert_array_equal(np.asarray(result), 2 * model(x.cpu()))
+    with pytest.raises(ey.InvalidArgumentError, match="must be contiguous"):
+        model(x[::2])
