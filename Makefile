@@ -9,6 +9,7 @@
 #   make conformance-onnx  all of onnx's node tests, and rewrite docs/onnx-operators.md
 #   make conformance-onnx-models  export real architectures, and compare with ONNX Runtime
 #   make bench     time real models against the peers, and rewrite docs/performance.md
+#   make gpu       on an NVIDIA machine: test CUDA, and time it against PyTorch
 #
 # Python packages go into .venv. To use an interpreter that already has them, set PYTHON.
 
@@ -22,7 +23,7 @@ PYTHON = .venv/bin/python
 python_packages = .venv/$(1).installed
 endif
 
-.PHONY: all demo test-build test test-adoption lint format sanitize conformance-onnx conformance-onnx-models bench clean
+.PHONY: all demo test-build test test-adoption lint format sanitize conformance-onnx conformance-onnx-models bench gpu clean
 
 all:
 	@scripts/install-packages build
@@ -67,6 +68,11 @@ conformance-onnx-models: all $(call python_packages,tests) $(call python_package
 bench: all $(call python_packages,bench)
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench export
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench peers --update-docs
+
+gpu: all $(call python_packages,tests) $(call python_packages,bench)
+	EYRIE_BUILD=$(BUILD) $(PYTHON) -m pytest tests/test_cuda.py tests/test_differential.py -k cuda
+	EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.onnx_nodes --target=cuda --device=cuda
+	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench.gpu
 
 clean:
 	rm -rf $(BUILD)

@@ -160,5 +160,5 @@ CASES: list[Case] = [
     *(Product(True, rows, 8192, 28672, 16) for rows in (1, 16, 128)),
     *(Product(True, rows, 4096, columns, 64) for columns in (4096, 14336) for rows in (1, 16)),
     Product(False, 4096, 4096, 4096, 8),
-    *(Network(model, batch) for model in ("bert", "resnet50") for batch in (1, 32)),
+    *(Network(model, batch) for model in ("resnet50", "bert") for batch in (1, 32)),
 ]

@@ -31,6 +31,8 @@ def files():
 def failure_of(name, target):
     """Why the file fails, in one line, or None if it passes."""
     command = [EYRIE, "check", CORPUS / name, f"--target={target}"]
+    if target in ("cuda", "vulkan"):
+        command.append(f"--device={target}")
     try:
         result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     except subprocess.TimeoutExpired:
