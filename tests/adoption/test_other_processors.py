@@ -30,9 +30,9 @@ def cmocka_source(tmp_path_factory):
         "apt-get", "indextargets", "--format", "deb-src $(REPO_URI) $(RELEASE) main"
     )
     (folder / "sources.list").write_text("\n".join(sorted(set(archives.splitlines()))))
-    (folder / "partial").mkdir()
+    (folder / "lists" / "partial").mkdir(parents=True)
     places = {"Etc::SourceList": folder / "sources.list", "Etc::SourceParts": "-"}
-    places |= {"State::Lists": folder, "Cache": folder}
+    places |= {"State::Lists": folder / "lists", "Cache": folder}
     apt = ["apt-get", *(f"-oDir::{name}={place}" for name, place in places.items())]
     run_program(*apt, "update")
     run_program(*apt, "source", "cmocka", cwd=folder)
@@ -47,10 +47,10 @@ def test_the_runtime_passes_its_own_tests(architecture, cmocka_source, tmp_path)
         run_program("cmake", "-S", source, "-B", folder, "-GNinja", *settings)
 
     cmocka, build = tmp_path / "cmocka", tmp_path / "build"
-    configure(cmocka_source, cmocka, "-DBUILD_SHARED_LIBS=OFF", "-DWITH_EXAMPLES=OFF")
+    configure(cmocka_source, cmocka, "-DWITH_EXAMPLES=OFF")
     run_program("cmake", "--build", cmocka)
     found = (
-        f"-DCMOCKA={next(cmocka.rglob('libcmocka.a'))}",
+        f"-DCMOCKA={next(cmocka.rglob('libcmocka.so'))}",
         f"-DCMAKE_C_FLAGS=-I{cmocka_source}/include",
     )
     configure(ROOT, build, "-DEYRIE_RUNTIME_ONLY=ON", "-DEYRIE_BUILD_TESTS=ON", *found)
