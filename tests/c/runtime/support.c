@@ -76,6 +76,11 @@ static void count_device(void *count, const char *path, const char *name, const 
   ++*(int *)count;
 }
 
+int run_on_cpu_drivers(const struct CMUnitTest *tests, size_t count) {
+  return run_on("local-sync", tests, count) | run_on("local-task", tests, count) |
+         run_on("null", tests, count);
+}
+
 int run_on_every_driver(const struct CMUnitTest *tests, size_t count) {
   ey_status_free(ey_driver_register(&ey_null_driver));
   int failed = 0;

@@ -44,6 +44,8 @@ int ey_test_tear_down(void **state);
 // These return an exit code. The second uses the default device of each driver that has one.
 int run_on(const char *uri, const struct CMUnitTest *tests, size_t count);
 int run_on_every_driver(const struct CMUnitTest *tests, size_t count);
+// For tests that need CPU code or collectives.
+int run_on_cpu_drivers(const struct CMUnitTest *tests, size_t count);
 
 ey_device_t *new_device(fixture_t *fixture, const char *uri);
 ey_semaphore_t *new_semaphore(fixture_t *fixture, uint64_t value);

@@ -531,5 +531,5 @@ int main(void) {
       TEST(many_threads_share_a_module_and_a_device),
       TEST(each_allocation_can_fail_without_a_leak),
   };
-  return run_on_every_driver(tests, EY_COUNT_OF(tests));
+  return run_on_cpu_drivers(tests, EY_COUNT_OF(tests));
 }
