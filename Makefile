@@ -8,6 +8,7 @@
 #   make sanitize  the C tests under the address, undefined-behaviour and thread sanitizers
 #   make conformance-onnx  all of onnx's node tests, and rewrite docs/onnx-operators.md
 #   make conformance-onnx-models  export real architectures, and compare with ONNX Runtime
+#   make conformance-mlir  the StableHLO and IREE suites, and rewrite the tables of docs/mlir.md
 #   make bench     time real models against the peers, and rewrite docs/performance.md
 #   make gpu       on an NVIDIA machine: test CUDA, and time it against PyTorch
 #
@@ -23,7 +24,7 @@ PYTHON = .venv/bin/python
 python_packages = .venv/$(1).installed
 endif
 
-.PHONY: all demo test-build test test-adoption lint format sanitize conformance-onnx conformance-onnx-models bench gpu clean
+.PHONY: all demo test-build test test-adoption lint format sanitize conformance-onnx conformance-onnx-models conformance-mlir bench gpu clean
 
 all:
 	@scripts/install-packages build
@@ -64,6 +65,9 @@ conformance-onnx: all $(call python_packages,tests)
 
 conformance-onnx-models: all $(call python_packages,tests) $(call python_packages,bench)
 	EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.onnx_models
+
+conformance-mlir: all $(call python_packages,tests)
+	EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.mlir_suites --update-docs
 
 bench: all $(call python_packages,bench)
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench export

@@ -11,6 +11,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from conformance.mlir_failures import KNOWN_FAILURES
+
 ROOT = Path(__file__).resolve().parents[2]
 EYRIE = ROOT / os.environ.get("EYRIE_BUILD", "build") / "eyrie"
 CORPUS = Path(os.environ.get("EYRIE_CONFORMANCE", ROOT.parent / "shared" / "conformance"))
@@ -64,11 +66,12 @@ def rates(names, failures):
 
 
 def reasons(names, failures):
-    lines = ["| File | Fails on | What `eyrie check` says |", "|---|---|---|"]
+    lines = ["| File | Fails on | Reason |", "|---|---|---|"]
     for name in names:
         targets = [target for target, failed in failures.items() if name in failed]
         if targets:
-            lines.append(f"| `{name}` | {', '.join(targets)} | {failures[targets[0]][name]} |")
+            reason = KNOWN_FAILURES.get(name, f"**Unexplained:** {failures[targets[0]][name]}")
+            lines.append(f"| `{name}` | {', '.join(targets)} | {reason} |")
     return "\n".join(lines)
 
 

@@ -62,9 +62,12 @@ static bool is_exported(const ey_mlir_importer_t *importer, const ey_mlir_symbol
   if (!ey_mlir_is_one_of(operation->name, function_names) || !operation->regions.count ||
       ey_mlir_mentions(&operation->items, "private nested"))
     return false;
-  // StableHLO's tests leave the helpers of `main` public.
-  return !importer->file.has_checks || !symbol->scope->has_main || !strcmp(symbol->name, "main") ||
-         !ey_map_get_string(&importer->file.names, "stablehlo.constant");
+  // JAX and StableHLO's tests both leave some helpers of `main` public.
+  const ey_mlir_operation_t *module = symbol->scope->module;
+  bool is_from_jax = module && ey_mlir_find_in(&module->items, "mhlo.num_replicas");
+  bool is_test =
+      importer->file.has_checks && ey_map_get_string(&importer->file.names, "stablehlo.constant");
+  return !(is_from_jax || is_test) || !symbol->scope->has_main || !strcmp(symbol->name, "main");
 }
 
 // The pieces of a split file may use one name many times.

@@ -29,6 +29,11 @@ static ey_expr_t wide_element(ey_mlir_call_t *call, const ey_mlir_domain_t *doma
                  ey_working_dtype(ey_mlir_tensor(call, QUERY)->dtype));
 }
 
+// IREE takes the softmax in base 2 unless told not to, and the region sees scores in that base.
+static double score_unit(ey_mlir_call_t *call) {
+  return ey_mlir_int(call, "use_exp2", 1) ? M_LOG2E : 1;
+}
+
 static ey_expr_t masked_score(ey_mlir_call_t *call, const ey_mlir_domain_t *domain,
                               ey_axis_mask_t summed) {
   ey_graph_t *graph = call->graph;
@@ -40,8 +45,11 @@ static ey_expr_t masked_score(ey_mlir_call_t *call, const ey_mlir_domain_t *doma
   const ey_mlir_region_t *body =
       call->operation->regions.count ? call->operation->regions.items[0] : NULL;
   if (body && body->arguments.count && body->arguments.items[0]->type) {
-    score.real = ey_cast(graph, score.real, ey_mlir_dtype(graph, body->arguments.items[0]->type));
-    score.real = ey_cast(graph, run_on_one(call, (ey_numbers_t){&score, 1}), product->dtype);
+    ey_number_t given = {ey_cast(graph, ey_times(graph, score.real, score_unit(call)),
+                                 ey_mlir_dtype(graph, body->arguments.items[0]->type))};
+    ey_expr_t changed = run_on_one(call, (ey_numbers_t){&given, 1});
+    if (changed != given.real)
+      score.real = ey_times(graph, ey_cast(graph, changed, product->dtype), 1 / score_unit(call));
   }
   if (ey_mlir_input_count(call) <= MASK) return score.real;
   ey_expr_t mask = ey_mlir_load_mapped(call, domain, MASK).real;
@@ -51,7 +59,7 @@ static ey_expr_t masked_score(ey_mlir_call_t *call, const ey_mlir_domain_t *doma
                    ey_number(graph, product, -INFINITY));
 }
 
-// The online form carries on from a total, a greatest score in base 2 and a sum, and divides
+// The online form carries on from a total, a greatest score and a sum, and divides
 // nothing.
 static void import_attention(ey_mlir_call_t *call) {
   ey_graph_t *graph = call->graph;
@@ -68,8 +76,9 @@ static void import_attention(ey_mlir_call_t *call) {
   ey_indices_t steps = ey_indices_pick(domain.axes, attended);
   ey_expr_t score =
       stored(graph, &domain, rows | attended, masked_score(call, &domain, queries & ~outputs));
-  ey_expr_t floor = is_online ? ey_times(graph, wide_element(call, &domain, first + 1), M_LN2)
-                              : ey_number(graph, score, -FLT_MAX);
+  ey_expr_t floor =
+      is_online ? ey_times(graph, wide_element(call, &domain, first + 1), 1 / score_unit(call))
+                : ey_number(graph, score, -FLT_MAX);
   ey_expr_t peak = stored(graph, &domain, rows,
                           ey_max(graph, ey_reduce(graph, EY_OP_max, steps, score),
                                  ey_max(graph, floor, ey_number(graph, score, -FLT_MAX))));
@@ -82,7 +91,7 @@ static void import_attention(ey_mlir_call_t *call) {
   if (is_online) {
     ey_expr_t decay = ey_unary(graph, EY_OP_exp, ey_sub(graph, floor, peak));
     results[0] = ey_add(graph, total, ey_mul(graph, decay, wide_element(call, &domain, first)));
-    results[1] = ey_times(graph, peak, M_LOG2E);
+    results[1] = ey_times(graph, peak, score_unit(call));
     results[2] = ey_add(graph, sum, ey_mul(graph, decay, wide_element(call, &domain, first + 2)));
   }
   for (int i = first; i < call->operands.count; i++)

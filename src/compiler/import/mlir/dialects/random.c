@@ -109,6 +109,12 @@ static ey_expr_t philox_element(ey_graph_t *graph, ey_expr_t *state, ey_indices_
   return element;
 }
 
+// StableHLO's state is of 64-bit words. IREE also takes 32-bit ones, with the counter's high first.
+static ey_expr_t in_state_order(ey_graph_t *graph, ey_expr_t counter, const ey_node_t *state) {
+  if (ey_dtype_bits(state->dtype) != 32) return counter;
+  return joined(graph, (ey_expr_t[]){half(graph, counter, true), half(graph, counter, false)});
+}
+
 static void import_random_bits(ey_mlir_call_t *call) {
   ey_graph_t *graph = call->graph;
   ey_node_t *given = ey_mlir_tensor(call, 0), *words = ey_mlir_reinterpret(graph, given, EY_U64);
@@ -118,12 +124,14 @@ static void import_random_bits(ey_mlir_call_t *call) {
   ey_expr_t state[3];
   for (int i = 0; i < 3; i++)
     state[i] = ey_load(graph, words, EY_INDICES(ey_int(graph, i % count)));
+  state[1] = in_state_order(graph, state[1], given);
   ey_indices_t shape = ey_mlir_result_shape(call, 1, 1);
   ey_dtype_t dtype = ey_mlir_result_dtype(call, 1);
   if (!ey_dtype_is_integer(dtype))
     ey_fail(graph, EY_UNIMPLEMENTED, "random bits must be given as integers");
   ey_expr_t element = (ey_mlir_has_word(call, "THREE_FRY") ? threefry_element : philox_element)(
       graph, state, shape, ey_dtype_bits(dtype) == 64);
+  state[1] = in_state_order(graph, state[1], given);
   words = ey_vector_of(graph, EY_U64, state, (int)count);
   ey_mlir_give(call,
                ey_reshape(graph, ey_mlir_reinterpret(graph, words, given->dtype), given->shape));

@@ -151,9 +151,9 @@ static void parse_value(parser_t *parser, ey_mlir_item_t *item) {
     number = ey_mlir_decimal(scanner);
   const binding_t *binding = ey_map_get_string(&parser->visible, name);
   if (!binding || number >= binding->count || !parser->operation) {
-    int length = (int)(scanner->at - start);
     scanner->at = start;
-    ey_mlir_syntax_error(scanner, "%.*s is not defined here", length, start);
+    ey_mlir_syntax_error(scanner, binding ? "%s has no such result" : "%s is not defined here",
+                         name);
   }
   *item = (ey_mlir_item_t){EY_MLIR_VALUE, .integer = parser->operation->operands.count};
   EY_PUSH(parser->arena, parser->operation->operands, binding->first + number);
