@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 import pytest
+from test_collectives import LAUNCHERS, run
 
 from support.command import EYRIE, ROOT, require
 from support.jax_programs import assert_matches, jax, lower, lower_symbolic, random
-from test_collectives import LAUNCHERS, run
 
 jnp, lax, special, P = jax.numpy, jax.lax, jax.scipy.special, jax.sharding.PartitionSpec
 

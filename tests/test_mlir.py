@@ -44,7 +44,8 @@ def test_generic_form_with_aliases_locations_and_resources(eyrie, text):
 
 
 def function(body):
-    return f"func.func @f(%x: tensor<2xf32>) -> tensor<2xf32> {{\n  {body}\n  return %x : tensor<2xf32>\n}}"
+    vector = "tensor<2xf32>"
+    return f"func.func @f(%x: {vector}) -> {vector} {{\n  {body}\n  return %x : {vector}\n}}"
 
 
 def test_an_error_points_at_its_place(eyrie):
@@ -229,7 +230,8 @@ def test_a_named_parameter_comes_from_an_archive(eyrie):
     ],
 )
 def test_type_flags_change_ports_and_constants(eyrie, flag, written, dtype):
-    body = "%c = stablehlo.constant dense<[2, 3]> : tensor<2xf32> %y = stablehlo.add %x, %c : tensor<2xf32>"
+    body = "%c = stablehlo.constant dense<[2, 3]> : tensor<2xf32>"
+    body += " %y = stablehlo.add %x, %c : tensor<2xf32>"
     text = function(body).replace("return %x", "return %y").replace("f32", written)
     actual = result(eyrie, text, np.array([1, 2], dtype), flags=[VMVX, f"--iree-input-{flag}"])
     assert (actual.dtype, actual.tolist()) == (dtype, [3, 5])
@@ -241,13 +243,12 @@ WINDOWS = np.lib.stride_tricks.sliding_window_view(IMAGE, (2, 2), (1, 2))[:, ::2
 CONVOLVED = np.einsum("nyxchw,fhwc->nyxf", WINDOWS, KERNEL)
 STRIDES = "{strides = dense<2> : tensor<2xi64>, dilations = dense<1> : tensor<2xi64>}"
 SLIDING = "pad = array<i64: 0, 0, 0, 0>, stride = array<i64: 2, 2>"
+POOLING = f"{SLIDING}, kernel = array<i64: 2, 2>"
 IMAGE_CASES = {
     f"linalg.conv_2d_nhwc_fhwc {STRIDES} ins(%x, %k : X, K) outs(%y : Y) -> Y": CONVOLVED,
     f"linalg.pooling_nhwc_max {STRIDES} ins(%x, %w : X, W) outs(%y : Y) -> Y": WINDOWS.max((4, 5)),
     f"tosa.conv2d %x, %k, %z, %z, %z {{{SLIDING}}} : (X, K, Z, Z, Z) -> Y": CONVOLVED,
-    f"tosa.avg_pool2d %x, %z, %z {{{SLIDING}, kernel = array<i64: 2, 2>}} : (X, Z, Z) -> Y": WINDOWS.mean(
-        (4, 5)
-    ),
+    f"tosa.avg_pool2d %x, %z, %z {{{POOLING}}} : (X, Z, Z) -> Y": WINDOWS.mean((4, 5)),
     "linalg.reduce { arith.addf } ins(%x : X) outs(%y : Y) dimensions = [1, 2]": IMAGE.sum((1, 2)),
     "tosa.clamp %x {min_val = 1.5 : f32, max_val = 4.0 : f32} : (X) -> Y": IMAGE.clip(1.5, 4),
     "linalg.unpack %x inner_dims_pos = [1] inner_tiles = [2] into %y : X -> Y": (

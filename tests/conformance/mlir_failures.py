@@ -8,13 +8,13 @@ HIDDEN_STATE = "Refused: `stablehlo.rng` has no defined generator, and the file 
 TESTDATA = {
     "conv_general_dilated_float32_2_3_9_float32_12_1_3": SUM_ORDER,
     "cumprod_complex64_8_9": ONE_ULP,
-    "cumsum_bfloat16_8_9": "Rounding: Eyrie sums in f32, and the expected values round at each step",
+    "cumsum_bfloat16_8_9": "Rounding: Eyrie sums in f32, and the file rounds at each step",
     "dot_general_bfloat16_4_3_complex64_3_6": SUM_ORDER,
     "dot_general_int64_4_3_complex64_3_6": SUM_ORDER,
     "quantized/add_qi8": NO_SUCH_TYPE.format("`i2`"),
     "sin_complex64_20_20": ONE_ULP,
     "sinh_float32_20_20_chlo": "Rounding: the expected values are over 1e-3 from the exact ones",
-    "sort_float32_5": "It expects NaN to equal NaN under a rule where none does. Upstream skips it too",
+    "sort_float32_5": "It compares NaNs by a rule where none is equal. Upstream skips it too",
     "triangular_solve_float32_2_8_8_float32_2_10_8": f"{SUM_ORDER}. Upstream skips it too",
 }
 
