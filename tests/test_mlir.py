@@ -271,3 +271,60 @@ def test_named_operations_match_numpy(eyrie, operation):
     for letter, shape in shapes.items():
         text = text.replace(letter, f"tensor<{'x'.join(map(str, shape))}xf32>")
     np.testing.assert_array_equal(result(eyrie, text, IMAGE, KERNEL), expected)
+
+
+def tosa(name, operands, attributes, expected):
+    """A function that applies one TOSA operation to its arguments."""
+
+    def type_of(array):
+        element = array.dtype.kind + str(8 * array.dtype.itemsize)
+        return f"tensor<{'x'.join(map(str, [*array.shape, element]))}>"
+
+    types, names = list(map(type_of, operands)), [f"%a{i}" for i in range(len(operands))]
+    result = type_of(expected)
+    arguments = ", ".join(map(": ".join, zip(names, types, strict=True)))
+    return f"""func.func @main({arguments}) -> {result} {{
+      %r = tosa.{name} {", ".join(names)} {{{attributes}}} : ({", ".join(types)}) -> {result}
+      return %r : {result}
+    }}"""
+
+
+ZERO, STRIDE = np.float32([0]), "stride = array<i64: 2, 2>"
+SMALL = IMAGE[:, :2, :2]
+TOSA_CASES = [
+    (
+        "depthwise_conv2d",
+        [IMAGE, KERNEL.transpose(1, 2, 3, 0).copy(), ZERO, ZERO, ZERO],
+        STRIDE,
+        np.einsum("nyxchw,mhwc->nyxcm", WINDOWS, KERNEL).reshape(1, 2, 2, 6),
+    ),
+    (
+        "transpose_conv2d",
+        [SMALL.copy(), KERNEL, ZERO, ZERO, ZERO],
+        STRIDE,
+        np.einsum("nyxc,fhwc->nyhxwf", SMALL, KERNEL).reshape(1, 4, 4, 3),
+    ),
+    (
+        "rescale",
+        [
+            np.int32([-900, -3, 3, 900]),
+            np.int32([1 << 30]),
+            np.int8([31]),
+            np.int32([0]),
+            np.int8([1]),
+        ],
+        "rounding_mode = SINGLE_ROUND",
+        np.int8([-128, 0, 3, 127]),
+    ),
+    ("mul", [np.int32([5, -7]), np.int32([3]), np.int8([2])], "", np.int32([4, -5])),
+    ("cast", [np.float32([0.5, 1.5, -2.7, 999])], "", np.int8([0, 2, -3, 127])),
+    ("argmax", [np.float32([[1, 5, 5], [7, 2, 3]])], "axis = 1 : i32", np.int32([1, 0])),
+    ("slice", [X, np.int64([1, 1]), np.int64([2, 2])], "", X[1:, 1:3]),
+    ("tile", [X, np.int64([2, 1])], "", np.tile(X, (2, 1))),
+    ("reshape", [X, np.int64([2, 6])], "", X.reshape(2, 6)),
+]
+
+
+@pytest.mark.parametrize("case", TOSA_CASES, ids=lambda case: case[0])
+def test_tosa_operations_match_numpy(eyrie, case):
+    np.testing.assert_array_equal(result(eyrie, tosa(*case), *case[1]), case[3])
