@@ -51,7 +51,7 @@ def test_the_runtime_passes_its_own_tests(architecture, cmocka_source, tmp_path)
     run_program("cmake", "--build", cmocka)
     found = (
         f"-DCMOCKA={next(cmocka.rglob('libcmocka.so'))}",
-        f"-DCMAKE_C_FLAGS=-I{cmocka_source}/include",
+        f"-DCMAKE_C_FLAGS=-DUNDER_QEMU -I{cmocka_source}/include",
     )
     configure(ROOT, build, "-DEYRIE_RUNTIME_ONLY=ON", "-DEYRIE_BUILD_TESTS=ON", *found)
     run_program("cmake", "--build", build, "--target", "runtime_tests")

@@ -54,8 +54,8 @@ static void sleeping_workers_wake_and_all_take_part(void **state) {
 }
 
 static void a_forked_child_gets_workers_of_its_own(void **state) {
-#ifdef __SANITIZE_THREAD__
-  skip();  // which cannot start threads after a fork
+#if defined(__SANITIZE_THREAD__) || defined(UNDER_QEMU)
+  skip();  // neither can start threads after a fork
 #endif
   fixture_t *fixture = *state;
   assert_ok(meet(fixture, 2));
