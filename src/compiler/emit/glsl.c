@@ -190,8 +190,9 @@ ey_text_t ey_print_glsl(ey_kernel_t *kernel, bool *uses_f64) {
   *uses_f64 |= printer.uses_f64;
   ey_text_t shader = {arena};
   ey_text_printf(&shader,
-                 "#version 460\n#define EY_SHARED_WORDS %" PRId64 "\n#define EY_HAS_F64 %d\n%s\n",
-                 ey_ceil_div(kernel->shared_bytes, 4), printer.uses_f64, ey_prelude_vulkan);
+                 "#version 460\n#define EY_SHARED_WORDS %" PRId64 "\n#define EY_HAS_F64 %d\n%s%s\n",
+                 ey_ceil_div(kernel->shared_bytes, 4), printer.uses_f64, ey_prelude_vulkan,
+                 ey_prelude_vulkan_scalar);
   ey_text_printf(&shader, "layout(local_size_x = %d) in;\nEY_PRESERVE(%d);\nvoid main() {\n%s}\n",
                  kernel->threads, printer.uses_f64 ? 64 : 32, ey_text_string(&printer.text));
   return shader;

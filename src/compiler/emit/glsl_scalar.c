@@ -29,6 +29,10 @@ const char *ey_glsl_to_bits(ey_arena_t *arena, ey_dtype_t dtype, const char *val
 
 const char *ey_glsl_constant(ey_arena_t *arena, ey_dtype_t dtype, uint64_t bits) {
   if (dtype == EY_BOOL) return bits ? "true" : "false";
+  // Mesa folds x + 0, x * 0 and 0 / x whatever the shader asks to preserve, so a float's zero is
+  // read from the low bit of an aligned address.
+  if ((dtype == EY_F32 || dtype == EY_F64) && !bits)
+    return FORMAT("%s(uint(arguments.words[0]) & 1u)", ey_glsl_type(dtype));
   if (dtype == EY_F64)
     return FORMAT("packDouble2x32(uvec2(%uu, %uu))", (unsigned)bits, (unsigned)(bits >> 32));
   if (dtype == EY_F32) return FORMAT("uintBitsToFloat(0x%Xu)", (unsigned)bits);
@@ -45,8 +49,10 @@ static const char *cast(ey_arena_t *arena, ey_dtype_t to, ey_dtype_t from, const
   if (ey_dtype_is_float(from) && !ey_dtype_is_float(to))
     return FORMAT("%s(ey_saturate_%s(%s, %d))", ey_glsl_type(to),
                   ey_dtype_is_signed(to) ? "signed" : "unsigned", x, ey_dtype_bits(to));
-  // Some versions of glslang drop the sign when they widen and change signedness at once.
-  if (to == EY_U64 && ey_dtype_is_signed(from)) x = FORMAT("i64(%s)", x);
+  // The sign is extended by hand. Mesa 22 miscompares a widened value with a constant, and some
+  // versions of glslang drop the sign when they widen and change signedness at once.
+  if ((to == EY_I64 || to == EY_U64) && ey_dtype_is_signed(from) && from != EY_I64)
+    x = FORMAT("packInt2x32(ivec2(%s, %s >> 31))", x, x);
   return ey_c_wrap(arena, to, FORMAT("%s(%s)", ey_glsl_type(to), x));
 }
 
