@@ -16,13 +16,15 @@ static const char usage[] =
     "  queue       Submissions\n"
     "  memory      High-water marks and lifetimes\n"
     "  counter     Counters for each kernel\n"
+    "  metrics     The devices' clocks, power, temperature and utilisation\n"
     "  export      Everything, as JSON lines, a Perfetto trace or a web page\n"
     "  cat         The raw records\n\n"
     "`run`, `benchmark` and `replay` record a profile when given\n"
     "--device_profiling_mode=dispatch-events --device_profiling_output=FILE.";
 
 static const char commands[] =
-    "summary|statistics|explain|dispatch|executable|command|queue|memory|counter|export|cat";
+    "summary|statistics|explain|dispatch|executable|command|queue|memory|counter|metrics|export|"
+    "cat";
 
 static const struct {
   ey_profile_report_t *run;
@@ -37,6 +39,7 @@ static const struct {
     {ey_report_queue, "queue-events"},
     {ey_report_memory, "memory-events"},
     {ey_report_counter, "counters"},
+    {ey_report_metrics, "device-metrics"},
 };
 
 static ey_profile_t *parse_and_read(ey_cli_t *cli) {

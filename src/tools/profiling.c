@@ -48,7 +48,7 @@ ey_profiling_t *ey_profiling_declare(ey_cli_t *cli) {
       cli, "device_profiling_mode", &profiling->mode,
       "What to record, by commas: dispatch-events, queue-events, device-queue-events,\n"
       "      host-execution, memory-events, command-region-events, executable-metadata,\n"
-      "      counters, counter-ranges.");
+      "      counters, counter-ranges, device-metrics.");
   ey_flag_string(cli, "device_profiling_output", &profiling->output,
                  "The profile to write, for `eyrie profile`.");
   ey_flag_list(cli, "device_profiling_counter", &profiling->counters,
@@ -171,6 +171,7 @@ void ey_profiling_end(ey_cli_t *cli, ey_profiling_t *profiling) {
   json_t *rows = ey_json_keep(cli, json_array());
   ey_report_statistics(profile, &(ey_profile_query_t){.id = -1}, rows);
   ey_report_counter(profile, &(ey_profile_query_t){.id = -1}, rows);
+  ey_report_metrics(profile, &(ey_profile_query_t){.id = -1}, rows);
   fflush(stdout);
   fputs("IREE HAL device statistics:\n", stderr);
   ey_rows_print(cli, stderr, EY_ROWS_TEXT, rows);

@@ -25,3 +25,5 @@ foreach(layer base format interpreter io runtime compiler tools)
     add_dependencies(${layer}_tests ${name})
   endforeach()
 endforeach()
+
+add_subdirectory(stand_ins)

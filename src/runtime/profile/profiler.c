@@ -9,6 +9,7 @@
 #include "runtime/hal/pending.h"
 #include "runtime/hal/threading.h"
 #include "runtime/profile/counters.h"
+#include "runtime/profile/metrics.h"
 #include "runtime/records/records.h"
 
 #define HAS(profiler, family) (((profiler)->options.families >> EY_PROFILE_##family & 1) != 0)
@@ -34,6 +35,7 @@ struct ey_profiler {
   ey_observer_t observer;
   ey_profiler_options_t options;
   ey_allocator_t heap;
+  ey_metric_sampler_t sampler;
   id_set_t executables;
   id_set_t command_buffers;
   ey_counter_t counters[EY_MAX_COUNTERS];
@@ -262,7 +264,8 @@ static void stop_flusher(ey_profiler_t *profiler) {
 }
 
 static ey_status_t check_families(uint32_t families, const ey_device_t *device) {
-  uint32_t missing = 1u << EY_PROFILE_DEVICE_METRICS | 1u << EY_PROFILE_EXECUTABLE_TRACES;
+  uint32_t missing = 1u << EY_PROFILE_EXECUTABLE_TRACES;
+  if (!ey_has_metrics(device)) missing |= 1u << EY_PROFILE_DEVICE_METRICS;
   if (!(device->driver.flags & EY_DRIVER_HOST_MEMORY))
     missing |= 1u << EY_PROFILE_HOST_EXECUTION | 1u << EY_PROFILE_COUNTERS |
                1u << EY_PROFILE_COUNTER_RANGES;
@@ -273,8 +276,10 @@ static ey_status_t check_families(uint32_t families, const ey_device_t *device) 
 
 static ey_status_t open_sources(ey_profiler_t *profiler) {
   const ey_profiler_options_t *options = &profiler->options;
-  for (size_t i = 0; i < options->device_count; i++)
+  for (size_t i = 0; i < options->device_count; i++) {
     EY_TRY(check_families(options->families, options->devices[i]));
+    if (HAS(profiler, DEVICE_METRICS)) EY_TRY(ey_check_metrics(options->devices[i]));
+  }
   if (options->counter_count > EY_MAX_COUNTERS)
     return ey_status_make(EY_OUT_OF_RANGE, "a profile has at most %d counters", EY_MAX_COUNTERS);
   for (size_t i = 0; i < options->counter_count; i++)
@@ -315,7 +320,12 @@ ey_status_t ey_profiler_begin(const ey_profiler_options_t *options, ey_allocator
     WRITE_WITH_TEXTS(profiler, device, options->devices[i]->uri, NULL, i);
     ey_device_observe(options->devices[i], EY_OBSERVER_PROFILER, &profiler->observer);
   }
-  if ((status = start_flusher(profiler))) return ey_status_join(status, ey_profiler_end(profiler));
+  profiler->sampler =
+      (ey_metric_sampler_t){options->devices, options->device_count, &profiler->writer};
+  status = start_flusher(profiler);
+  if (!status && HAS(profiler, DEVICE_METRICS))
+    status = ey_metric_sampler_start(&profiler->sampler);
+  if (status) return ey_status_join(status, ey_profiler_end(profiler));
   *out = profiler;
   return NULL;
 }
@@ -323,6 +333,7 @@ ey_status_t ey_profiler_begin(const ey_profiler_options_t *options, ey_allocator
 ey_status_t ey_profiler_end(ey_profiler_t *profiler) {
   for (size_t i = 0; i < profiler->options.device_count; i++)
     ey_device_observe(profiler->options.devices[i], EY_OBSERVER_PROFILER, NULL);
+  ey_metric_sampler_stop(&profiler->sampler);
   stop_flusher(profiler);
   flush_locked(profiler);
   WRITE(profiler, end, ey_clock_ns());

@@ -68,6 +68,16 @@ static void append_memory(const ey_profile_t *profile, ey_text_t *text, uint64_t
   }
 }
 
+static void append_metrics(const ey_profile_t *profile, ey_text_t *text) {
+  EY_PROFILE_EACH(profile, metric_sample, sample) {
+    append_event(
+        profile, text, sample->device,
+        json_pack("{ss so sf s{sI}}", "ph", "C", "name", ey_json_string(sample_record->texts[0]),
+                  "ts", microseconds(profile, sample->time_ns), "args", "value",
+                  (json_int_t)sample->value));
+  }
+}
+
 void ey_export_trace(const ey_profile_t *profile, ey_text_t *text) {
   ey_text_printf(text, "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[");
   EY_PROFILE_EACH(profile, device, device) {
@@ -78,6 +88,7 @@ void ey_export_trace(const ey_profile_t *profile, ey_text_t *text) {
                  name_event("thread_name", COMMAND_TRACK, "kernels"));
     append_memory(profile, text, device->device);
   }
+  append_metrics(profile, text);
   for (int i = 0; i < profile->operations.count; i++) {
     const ey_profile_operation_t *operation = profile->operations.items[i];
     if (!operation->end_ns) continue;

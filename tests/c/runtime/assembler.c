@@ -32,7 +32,7 @@ assembler_t *new_assembler(fixture_t *fixture) {
   }
   add_string(assembler, "");
   APPEND(assembler, EY_SECTION_SUMMARY, ey_summary_record_t, .global_count = TEST_GLOBAL_COUNT);
-  ey_executable_info_t info = test_kernels();
+  ey_executable_info_t info = kernels_of_device(fixture);
   append(assembler, EY_SECTION_EXECUTABLES, info.data, info.data_size);
   for (size_t i = 0; i < info.kernel_count; i++) {
     const ey_kernel_info_t *kernel = &info.kernels[i];
@@ -63,8 +63,9 @@ uint32_t add_parameter(assembler_t *assembler, const char *scope, const char *ke
 }
 
 void add_variant(assembler_t *assembler, const char *format, const char *features) {
+  ey_executable_info_t info = kernels_of_device(assembler->fixture);
   APPEND(assembler, EY_SECTION_VARIANTS, ey_variant_record_t, add_string(assembler, format),
-         add_string(assembler, features), 0, KERNEL_COUNT, 0, test_kernels().data_size);
+         add_string(assembler, features), 0, (uint32_t)info.kernel_count, 0, info.data_size);
 }
 
 void add_function(assembler_t *assembler, const char *name, ey_function_kind_t kind,
@@ -141,7 +142,7 @@ void reseal(uint8_t *data, size_t size) {
 uint8_t *assemble(assembler_t *assembler, size_t *size) {
   ey_arena_t *arena = &assembler->fixture->arena;
   ey_text_t file = {arena}, table = {arena}, *variants = &assembler->sections[EY_SECTION_VARIANTS];
-  if (!variants->length) add_variant(assembler, test_kernels().format, "");
+  if (!variants->length) add_variant(assembler, kernels_of_device(assembler->fixture).format, "");
   ey_module_header_t header = {.version = EY_MODULE_VERSION};
   memcpy(header.magic, EY_MODULE_MAGIC, sizeof header.magic);
   ey_text_append(&file, &header, sizeof header);

@@ -77,11 +77,14 @@ static void count_device(void *count, const char *path, const char *name, const 
 }
 
 int run_on_cpu_drivers(const struct CMUnitTest *tests, size_t count) {
+  if (getenv("EYRIE_TEST_DEVICE")) return run_on_every_driver(tests, count);
   return run_on("local-sync", tests, count) | run_on("local-task", tests, count) |
          run_on("null", tests, count);
 }
 
 int run_on_every_driver(const struct CMUnitTest *tests, size_t count) {
+  const char *chosen = getenv("EYRIE_TEST_DEVICE");
+  if (chosen) return run_on(chosen, tests, count);
   ey_status_free(ey_driver_register(&ey_null_driver));
   int failed = 0;
   const ey_driver_t *driver;
@@ -187,9 +190,15 @@ ey_executable_info_t test_kernels(void) {
                                 KERNEL_COUNT};
 }
 
+ey_executable_info_t kernels_of_device(fixture_t *fixture) {
+  if (strstr(fixture->uri, "cuda") == fixture->uri) return cuda_test_kernels();
+  ey_executable_info_t info = test_kernels();
+  if (strstr(fixture->uri, "vulkan") == fixture->uri) use_vulkan_kernels(fixture, &info);
+  return info;
+}
+
 ey_executable_t *new_kernels(fixture_t *fixture) {
-  ey_executable_info_t info = strcmp(fixture->uri, "cuda") ? test_kernels() : cuda_test_kernels();
-  if (!strcmp(ey_device_uri(fixture->device), "vulkan")) use_vulkan_kernels(fixture, &info);
+  ey_executable_info_t info = kernels_of_device(fixture);
   ey_executable_t *executable;
   assert_ok(ey_executable_load(fixture->device, &info, &executable));
   ey_arena_defer(&fixture->arena, release_executable, executable);

@@ -41,7 +41,8 @@ typedef struct fixture {
 #define TEST(function) cmocka_unit_test_setup_teardown(function, ey_test_set_up, ey_test_tear_down)
 int ey_test_set_up(void **state);
 int ey_test_tear_down(void **state);
-// These return an exit code. The second uses the default device of each driver that has one.
+// These return an exit code. The second uses the default device of each driver that has one, or
+// only the device that EYRIE_TEST_DEVICE names.
 int run_on(const char *uri, const struct CMUnitTest *tests, size_t count);
 int run_on_every_driver(const struct CMUnitTest *tests, size_t count);
 // For tests that need CPU code or collectives.
@@ -87,6 +88,7 @@ ey_executable_info_t test_kernels(void);
 ey_executable_info_t cuda_test_kernels(void);
 // Puts the kernels that the conformance tests use in place of the native ones.
 void use_vulkan_kernels(fixture_t *fixture, ey_executable_info_t *info);
+ey_executable_info_t kernels_of_device(fixture_t *fixture);
 ey_executable_t *new_kernels(fixture_t *fixture);
 // Its pointers live as long as the fixture.
 ey_dispatch_t make_dispatch(fixture_t *fixture, ey_executable_t *executable, test_kernel_t kernel,

@@ -7,8 +7,6 @@
 
 #include "runtime/drivers/drivers.h"
 
-#define UUID_TEXT_SIZE sizeof "GPU-01234567-0123-0123-0123-0123456789ab"
-
 static int attribute(int handle, int kind) {
   int value = 0;
   ey_cuda.DeviceGetAttribute(&value, kind, handle);
@@ -19,7 +17,7 @@ static int capability_of(int handle) {
   return attribute(handle, EY_CUDA_DEVICE_MAJOR) * 10 + attribute(handle, EY_CUDA_DEVICE_MINOR);
 }
 
-static ey_status_t identify(int position, int *handle, char text[UUID_TEXT_SIZE]) {
+static ey_status_t identify(int position, int *handle, char text[EY_CUDA_UUID_TEXT_SIZE]) {
   uint8_t uuid[16];
   EY_TRY(EY_CUDA(DeviceGet, handle, position));
   EY_TRY(EY_CUDA(DeviceGetUuid, uuid, *handle));
@@ -35,7 +33,7 @@ static ey_status_t enumerate(ey_device_visitor_t visit, void *user) {
   EY_TRY(ey_cuda_load());
   EY_TRY(EY_CUDA(DeviceGetCount, &count));
   for (int i = 0; i < count; i++) {
-    char path[UUID_TEXT_SIZE], name[128], details[128];
+    char path[EY_CUDA_UUID_TEXT_SIZE], name[128], details[128];
     size_t bytes;
     EY_TRY(identify(i, &handle, path));
     EY_TRY(EY_CUDA(DeviceGetName, name, sizeof name, handle));
@@ -47,30 +45,31 @@ static ey_status_t enumerate(ey_device_visitor_t visit, void *user) {
   return NULL;
 }
 
-static ey_status_t find_device(const char *path, int *handle) {
+static ey_status_t find_device(const char *path, ey_cuda_device_t *device) {
   int count;
   EY_TRY(EY_CUDA(DeviceGetCount, &count));
   for (int i = 0; i < count; i++) {
-    char uuid[UUID_TEXT_SIZE], number[16];
-    EY_TRY(identify(i, handle, uuid));
+    char number[16];
+    EY_TRY(identify(i, &device->ordinal, device->uuid));
     snprintf(number, sizeof number, "%d", i);
-    if (!*path || !strcmp(path, uuid) || !strcmp(path, number)) return NULL;
+    if (!*path || !strcmp(path, device->uuid) || !strcmp(path, number)) return NULL;
   }
   return ey_status_make(EY_NOT_FOUND, "there is no CUDA device '%s'; the machine has %d", path,
                         count);
 }
 
 static ey_status_t read_options(const ey_device_request_t *request, ey_cuda_device_t *device) {
-  device->uses_graphs = device->overlaps_kernels = true;
+  device->uses_graphs = device->overlaps_kernels = device->uses_nccl = true;
   for (size_t i = 0; i < request->option_count; i++) {
     const char *key = request->options[i].key, *value = request->options[i].value;
     bool *setting = !strcmp(key, "graphs")    ? &device->uses_graphs
                     : !strcmp(key, "overlap") ? &device->overlaps_kernels
+                    : !strcmp(key, "nccl")    ? &device->uses_nccl
                                               : NULL;
     if (!setting || (strcmp(value, "0") != 0 && strcmp(value, "1") != 0)) {
       return ey_status_make(EY_INVALID_ARGUMENT,
-                            "'%s=%s' is no option; there are graphs and overlap, each 0 or 1", key,
-                            value);
+                            "'%s=%s' is no option; there are graphs, overlap and nccl, each 0 or 1",
+                            key, value);
     }
     *setting = *value == '1';
   }
@@ -122,7 +121,7 @@ static void close_device(void *state) {
 static ey_status_t set_up(const ey_device_request_t *request, ey_cuda_device_t *device) {
   EY_TRY(read_options(request, device));
   EY_TRY(ey_cuda_load());
-  EY_TRY(find_device(request->path, &device->ordinal));
+  EY_TRY(find_device(request->path, device));
   device->capability = capability_of(device->ordinal);
   EY_TRY(EY_CUDA(DevicePrimaryCtxRetain, &device->context, device->ordinal));
   ey_cuda_enter(device);
@@ -216,6 +215,8 @@ const ey_driver_t ey_cuda_driver = {
     .unload = ey_cuda_unload_executable,
     .prepare = ey_cuda_prepare,
     .discard = ey_cuda_discard,
+    .join = ey_cuda_join,
+    .leave = ey_cuda_leave_channel,
     .perform = ey_cuda_perform,
     .submit = ey_cuda_submit,
 };

@@ -7,12 +7,15 @@
 #include "runtime/drivers/cuda/library.h"
 #include "runtime/hal/runners.h"
 
+#define EY_CUDA_UUID_TEXT_SIZE sizeof "GPU-01234567-0123-0123-0123-0123456789ab"
+
 typedef struct ey_cuda_flight ey_cuda_flight_t;
 
 typedef struct {
   ey_allocator_t heap;
   int ordinal, capability;
-  bool uses_graphs, overlaps_kernels;
+  char uuid[EY_CUDA_UUID_TEXT_SIZE];
+  bool uses_graphs, overlaps_kernels, uses_nccl;
   ey_cuda_handle_t context, pool;
   // All work runs on `stream`. The others never wait for it.
   ey_cuda_handle_t stream, capture_stream, memory_stream, transfer_stream;
@@ -59,6 +62,15 @@ ey_status_t ey_cuda_prepare(void *state, const ey_command_t *commands, size_t co
 void ey_cuda_discard(void *state, void *native);
 // Puts an operation's commands on the stream, as a graph if it has one.
 ey_status_t ey_cuda_launch_operation(ey_cuda_device_t *device, const ey_operation_t *operation);
+
+// ---- channels.c ----
+
+ey_status_t ey_cuda_join(void *state, ey_channel_t *channel, void **native);
+void ey_cuda_leave_channel(void *state, void *native);
+// Whether it is a collective that NCCL does. Any other goes through host memory.
+bool ey_cuda_is_for_nccl(const ey_command_t *command);
+ey_status_t ey_cuda_launch_collective(ey_cuda_handle_t stream, const ey_operation_t *operation,
+                                      const ey_command_t *command);
 
 // ---- queue.c ----
 

@@ -50,6 +50,10 @@ static bool may_fault(const ey_command_t *command) {
          (ey_cuda_function_of(command)->record.flags & EY_CUDA_MAY_FAULT);
 }
 
+static bool drains_stream(const ey_command_t *command) {
+  return ey_cuda_needs_host(command) && !ey_cuda_is_for_nccl(command);
+}
+
 static bool has_command(const ey_operation_t *operation, bool (*is_wanted)(const ey_command_t *)) {
   for (size_t i = 0; i < operation->command_count; i++) {
     if (is_wanted(&operation->commands[i])) return true;
@@ -68,6 +72,22 @@ static ey_status_t direct_faults(const ey_cuda_device_t *device, ey_cuda_flight_
                  0);
 }
 
+static ey_status_t launch_one(ey_cuda_device_t *device, const ey_operation_t *operation,
+                              size_t position) {
+  const ey_command_t *command = &operation->commands[position];
+  return ey_cuda_is_for_nccl(command)
+             ? ey_cuda_launch_collective(device->stream, operation, command)
+             : ey_cuda_launch_command(device, device->stream, operation, position);
+}
+
+// Ranks would have to capture graphs in step, so collectives stay out of them.
+static ey_status_t launch_untimed(ey_cuda_device_t *device, const ey_operation_t *operation) {
+  if (!has_command(operation, ey_cuda_is_for_nccl))
+    return ey_cuda_launch_operation(device, operation);
+  for (size_t i = 0; i < operation->command_count; i++) EY_TRY(launch_one(device, operation, i));
+  return NULL;
+}
+
 static ey_status_t launch_timed(ey_cuda_device_t *device, ey_cuda_flight_t *flight,
                                 const ey_operation_t *operation) {
   size_t count = operation->command_count;
@@ -76,7 +96,7 @@ static ey_status_t launch_timed(ey_cuda_device_t *device, ey_cuda_flight_t *flig
   for (size_t i = 0; i <= count; i++) EY_TRY(EY_CUDA(EventCreate, &flight->marks[i], 0));
   for (size_t i = 0; i <= count; i++) {
     EY_TRY(EY_CUDA(EventRecord, flight->marks[i], device->stream));
-    if (i < count) EY_TRY(ey_cuda_launch_command(device, device->stream, operation, i));
+    if (i < count) EY_TRY(launch_one(device, operation, i));
   }
   return NULL;
 }
@@ -87,7 +107,7 @@ static void launch(ey_cuda_device_t *device, ey_cuda_flight_t *flight,
   ey_status_t status = has_command(operation, may_fault) ? direct_faults(device, flight) : NULL;
   if (!status) {
     status = operation->is_timed ? launch_timed(device, flight, operation)
-                                 : ey_cuda_launch_operation(device, operation);
+                                 : launch_untimed(device, operation);
   }
   flight->status = ey_status_join(status, EY_CUDA(EventRecord, flight->done, device->stream));
   flight->is_launched = true;
@@ -156,7 +176,7 @@ static ey_status_t enqueue(ey_cuda_device_t *device, ey_operation_t *operation) 
   }
   *(device->first_flight ? &device->last_flight->next : &device->first_flight) = flight;
   device->last_flight = flight;
-  if (device->unlaunched_flights || has_command(operation, ey_cuda_needs_host) ||
+  if (device->unlaunched_flights || has_command(operation, drains_stream) ||
       pthread_mutex_trylock(&device->launch_lock) != 0) {
     device->unlaunched_flights++;
     return NULL;

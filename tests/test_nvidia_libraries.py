@@ -1,0 +1,114 @@
+"""NCCL and NVML under the CUDA driver: stand-ins for them anywhere, and the real ones on a GPU."""
+
+import ctypes.util
+import importlib.util
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from support import gpu, ranks
+from support.command import BUILD, of_type
+from support.models import DOUBLE
+
+STAND_INS = BUILD / "tests/stand_ins"
+FAKE_GPU = {
+    "LD_LIBRARY_PATH": str(STAND_INS),
+    "EYRIE_NCCL": str(STAND_INS / "libnccl.so"),
+    "EYRIE_NVML": str(STAND_INS / "libnvml.so"),
+    "EYRIE_TEST_DEVICE": "cuda",
+}
+METRICS = "--device_profiling_mode=device-metrics", "--device_profiling_output=profile"
+
+
+@pytest.mark.parametrize(
+    ("count", "settings", "uses_nccl"),
+    [
+        (1, {}, True),
+        (3, {}, True),
+        (2, {"STAND_IN_SHARES_GPU": "1"}, False),
+        (2, {"EYRIE_TEST_DEVICE": "cuda?nccl=0"}, False),
+    ],
+)
+def test_ranks_use_nccl_if_each_has_a_gpu_of_its_own(tmp_path, count, settings, uses_nccl):
+    job = ranks.launch("openmpi" if count > 1 else None, count, tmp_path, **FAKE_GPU | settings)
+    assert job.returncode == 0, job.stdout + job.stderr
+    assert any(tmp_path.glob("nccl-*")) == uses_nccl
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"EYRIE_NCCL": "/missing/libnccl.so.2"}, "NCCL cannot be loaded"),
+        ({"EYRIE_NCCL": FAKE_GPU["EYRIE_NVML"]}, "it lacks ncclGetErrorString"),
+        ({"STAND_IN_HAS_NO_NETWORK": "1"}, "ncclGetUniqueId failed: the stand-in says no"),
+    ],
+)
+def test_a_broken_nccl_is_reported(tmp_path, settings, message):
+    job = ranks.launch(None, 1, tmp_path, **FAKE_GPU | settings)
+    assert job.returncode != 0
+    assert message in job.stderr
+
+
+def find_nccl():
+    wheel = importlib.util.find_spec("nvidia")
+    folders = wheel.submodule_search_locations if wheel else []
+    carried = [str(path) for top in folders for path in Path(top).glob("nccl/lib/libnccl.so.2")]
+    return os.environ.get("EYRIE_NCCL") or next(iter(carried), ctypes.util.find_library("nccl"))
+
+
+def test_one_rank_goes_through_the_real_nccl(tmp_path):
+    gpu.require_device()
+    if not (library := find_nccl()):
+        pytest.skip("NCCL is missing")
+    settings = {"NCCL_DEBUG": "INFO", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
+    job = ranks.launch(None, 1, tmp_path, EYRIE_NCCL=library, EYRIE_TEST_DEVICE="cuda", **settings)
+    assert job.returncode == 0, job.stderr + job.stdout[-3000:]
+    assert "Init COMPLETE" in job.stdout
+
+
+@pytest.fixture
+def call(eyrie):
+    gpu.require_nvrtc()
+    return (
+        f"--module={eyrie.compile(DOUBLE, '--target=cuda')}",
+        "--input=1000000xf32",
+        "--device=cuda",
+    )
+
+
+def test_metrics_are_sampled_reported_and_exported(eyrie, call):
+    eyrie("run", *call, *METRICS, env=os.environ | FAKE_GPU)
+    rows = {row["key"]: row for row in eyrie.rows("profile", "metrics", "profile")}
+    heat = rows.pop("temperature_c")
+    assert heat["max"] - heat["min"] == heat["count"] - 1 >= 1
+    assert {name: row["avg"] for name, row in rows.items()} == {
+        "clock_mhz": 1000,
+        "memory_clock_mhz": 2000,
+        "busy_percent": 90,
+        "memory_busy_percent": 30,
+        "memory_used_bytes": 3,
+    }
+    assert len(eyrie.rows("profile", "metrics", "profile", "--filter=*_mhz")) == 2
+    trace = json.loads(eyrie("profile", "export", "profile", "--format=perfetto").stdout)
+    assert sum(event["name"] == "clock_mhz" for event in trace["traceEvents"]) == heat["count"]
+
+
+def test_a_missing_nvml_is_reported(eyrie, call):
+    environment = os.environ | FAKE_GPU | {"EYRIE_NVML": "/missing/libnvidia-ml.so.1"}
+    error = eyrie.error("run", *call, *METRICS, env=environment)
+    assert "NVML cannot be loaded" in error
+    assert not (eyrie.folder / "profile").exists()
+
+
+def test_the_real_nvml_gives_plausible_metrics(eyrie, call):
+    gpu.require_device()
+    eyrie("benchmark", *call, "--benchmark_min_time=0.2s", *METRICS)
+    rows = of_type(eyrie.rows("profile", "metrics", "profile"), "metric")
+    highest = {row["key"]: row["max"] for row in rows}
+    assert 100 < highest["clock_mhz"] < 10_000
+    assert 0 < highest["temperature_c"] < 120
+    assert 1000 < highest["power_mw"] < 5_000_000
+    assert 0 <= highest["busy_percent"] <= 100
+    assert highest["memory_used_bytes"] > 4_000_000
