@@ -1,0 +1,1 @@
+"""Programs that other compilers have got wrong, each with its right result."""
