@@ -11,6 +11,7 @@ import onnx
 import pytest
 from onnx import helper
 
+from support import attention
 from support.command import require
 from support.models import onnx_text
 from support.onnx_checks import Given, check, floats, one_node
@@ -84,38 +85,14 @@ def test_winograd_serves_any_image_size(eyrie):
     check(eyrie, model, *calls, tolerance=2e-5, targets=["cpu"])
 
 
-ATTENTION_PORTS = (
-    "g (float[b, 4, s, 16] q, float[b, 4, t, 16] k, float[b, 4, t, 16] v, float[b, 1, s, t] mask)"
-    " => (float[b, 4, s, 16] y)"
-)
-ATTENTION_SPELLINGS = {
-    "scaled first, and guarded": """<float root = {0.5}, float zero = {0}> {
-        kt = Transpose<perm = [0, 1, 3, 2]>(k)
-        qs = Mul(q, root)  ks = Mul(kt, root)  raw = MatMul(qs, ks)  scores = Add(raw, mask)
-        p = Softmax(scores)  bad = IsNaN(p)  safe = Where(bad, zero, p)  y = MatMul(safe, v) }""",
-    "eager": """<float scale = {0.25}> {
-        kt = Transpose<perm = [0, 1, 3, 2]>(k)
-        raw = MatMul(q, kt)  scaled = Mul(raw, scale)  scores = Add(scaled, mask)
-        p = Softmax(scores)  y = MatMul(p, v) }""",
-    "transposed in three dimensions": """<int64[1] rest = {-1}> {
-        outer = Shape<end = 2>(k)  length = Shape<start = 2, end = 3>(k)  size = Shape<start = 3>(k)
-        flat = Concat<axis = 0>(rest, length, size)  back = Concat<axis = 0>(outer, size, length)
-        k3 = Reshape(k, flat)  t3 = Transpose<perm = [0, 2, 1]>(k3)  kt = Reshape(t3, back)
-        raw = MatMul(q, kt)  scores = Add(raw, mask)  p = Softmax(scores)  y = MatMul(p, v) }""",
-    "one operator": "{ y = Attention(q, k, v, mask) }",
-}
-
-
-@pytest.mark.parametrize("spelling", ATTENTION_SPELLINGS)
+@pytest.mark.parametrize("spelling", attention.SPELLINGS)
 def test_attention_is_one_kernel(eyrie, spelling):
-    text = onnx_text(ATTENTION_PORTS + ATTENTION_SPELLINGS[spelling]).replace(": 21", ": 23")
-    model = onnx.parser.parse_model(text)
+    model = attention.model_of(spelling)
     module = eyrie.compile(model)
     loops = [name for name in dispatches(eyrie, module) if not name.startswith("elementwise")]
     assert [name.split("_D")[0] for name in loops] == ["rows_contraction"]
     for queries, keys in ((1, 21), (9, 9), (80, 100)):
-        inputs = [floats(2, 4, n, 16, seed=i) for i, n in enumerate((queries, keys, keys))]
-        inputs.append(np.where(floats(2, 1, queries, keys) > 1, -np.inf, 0).astype(np.float32))
+        inputs = attention.inputs_of(queries, keys)
         assert_close(eyrie.run(module, inputs)[0], run_onnxruntime(model, inputs)[0], 1e-5)
 
 

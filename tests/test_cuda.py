@@ -52,6 +52,7 @@ def check(actual, exact, dtype):
         (49, 4608, 128),
         (131, 147, 70),
         (2048, 320, 2056),
+        (2000, 1032, 2048),
     ],
     ids=str,
 )
@@ -95,6 +96,8 @@ def test_products_of_two_inputs_in_any_layout(run, target, dtype, equation, size
         ("nbits", 5, 200, 33, 16, True),
         ("nbits", 130, 1024, 264, 128, True),
         ("nbits", 70, 100, 50, 32, False),
+        ("nbits", 16, 1184, 13600, 32, True),
+        ("int8", 5, 1024, 6800, 64, False),
         ("int4", 2, 512, 64, 64, True),
         ("int4", 64, 512, 128, 64, False),
         ("int8", 8, 384, 48, 128, True),
@@ -115,6 +118,17 @@ def test_one_module_serves_any_number_of_rows(run, target, dtype):
     results = run(model, target, *([x[:count]] for count in counts))
     for count, y in zip(counts, results, strict=True):
         check(y, exact[:count], dtype)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_unknown_rows_meet_plain_weights(run, target):
+    x, w = normal((150, 200), np.float16), normal((200, 72), np.float16)
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+    model = model_of(nodes, {"x": x}, {"w": w}, np.float16, {"x": 0})
+    counts = [0, 1, 17, 150]
+    results = run(model, target, *([x[:count]] for count in counts))
+    for count, y in zip(counts, results, strict=True):
+        check(y, x[:count].astype(np.float64) @ w, np.float16)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -1,8 +1,9 @@
 // The executable of a "cuda" variant: a header, its kernels, its units, and then the units' code.
 //
 // Kernel N is the entry `ey_kernel_N` of its unit, and its workgroups lie along x. Its parameters
-// are an address for each binding, an i64 for each size and, if it may fault, the address of the
-// address of a u32, followed by the u32 that a fault stores there unless another already has.
+// are a tensor map for each view, an address for each binding, an i64 for each size and, if it may
+// fault, the address of the address of a u32, followed by the u32 that a fault stores there unless
+// another already has.
 #ifndef EY_FORMAT_CUDA_EXECUTABLE_H
 #define EY_FORMAT_CUDA_EXECUTABLE_H
 
@@ -21,11 +22,23 @@ typedef struct {
 // It waits by itself for the kernel before it, and so may be launched before that one ends.
 #define EY_CUDA_MAY_OVERLAP 2u
 
+#define EY_CUDA_MAX_VIEWS 2
+
+// A matrix within a binding, as a tensor map of three dimensions: along a line, from line to line,
+// and the matrix's start in units of 16 bytes. A box is 128 swizzled bytes by `box_lines`.
+typedef struct {
+  uint32_t binding;
+  uint16_t element_bytes;  // 2 or 4; 0 ends the views
+  uint16_t box_lines;
+  int64_t length, lines, pitch;  // in elements; -1 - N stands for the dispatch's size number N
+} ey_cuda_view_t;
+
 typedef struct {
   uint32_t unit;
   uint32_t threads;
   uint32_t shared_bytes;
   uint32_t flags;
+  ey_cuda_view_t views[EY_CUDA_MAX_VIEWS];
 } ey_cuda_kernel_t;
 
 // Offsets are multiples of 8, from the start of the executable. The PTX ends with a NUL. It serves

@@ -8,6 +8,7 @@
 
 // A product of tiles takes this many instructions, each for a quarter of a line's depth.
 #define TILE_STEPS 4
+#define LINE_BYTES 128
 
 typedef struct {
   ey_arena_t *arena;
@@ -37,6 +38,7 @@ static ey_dtype_t held_type(const printer_t *printer, const ey_value_t *value) {
 static const char *name_of(printer_t *printer, const ey_value_t *value) {
   if (value->kind == EY_K_CONSTANT)
     return ey_c_constant(printer->arena, held_type(printer, value), value->bits);
+  if (value->kind == EY_K_VIEW) return FORMAT("&view%" PRIu64, value->bits);
   return FORMAT("v%d", value->number);
 }
 
@@ -184,11 +186,21 @@ static void print_tile_product(printer_t *printer, const ey_value_t *value) {
   line(printer, "asm volatile(\"wgmma.commit_group.sync.aligned;\" ::: \"memory\");");
 }
 
+static void print_box_copy(printer_t *printer, const ey_value_t *value) {
+  const ey_view_t *view = &printer->kernel->views.items[value->operands[2]->bits];
+  line(printer, "ey_%s_box(%s, %s, %s, %d, %s);", value->bits > 1 ? "share" : "copy",
+       address(printer, value, 0), operand(printer, value, 2), address(printer, value, 3),
+       view->box_lines * LINE_BYTES * (int)value->bits, list_parts(printer, value, "", ""));
+}
+
 // The instruction for a value that only orders others; else NULL.
 static const char *ordering(printer_t *printer, const ey_value_t *value) {
   switch (value->kind) {
     case EY_K_BARRIER:
-      return value->bits ? "barrier.cluster.arrive; barrier.cluster.wait" : "bar.sync 0";
+      if (value->bits == EY_BARRIER_WORKGROUP) return "bar.sync 0";
+      return value->bits == EY_BARRIER_CLUSTER
+                 ? "barrier.cluster.arrive; barrier.cluster.wait"
+                 : "barrier.cluster.arrive.relaxed; barrier.cluster.wait";
     case EY_K_COMMIT_COPIES: return "cp.async.commit_group";
     case EY_K_AWAIT_COPIES: return FORMAT("cp.async.wait_group %" PRIu64, value->bits);
     case EY_K_PUBLISH_TILES: return "fence.proxy.async.shared::cta";
@@ -216,7 +228,8 @@ static void print_control(printer_t *printer, const ey_value_t *value) {
 
 static void print_value(printer_t *printer, const ey_value_t *value) {
   switch (value->kind) {
-    case EY_K_CONSTANT: break;
+    case EY_K_CONSTANT:
+    case EY_K_VIEW: break;
     case EY_K_BINDING:
     case EY_K_SHARED:
     case EY_K_PEER: print_pointer(printer, value); break;
@@ -236,6 +249,18 @@ static void print_value(printer_t *printer, const ey_value_t *value) {
     case EY_K_COPY:
       line(printer, "ey_copy(%s, %s, %s);", address(printer, value, 3), address(printer, value, 0),
            value->operands[2] ? operand(printer, value, 2) : "true");
+      break;
+    case EY_K_COPY_BOX: print_box_copy(printer, value); break;
+    case EY_K_PREFETCH_VIEW:
+      line(printer, "ey_prefetch_view(%s);", operand(printer, value, 0));
+      break;
+    case EY_K_PREPARE_ARRIVALS:
+      line(printer, "ey_prepare_arrivals(%s, %" PRIu64 ");", address(printer, value, 0),
+           value->bits);
+      break;
+    case EY_K_AWAIT_ARRIVALS:
+      line(printer, "ey_await_arrivals(%s, %s & 1);", address(printer, value, 0),
+           operand(printer, value, 2));
       break;
     case EY_K_LOAD_MATRICES:
       line(printer, "uint4 v%d = ey_load_%s(%s);", value->number,
@@ -265,6 +290,8 @@ static void print_scope(printer_t *printer, const ey_scope_t *scope) {
 static const char *parameters(printer_t *printer) {
   const ey_kernel_t *kernel = printer->kernel;
   ey_text_t list = {printer->arena};
+  for (int i = 0; i < kernel->views.count; i++)
+    ey_text_printf(&list, ", const __grid_constant__ ey_view_t view%d", i);
   for (int i = 0; i < kernel->bindings.count; i++) {
     const ey_node_t *node = kernel->bindings.items[i];
     bool is_invariant = ey_is_invariant(kernel->graph, node);

@@ -11,6 +11,7 @@ static const char *kind_of(ey_graph_t *graph, const ey_step_t *step, ey_indices_
   if (node->kind == EY_NODE_CHECK) return "check";
   ey_contraction_t contraction;
   bool contracts = ey_find_contraction(graph, ey_body(node), &contraction);
+  if (step->group.stages.count > 1 && !step->group.row_rank) return "attention";
   if (step->group.stages.count > 1) return contracts ? "rows_contraction" : "rows";
   if (!contracts) return ey_body(node)->has_loop ? "reduction" : "elementwise";
   if (sizes->count < EY_MAX_AXES)

@@ -172,7 +172,7 @@ ey_plan_t *ey_plan_function(ey_graph_t *graph, const ey_backend_t *backend, ey_r
   ey_plan_t *plan = EY_NEW(arena, ey_plan_t);
   *plan = (ey_plan_t){graph, {arena}, {arena}, .kernels = {arena}};
   ey_order_t order = ey_order_region(graph, body);
-  ey_map_t groups = backend->group ? backend->group(graph, order) : (ey_map_t){arena};
+  ey_map_t groups = backend->group ? backend->group(backend, graph, order) : (ey_map_t){arena};
   ey_sequence_t *top = add_sequence(plan, body, NULL);
   EY_LIST(ey_step_t *) steps = {0};
   for (int i = order.nodes.count - 1; i >= 0; i--) {

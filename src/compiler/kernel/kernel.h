@@ -52,7 +52,7 @@ typedef enum {
   // if any, is false. A store takes its words from `parts`.
   EY_K_LOAD_WORDS,
   EY_K_STORE_WORDS,
-  EY_K_BARRIER,  // GPU: for the workgroup, or its cluster if `bits` is set; orders shared memory
+  EY_K_BARRIER,  // GPU: `bits` is an ey_barrier_kind_t
   EY_K_SHUFFLE,  // GPU: a, from the thread whose number is this one's xor `bits`
   // GPU: before this, only tensors for which ey_is_invariant holds are touched. A device that does
   // not overlap dispatches ignores it.
@@ -62,6 +62,16 @@ typedef enum {
   EY_K_COPY,
   EY_K_COMMIT_COPIES,  // ends a batch of copies
   EY_K_AWAIT_COPIES,   // until at most `bits` batches are unfinished
+
+  // GPU, with a copy engine. A counter is a shared u64, which counts rounds of arrivals.
+  EY_K_VIEW,              // the kernel's view number `bits`
+  EY_K_PREFETCH_VIEW,     // a
+  EY_K_PREPARE_ARRIVALS,  // the counter a[b] is to have `bits` arrivals in each round
+  // Copies a box of the view c to the swizzled tile a[b], as one arrival at the counter d[e].
+  // `parts` are its first element, its first line, and the view's start in units of 16 bytes. If
+  // `bits` is 2, both workgroups of the cluster do this, and both boxes reach both.
+  EY_K_COPY_BOX,
+  EY_K_AWAIT_ARRIVALS,  // until round number c of the counter a[b] is whole
 
   // GPU, with matrix units. `dtype` is that of the factors; f32 stands for TF32. A subgroup loads
   // four 8-by-16-byte matrices, each thread naming one line a[b]; `bits` transposes them.
@@ -76,6 +86,20 @@ typedef enum {
   EY_K_PUBLISH_TILES,   // before a barrier: lets such products see this thread's shared writes
   EY_K_AWAIT_PRODUCTS,  // until at most `bits` are unfinished; `parts` are their variables
 } ey_value_kind_t;
+
+typedef enum {
+  EY_BARRIER_WORKGROUP,  // orders shared memory
+  EY_BARRIER_CLUSTER,
+  EY_BARRIER_CLUSTER_PACE,  // keeps a cluster in step, but does not publish its writes
+} ey_barrier_kind_t;
+
+// A matrix within a binding, from which boxes of 128 bytes by `box_lines` are copied. Beyond its
+// ends they hold zeros.
+typedef struct {
+  ey_node_t *node;
+  ey_index_t length, lines, pitch;  // in elements
+  int box_lines;
+} ey_view_t;
 
 typedef struct ey_value ey_value_t;
 
@@ -109,6 +133,7 @@ typedef struct {
   ey_scope_t *root, *current;
   ey_nodes_t bindings;
   EY_LIST(ey_index_t) sizes;
+  EY_LIST(ey_view_t) views;
   ey_index_t workgroups, scratch_bytes;
   int threads, cluster_size;  // GPU: consecutive workgroups form a cluster
   int residents;              // GPU: how many workgroups should fit on a processor, if that matters
@@ -125,6 +150,8 @@ ey_value_t *ey_k_constant(ey_kernel_t *kernel, ey_dtype_t dtype, uint64_t bits);
 ey_value_t *ey_k_integer(ey_kernel_t *kernel, int64_t value);
 ey_value_t *ey_k_size(ey_kernel_t *kernel, ey_index_t symbol);
 ey_value_t *ey_k_binding(ey_kernel_t *kernel, ey_node_t *node);
+// The view's tensor joins the bindings, and what is unknown of its shape joins the sizes.
+ey_value_t *ey_k_view(ey_kernel_t *kernel, ey_view_t view);
 // `value` itself if it is already a vector.
 ey_value_t *ey_k_splat(ey_kernel_t *kernel, ey_value_t *value);
 ey_value_t *ey_k_binary(ey_kernel_t *kernel, ey_op_t op, ey_value_t *x, ey_value_t *y);

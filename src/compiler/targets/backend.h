@@ -17,7 +17,7 @@ struct ey_backend {
   int cpu_lanes;  // the vector width of native CPU code; otherwise 0
 
   // Which nodes share a kernel, as ey_group_rows gives it. NULL means that none do.
-  ey_map_t (*group)(ey_graph_t *graph, ey_order_t order);
+  ey_map_t (*group)(const ey_backend_t *backend, ey_graph_t *graph, ey_order_t order);
   ey_kernel_t *(*schedule)(const ey_backend_t *backend, ey_graph_t *graph, const ey_group_t *group);
   // Kernels that encode to the same bytes are built once.
   ey_text_t (*encode)(const ey_backend_t *backend, ey_kernel_t *kernel);

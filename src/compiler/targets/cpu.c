@@ -19,6 +19,11 @@ static const ey_cpu_level_t *level_of(const ey_backend_t *backend) {
   return ((const cpu_backend_t *)backend)->level;
 }
 
+static ey_map_t group_nodes(const ey_backend_t *backend, ey_graph_t *graph, ey_order_t order) {
+  (void)backend;
+  return ey_group_rows(graph, order);
+}
+
 static ey_kernel_t *schedule(const ey_backend_t *backend, ey_graph_t *graph,
                              const ey_group_t *group) {
   return ey_schedule_cpu(graph, &level_of(backend)->cpu, group);
@@ -65,7 +70,7 @@ void ey_add_cpu_backends(const ey_options_t *options, ey_backends_t *backends) {
                                   level->features,
                                   options,
                                   .cpu_lanes = level->cpu.lanes,
-                                  .group = options->skips_passes ? NULL : ey_group_rows,
+                                  .group = options->skips_passes ? NULL : group_nodes,
                                   .schedule = schedule,
                                   .encode = encode,
                                   .link = link_units};

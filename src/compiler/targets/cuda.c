@@ -27,15 +27,34 @@ static const cuda_backend_t *cuda_of(const ey_backend_t *backend) {
   return (const cuda_backend_t *)backend;
 }
 
+static ey_map_t group_nodes(const ey_backend_t *backend, ey_graph_t *graph, ey_order_t order) {
+  return ey_group_for_gpu(graph, &cuda_of(backend)->gpu, order);
+}
+
 static ey_kernel_t *schedule(const ey_backend_t *backend, ey_graph_t *graph,
                              const ey_group_t *group) {
   return ey_schedule_gpu(graph, &cuda_of(backend)->gpu, group);
+}
+
+static int64_t encode_size(ey_kernel_t *kernel, ey_index_t size) {
+  return ey_is_static(size) ? size->constant : -1 - (int64_t)ey_k_size(kernel, size)->bits;
+}
+
+static ey_cuda_view_t encode_view(ey_kernel_t *kernel, const ey_view_t *view) {
+  return (ey_cuda_view_t){(uint32_t)ey_k_binding(kernel, view->node)->bits,
+                          (uint16_t)ey_dtype_bytes(view->node->dtype, 1),
+                          (uint16_t)view->box_lines,
+                          encode_size(kernel, view->length),
+                          encode_size(kernel, view->lines),
+                          encode_size(kernel, view->pitch)};
 }
 
 // The kernel's record, and then its source.
 static ey_text_t encode(const ey_backend_t *backend, ey_kernel_t *kernel) {
   ey_text_t source = ey_print_cuda(kernel), encoded = {source.arena};
   ey_cuda_kernel_t record = {0, (uint32_t)kernel->threads, (uint32_t)kernel->shared_bytes};
+  for (int i = 0; i < kernel->views.count; i++)
+    record.views[i] = encode_view(kernel, &kernel->views.items[i]);
   if (ey_kernel_has(kernel, EY_K_FAULT)) record.flags |= EY_CUDA_MAY_FAULT;
   if (cuda_of(backend)->capability >= HOPPER) record.flags |= EY_CUDA_MAY_OVERLAP;
   ey_text_append(&encoded, &record, sizeof record);
@@ -126,6 +145,7 @@ static ey_gpu_t describe(const ey_options_t *options, int capability) {
   gpu.processors = 132;
   gpu.shared_bytes = 227 << 10;
   gpu.max_cluster_size = 8;
+  gpu.has_copy_engine = true;
   gpu.matrix_units = EY_MATRIX_UNITS_TILES;
   return gpu;
 }
@@ -134,11 +154,11 @@ static void add_backend(const ey_options_t *options, int capability, ey_backends
   cuda_backend_t *cuda = EY_NEW(options->arena, cuda_backend_t);
   const char *name =
       ey_arena_format(options->arena, "sm_%d%s", capability, capability == HOPPER ? "a" : "");
-  *cuda = (cuda_backend_t){{name, EY_CUDA_FORMAT, name, options,
-                            .group = options->skips_passes ? NULL : ey_group_rows_for_gpu,
-                            .schedule = schedule, .encode = encode, .link = link_units},
-                           capability,
-                           describe(options, capability)};
+  *cuda = (cuda_backend_t){
+      {name, EY_CUDA_FORMAT, name, options, .group = options->skips_passes ? NULL : group_nodes,
+       .schedule = schedule, .encode = encode, .link = link_units},
+      capability,
+      describe(options, capability)};
   EY_PUSH(options->arena, *backends, &cuda->backend);
 }
 

@@ -12,6 +12,11 @@
 static const ey_gpu_t portable_gpu = {
     .processors = 64, .max_threads = 256, .subgroup_size = 1, .shared_bytes = 32 << 10};
 
+static ey_map_t group_nodes(const ey_backend_t *backend, ey_graph_t *graph, ey_order_t order) {
+  (void)backend;
+  return ey_group_for_gpu(graph, &portable_gpu, order);
+}
+
 static ey_kernel_t *schedule(const ey_backend_t *backend, ey_graph_t *graph,
                              const ey_group_t *group) {
   (void)backend;
@@ -64,7 +69,7 @@ void ey_add_vulkan_backend(const ey_options_t *options, ey_backends_t *backends)
                             EY_VULKAN_FORMAT,
                             "",
                             options,
-                            .group = options->skips_passes ? NULL : ey_group_rows_for_gpu,
+                            .group = options->skips_passes ? NULL : group_nodes,
                             .schedule = schedule,
                             .encode = encode,
                             .link = link_shaders};

@@ -136,6 +136,44 @@ EY_INLINE void *ey_peer(void *pointer, u32 workgroup) {
   return pointer;
 }
 
+// A tensor map, which the driver fills in.
+struct __align__(64) ey_view_t {
+  u64 opaque[16];
+};
+
+EY_INLINE void ey_prefetch_view(const ey_view_t *view) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(view) : "memory");
+}
+
+EY_INLINE void ey_prepare_arrivals(u64 *counter, u32 count) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\nfence.proxy.async.shared::cta;" ::"r"(
+                   ey_shared_address(counter)),
+               "r"(count)
+               : "memory");
+}
+
+EY_INLINE void ey_await_arrivals(u64 *counter, u32 parity) {
+  asm volatile(
+      "{\n.reg .pred whole;\nagain:\nmbarrier.try_wait.parity.shared::cta.b64 whole, [%0], %1;\n"
+      "@!whole bra again;\n}" ::"r"(ey_shared_address(counter)),
+      "r"(parity)
+      : "memory");
+}
+
+// clang-format off
+#define EY_COPY_BOX(name, option, receivers)                                                   \
+  EY_INLINE void name(void *tile, const ey_view_t *view, u64 *counter, u32 bytes, i32 element, \
+                      i32 line, i32 start) {                                                   \
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%2], %3;\n"                    \
+                 "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" \
+                 option " [%0], [%1, {%4, %5, %6}], [%2]" receivers ";"                        \
+                 :: "r"(ey_shared_address(tile)), "l"(view), "r"(ey_shared_address(counter)),  \
+                    "r"(bytes), "r"(element), "r"(line), "r"(start), "h"((u16)3) : "memory");  \
+  }
+EY_COPY_BOX(ey_copy_box, "", "")
+EY_COPY_BOX(ey_share_box, ".multicast::cluster", ", %7")
+// clang-format on
+
 // Describes a tile of 128-byte lines, swizzled in groups of eight. A transposed tile has 64 lines
 // for each 64 of its rows.
 EY_INLINE u64 ey_describe_tile(const void *tile) {

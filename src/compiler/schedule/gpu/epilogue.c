@@ -8,6 +8,14 @@
 #define MOST_COPIES 4
 #define CHEAP_STORE 24
 
+ey_matmul_t ey_matmul_of_batch(const ey_matmul_t *matmul, ey_index_t batch) {
+  ey_matmul_t one = *matmul;
+  ey_expr_t *exprs[] = {&one.data.value, &one.weights.value, &one.store};
+  for (size_t i = 0; i < EY_COUNT_OF(exprs); i++)
+    *exprs[i] = ey_substitute_one(matmul->threads->graph, *exprs[i], matmul->batch, batch);
+  return one;
+}
+
 ey_block_t ey_take_block(const ey_matmul_t *matmul, int rows, int columns, bool rows_go_first) {
   ey_threads_t *threads = matmul->threads;
   ey_graph_t *graph = threads->graph;
@@ -17,16 +25,14 @@ ey_block_t ey_take_block(const ey_matmul_t *matmul, int rows, int columns, bool 
   counts.at[at_rows] = ey_count_runs(graph, ey_extent(matmul->data.row), rows);
   counts.at[at_columns] = ey_count_runs(graph, ey_extent(matmul->weights.row), columns);
   ey_indices_t position = ey_lower_grid(threads->lowering, counts);
-  ey_block_t block = {*matmul,
+  return (ey_block_t){ey_matmul_of_batch(matmul, position.at[0]),
                       rows,
                       columns,
+                      position.at[0],
                       ey_index_scale(graph, position.at[at_rows], rows),
                       ey_index_scale(graph, position.at[at_columns], columns),
+                      threads->kernel->cluster_size,
                       position.at[3]};
-  ey_expr_t *exprs[] = {&block.matmul.data.value, &block.matmul.weights.value, &block.matmul.store};
-  for (size_t i = 0; i < EY_COUNT_OF(exprs); i++)
-    *exprs[i] = ey_substitute_one(graph, *exprs[i], matmul->batch, position.at[0]);
-  return block;
 }
 
 ey_value_t **ey_zeroed_sums(const ey_matmul_t *matmul, int count) {
@@ -69,7 +75,7 @@ void ey_put_sums(const ey_block_t *block, ey_index_t part, ey_index_t row, ey_in
 
 static ey_node_t *sums_of_peer(const ey_block_t *block, int peer) {
   ey_threads_t *threads = block->matmul.threads;
-  if (threads->kernel->cluster_size == 1) return block->sums;
+  if (block->splits == 1) return block->sums;
   ey_node_t *node = ey_node_add(threads->graph, block->sums);
   ey_lower_bind(
       threads->lowering, node,
@@ -84,7 +90,7 @@ static ey_expr_t store_of_total(const ey_block_t *block, ey_indices_t local) {
   ey_threads_t *threads = block->matmul.threads;
   ey_graph_t *graph = threads->graph;
   ey_expr_t total = NULL;
-  for (int peer = 0; peer < threads->kernel->cluster_size; peer++) {
+  for (int peer = 0; peer < block->splits; peer++) {
     ey_node_t *sums = sums_of_peer(block, peer);
     for (int part = 0; part < block->parts; part++) {
       ey_expr_t term = sum_at(block, sums, ey_int(graph, part), local.at[0], local.at[1]);
@@ -127,7 +133,7 @@ void ey_emit_epilogue(const ey_block_t *block) {
   const ey_matmul_t *matmul = &block->matmul;
   ey_threads_t *threads = matmul->threads;
   ey_graph_t *graph = threads->graph;
-  int cluster = threads->kernel->cluster_size, team = threads->kernel->threads * cluster;
+  int cluster = block->splits, team = threads->kernel->threads * cluster;
   int width = EY_MIN(EY_WIDEST_ACCESS_BITS / ey_dtype_bits(matmul->store->dtype), MOST_WIDTH);
   while (width > 1 && (width * team > block->rows * block->columns ||
                        !ey_is_multiple(graph, ey_extent(matmul->weights.row), width)))
@@ -138,7 +144,7 @@ void ey_emit_epilogue(const ey_block_t *block) {
   ey_indices_t local = ey_new_axes(
       graph, (ey_indices_t){2, {ey_int(graph, block->rows), ey_int(graph, block->columns)}});
 
-  ey_emit_marker(threads, EY_K_BARRIER, cluster > 1);
+  ey_emit_marker(threads, EY_K_BARRIER, cluster > 1 ? EY_BARRIER_CLUSTER : EY_BARRIER_WORKGROUP);
   ey_expr_t store = store_of_total(block, local);
   ey_index_t member = ey_index_step(graph, block->rank, threads->kernel->threads, threads->thread);
   ey_index_t trip = ey_lower_loop(threads->lowering, ey_int(graph, rounds / copies));
@@ -150,5 +156,5 @@ void ey_emit_epilogue(const ey_block_t *block) {
   ey_store_together(threads, stores.items, stores.count);
   ey_lower_end_loop(threads->lowering, trip);
   // A workgroup's memory must outlast its peers' reads.
-  if (cluster > 1) ey_emit_marker(threads, EY_K_BARRIER, true);
+  if (cluster > 1) ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_CLUSTER_PACE);
 }

@@ -1,16 +1,12 @@
-// The factors of a matrix product: their type, their layout, and their way into registers.
-#include "compiler/graph/contraction.h"
+// The factors of a matrix product: their type, and their way into registers.
 #include "compiler/schedule/gpu/matmul.h"
-
-// Leaves room for padded steps, but not for a wider type.
-#define MOST_GROWTH 1.5
 
 // (values - zero) * scale, where `values` loads small integers. The other two may be NULL.
 typedef struct {
   ey_expr_t values, zero, scale;
 } dequantisation_t;
 
-static ey_expr_t without_float_casts(ey_expr_t expr) {
+ey_expr_t ey_without_float_casts(ey_expr_t expr) {
   while (ey_is_op(expr, EY_OP_cast) && ey_dtype_is_float(expr->dtype)) expr = expr->operands[0];
   return expr;
 }
@@ -20,20 +16,20 @@ static bool is_small_integer(ey_expr_t expr) {
 }
 
 static bool match_centred(ey_expr_t expr, dequantisation_t *found) {
-  expr = without_float_casts(expr);
+  expr = ey_without_float_casts(expr);
   bool has_zero = ey_is_op(expr, EY_OP_sub) && ey_dtype_is_float(expr->dtype);
-  found->zero = has_zero ? without_float_casts(expr->operands[1]) : NULL;
-  found->values = has_zero ? without_float_casts(expr->operands[0]) : expr;
+  found->zero = has_zero ? ey_without_float_casts(expr->operands[1]) : NULL;
+  found->values = has_zero ? ey_without_float_casts(expr->operands[0]) : expr;
   return found->values->kind == EY_EXPR_LOAD && is_small_integer(found->values);
 }
 
 static bool match_dequantisation(ey_expr_t expr, dequantisation_t *found) {
-  expr = without_float_casts(expr);
+  expr = ey_without_float_casts(expr);
   found->scale = NULL;
   if (!ey_is_op(expr, EY_OP_mul) || !ey_dtype_is_float(expr->dtype))
     return match_centred(expr, found);
   for (int i = 0; i < 2; i++) {
-    found->scale = without_float_casts(expr->operands[1 - i]);
+    found->scale = ey_without_float_casts(expr->operands[1 - i]);
     if (match_centred(expr->operands[i], found)) return true;
   }
   return false;
@@ -72,105 +68,15 @@ static void choose_type(ey_matmul_t *matmul) {
   }
 }
 
-static double bytes_of(ey_graph_t *graph, const ey_node_t *node) {
-  return (double)ey_estimate(ey_byte_size(graph, node));
-}
-
-static ey_expr_t largest_load(ey_graph_t *graph, ey_expr_t expr) {
-  ey_exprs_t loads = ey_parts_of_kind(graph, expr, EY_EXPR_LOAD);
-  ey_expr_t largest = NULL;
-  for (int i = 0; i < loads.count; i++)
-    if (!largest || bytes_of(graph, loads.items[i]->node) > bytes_of(graph, largest->node))
-      largest = loads.items[i];
-  return largest;
-}
-
-static ey_index_t batches_of(const ey_matmul_t *matmul, ey_expr_t part) {
-  return ey_expr_uses(part, matmul->batch) ? ey_extent(matmul->batch)
-                                           : ey_int(matmul->threads->graph, 1);
-}
-
-// Whether a part of the weights is constant, and a copy of it little larger than what it is made
-// from.
-static bool can_pack(const ey_matmul_t *matmul, ey_expr_t part) {
-  ey_graph_t *graph = matmul->threads->graph;
-  ey_index_t count = ey_product(
-      graph,
-      (ey_indices_t){3, {batches_of(matmul, part), ey_extent(matmul->weights.row), matmul->depth}});
-  if (!part->is_constant || !ey_is_static(count) || ey_dtype_bits(part->dtype) > 32) return false;
-  ey_exprs_t loads = ey_parts_of_kind(graph, part, EY_EXPR_LOAD);
-  double source_bytes = 0;
-  for (int i = 0; i < loads.count; i++) source_bytes += bytes_of(graph, loads.items[i]->node);
-  return (double)count->constant * ey_dtype_bits(part->dtype) / 8 <= MOST_GROWTH * source_bytes;
-}
-
-// A load, at `step`, of a copy of `part` in blocks. Within a word the even steps come first, so
-// that one shift brings a step and the next to the bottoms of the two halves.
-static ey_expr_t pack(const ey_matmul_t *matmul, ey_expr_t part, ey_index_t step) {
-  ey_graph_t *graph = matmul->threads->graph;
-  const ey_factor_t *weights = &matmul->weights;
-  int64_t in_word = 32 / ey_dtype_bits(part->dtype), halves = EY_MIN(in_word, 2);
-  ey_indices_t row_digits = {
-      2,
-      {ey_count_runs(graph, ey_extent(weights->row), EY_BLOCK_ROWS), ey_int(graph, EY_BLOCK_ROWS)}};
-  int64_t words = (int64_t)4 * EY_BLOCK_ACCESSES;
-  ey_indices_t step_digits = {
-      4,
-      {ey_count_runs(graph, matmul->depth, words * in_word), ey_int(graph, words),
-       ey_int(graph, in_word / halves), ey_int(graph, halves)}};
-  ey_indices_t shape = {
-      7,
-      {batches_of(matmul, part), row_digits.at[0], step_digits.at[0], row_digits.at[1],
-       step_digits.at[1], step_digits.at[3], step_digits.at[2]}};
-  ey_indices_t at = ey_axes(graph, shape);
-  for (int i = 0; i < at.count; i++)
-    if (ey_is_int(shape.at[i], 1)) at.at[i] = ey_int(graph, 0);
-  ey_indices_t source = {
-      3,
-      {at.at[0], ey_ravel(graph, (ey_indices_t){2, {at.at[1], at.at[3]}}, row_digits),
-       ey_ravel(graph, (ey_indices_t){4, {at.at[2], at.at[4], at.at[6], at.at[5]}}, step_digits)}};
-  ey_expr_t exists = ey_and(graph, ey_within(graph, source.at[1], ey_extent(weights->row)),
-                            ey_within(graph, source.at[2], matmul->depth));
-  ey_expr_t body = ey_substitute(
-      graph, part, (ey_indices_t){3, {matmul->batch, weights->row, weights->step}}, source);
-  ey_node_t *packed = ey_compute(graph, shape, ey_guarded(graph, body, exists));
-  packed->source_bytes = ey_byte_size(graph, packed)->constant;
-
-  ey_indices_t row = ey_unravel(graph, weights->row, row_digits),
-               digits = ey_unravel(graph, step, step_digits);
-  ey_index_t batch = ey_is_int(shape.at[0], 1) ? ey_int(graph, 0) : matmul->batch;
-  ey_indices_t position = {
-      7, {batch, row.at[0], digits.at[0], row.at[1], digits.at[1], digits.at[3], digits.at[2]}};
-  return ey_flat_access(graph, EY_EXPR_LOAD, packed, ey_ravel(graph, position, shape), NULL, 0);
-}
-
-static void pack_weights(ey_matmul_t *matmul) {
-  ey_graph_t *graph = matmul->threads->graph;
-  ey_factor_t *weights = &matmul->weights;
-  ey_expr_t largest = largest_load(graph, weights->value);
-  if (can_pack(matmul, weights->value)) {
-    // The copy is padded with zeros, so its own steps can run on to the end of a block.
-    int64_t block =
-        EY_BLOCK_ACCESSES * EY_WIDEST_ACCESS_BITS / ey_dtype_bits(weights->value->dtype);
-    ey_index_t step =
-        ey_axis(graph, ey_index_scale(graph, ey_count_runs(graph, matmul->depth, block), block));
-    weights->value = pack(matmul, weights->value, step);
-    weights->step = step;
-  } else if (largest && can_pack(matmul, largest)) {
-    weights->value =
-        ey_replace(graph, weights->value, largest, pack(matmul, largest, weights->step));
-  }
-}
-
 static void measure(ey_graph_t *graph, ey_factor_t *factor) {
-  ey_expr_t largest = largest_load(graph, factor->value);
+  ey_expr_t largest = ey_largest_load(graph, factor->value);
   int bits = ey_dtype_bits(factor->value->dtype);
   factor->stored_bits = largest ? EY_MIN(ey_dtype_bits(largest->dtype), bits) : bits;
 }
 
 void ey_prepare_factors(ey_matmul_t *matmul) {
   choose_type(matmul);
-  pack_weights(matmul);
+  ey_pack_weights(matmul);
   measure(matmul->threads->graph, &matmul->data);
   measure(matmul->threads->graph, &matmul->weights);
 }

@@ -2,7 +2,7 @@
 #include "compiler/schedule/gpu/gpu.h"
 
 #include "compiler/schedule/generic.h"
-#include "compiler/schedule/gpu/matmul.h"
+#include "compiler/schedule/gpu/attention.h"
 #include "compiler/schedule/gpu/spread.h"
 
 #define USUAL_WORKGROUP 256
@@ -51,11 +51,24 @@ static bool is_empty(ey_graph_t *graph, const ey_node_t *node) {
   return ey_is_int(ey_point_count(graph, node), 0);
 }
 
+ey_map_t ey_group_for_gpu(ey_graph_t *graph, const ey_gpu_t *gpu, ey_order_t order) {
+  ey_map_t groups = ey_group_rows_for_gpu(graph, order);
+  for (int i = 0; i < order.nodes.count; i++) {
+    ey_node_t *node = order.nodes.items[i];
+    ey_group_t group = {ey_attention_stages(graph, gpu, node)};
+    if (group.stages.count)
+      ey_map_put(&groups, node, EY_COPY_ARRAY(graph->arena, ey_group_t, &group, 1));
+  }
+  return groups;
+}
+
 ey_kernel_t *ey_schedule_gpu(ey_graph_t *graph, const ey_gpu_t *gpu, const ey_group_t *group) {
   ey_node_t *node = group->stages.items[group->stages.count - 1];
   ey_threads_t *threads = ey_threads_create(graph, gpu);
   if (is_empty(graph, node))
     threads->kernel->workgroups = ey_int(graph, 0);
+  else if (group->stages.count > 1 && !group->row_rank)
+    ey_schedule_attention(threads, node);
   else if (group->stages.count > 1)
     ey_schedule_rows(threads, group);
   else if (node->kind == EY_NODE_COMPUTE && ey_dtype_bits(node->dtype) != 4)

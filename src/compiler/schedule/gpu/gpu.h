@@ -19,11 +19,14 @@ typedef struct {
   int64_t shared_bytes;  // for a workgroup: at least 16384
   int max_cluster_size;  // 0 or 1 if workgroups cannot read each other's shared memory
   bool has_asynchronous_copies;
+  bool has_copy_engine;  // for EY_K_COPY_BOX, which comes with clusters
   ey_matrix_units_t matrix_units;
   bool allows_tf32;
 } ey_gpu_t;
 
-// Groups come from ey_group_rows_for_gpu. Bindings must be aligned to 16 bytes.
+// As ey_group_rows_for_gpu. A group without rows stands for an attention.
+ey_map_t ey_group_for_gpu(ey_graph_t *graph, const ey_gpu_t *gpu, ey_order_t order);
+// Groups come from ey_group_for_gpu. Bindings must be aligned to 16 bytes.
 ey_kernel_t *ey_schedule_gpu(ey_graph_t *graph, const ey_gpu_t *gpu, const ey_group_t *group);
 
 #endif  // EY_COMPILER_SCHEDULE_GPU_GPU_H

@@ -7,9 +7,7 @@
 #define LEAST_DEPTH 16
 #define LONGEST_CHUNK 8
 
-// Writes `axes` as the digits of one new axis.
-static ey_index_t join_axes(ey_graph_t *graph, ey_indices_t axes, ey_expr_t *const *exprs,
-                            int count) {
+ey_index_t ey_join_axes(ey_graph_t *graph, ey_indices_t axes, ey_expr_t *const *exprs, int count) {
   ey_indices_t extents = ey_extents(axes);
   ey_index_t joined = ey_axis(graph, ey_product(graph, extents));
   for (int i = 0; i < count; i++)
@@ -57,11 +55,11 @@ static bool recognise(ey_threads_t *threads, const ey_nest_t *nest, ey_matmul_t 
   matmul->store = ey_replace(graph, nest->store, found.sum, matmul->sum);
   if (matmul->store->has_loop) return false;
   ey_expr_t *exprs[] = {&matmul->data.value, &matmul->weights.value, &matmul->store};
-  matmul->batch = join_axes(graph, batch, exprs, 3);
-  matmul->data.row = join_axes(graph, rows, exprs, 3);
-  matmul->weights.row = join_axes(graph, columns, exprs, 3);
+  matmul->batch = ey_join_axes(graph, batch, exprs, 3);
+  matmul->data.row = ey_join_axes(graph, rows, exprs, 3);
+  matmul->weights.row = ey_join_axes(graph, columns, exprs, 3);
   matmul->data.step = matmul->weights.step =
-      join_axes(graph, pad_steps(graph, ey_expr_indices(found.sum), exprs), exprs, 2);
+      ey_join_axes(graph, pad_steps(graph, ey_expr_indices(found.sum), exprs), exprs, 2);
   matmul->depth = ey_extent(matmul->data.step);
   return true;
 }

@@ -31,9 +31,18 @@ typedef struct {
 
 // Does a whole kernel, unless the nest is no matrix product worth tiling.
 bool ey_schedule_matmul(ey_threads_t *threads, const ey_nest_t *nest);
+// Writes `axes` as the digits of one new axis, in each of the expressions.
+ey_index_t ey_join_axes(ey_graph_t *graph, ey_indices_t axes, ey_expr_t *const *exprs, int count);
+
+// ---- packing.c ----
+
+ey_expr_t ey_largest_load(ey_graph_t *graph, ey_expr_t expr);
+// Has constant weights read from copies that suit the schedule.
+void ey_pack_weights(ey_matmul_t *matmul);
 
 // ---- factors.c ----
 
+ey_expr_t ey_without_float_casts(ey_expr_t expr);
 // Gives the factors the type that matrix units take, if there is one, and packs constant weights.
 void ey_prepare_factors(ey_matmul_t *matmul);
 // Whether it may be read before EY_K_AWAIT_EARLIER.
@@ -50,13 +59,16 @@ void ey_factor_words(ey_threads_t *threads, const ey_expr_t *values, int count, 
 typedef struct {
   ey_matmul_t matmul;  // for its batch alone
   int rows, columns;
-  ey_index_t first_row, first_column;
-  ey_index_t rank;  // within the cluster, whose workgroups share out the steps
+  ey_index_t batch, first_row, first_column;
+  int splits;             // workgroups that share out the steps
+  ey_index_t rank;        // among those
+  bool keeps_rows_whole;  // so that no row's sums lie in more than one subgroup
   // Its sums in shared memory: `parts` matrices to be added up, with rows `pitch` apart.
   ey_node_t *sums;
   int parts, pitch;
 } ey_block_t;
 
+ey_matmul_t ey_matmul_of_batch(const ey_matmul_t *matmul, ey_index_t batch);
 // Takes the current workgroup's block, and sets the number of workgroups.
 ey_block_t ey_take_block(const ey_matmul_t *matmul, int rows, int columns, bool rows_go_first);
 // The memory for the sums, and its size.
@@ -75,9 +87,14 @@ ey_value_t **ey_zeroed_sums(const ey_matmul_t *matmul, int count);
 #define EY_LINE_CHUNKS 8
 #define EY_LINE_BYTES 128
 
+static inline int ey_line_elements(const ey_factor_t *factor) {
+  return EY_LINE_BYTES * 8 / ey_dtype_bits(factor->value->dtype);
+}
+
 typedef struct {
   int rows, columns;  // 0 if no tile fits
   int threads, stages, splits, residents;
+  bool may_cluster;
 } ey_tile_plan_t;
 
 typedef struct {
@@ -86,18 +103,34 @@ typedef struct {
   bool is_transposed;  // then a line is 64 rows at one step, and otherwise one row's steps
 } ey_tile_t;
 
-ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul, bool may_split);
+ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul, bool may_cluster);
 void ey_emit_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan);
 
 // The offset of a chunk in a stage of the tile, in line `line` + `offset`, a multiple of 8.
 ey_index_t ey_chunk_offset(ey_threads_t *threads, const ey_tile_t *tile, ey_index_t stage,
                            ey_index_t line, ey_index_t offset, ey_index_t chunk);
 // These keep rows * columns / threads variables in each thread.
-void ey_multiply_tiles(const ey_block_t *block, const ey_tile_t tiles[2], ey_index_t stage,
-                       ey_value_t **sums);
+void ey_multiply_tiles(const ey_block_t *block, const ey_tile_t tiles[2],
+                       const ey_index_t stages[2], ey_value_t **sums);
 void ey_put_tile_sums(const ey_block_t *block, ey_value_t **sums);
-// Whether ey_multiply_tiles only begins the product, which EY_K_AWAIT_PRODUCTS ends.
+// Whether ey_multiply_tiles only begins the product, which ey_await_products ends.
 bool ey_multiplies_asynchronously(const ey_matmul_t *matmul);
+void ey_await_products(const ey_block_t *block, ey_value_t **sums, int unfinished);
+
+typedef struct {
+  int row, column;
+} ey_spot_t;
+
+// Where in the block a thread's variables lie.
+typedef struct {
+  ey_index_t first_row, first_column;
+  int count;
+  int run;            // this many variables in turn are neighbouring columns
+  int sharers;        // consecutive threads that hold the same rows
+  ey_spot_t *places;  // from the first
+} ey_holding_t;
+
+ey_holding_t ey_holding_of(const ey_block_t *block);
 // One subgroup's product: four variables, four words of the left factor and two of the right.
 void ey_emit_multiply(const ey_matmul_t *matmul, ey_value_t *const *sums, ey_value_t *const *left,
                       ey_value_t *const *right);

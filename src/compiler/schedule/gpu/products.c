@@ -50,16 +50,16 @@ static void load_chunks(ey_threads_t *threads, const ey_tile_t *tile, ey_index_t
   }
 }
 
-static void multiply_by_threads(const ey_block_t *block, const ey_tile_t tiles[2], ey_index_t stage,
-                                ey_value_t **sums) {
+static void multiply_by_threads(const ey_block_t *block, const ey_tile_t tiles[2],
+                                const ey_index_t stages[2], ey_value_t **sums) {
   ey_threads_t *threads = block->matmul.threads;
   ey_graph_t *graph = threads->graph;
   int down = threads->kernel->threads / THREADS_ACROSS, columns = block->columns / THREADS_ACROSS;
   ey_expr_t left[MOST_SHARE][4] = {{0}}, right[MOST_SHARE][4] = {{0}};
   ey_index_t chunk = ey_lower_loop(threads->lowering, ey_int(graph, EY_LINE_CHUNKS));
-  load_chunks(threads, &tiles[1], stage, ey_thread_digit(threads, 1, THREADS_ACROSS),
+  load_chunks(threads, &tiles[1], stages[1], ey_thread_digit(threads, 1, THREADS_ACROSS),
               THREADS_ACROSS, chunk, right);
-  load_chunks(threads, &tiles[0], stage, ey_thread_digit(threads, THREADS_ACROSS, down), down,
+  load_chunks(threads, &tiles[0], stages[0], ey_thread_digit(threads, THREADS_ACROSS, down), down,
               chunk, left);
   for (int i = 0; i < block->rows / down * columns; i++) {
     ey_value_t *sum = ey_k_read(threads->kernel, sums[i]);
@@ -71,16 +71,19 @@ static void multiply_by_threads(const ey_block_t *block, const ey_tile_t tiles[2
   ey_lower_end_loop(threads->lowering, chunk);
 }
 
-static void put_sums_of_threads(const ey_block_t *block, ey_value_t **sums) {
+static void hold(ey_holding_t *holding, int row, int column) {
+  holding->places[holding->count++] = (ey_spot_t){row, column};
+}
+
+static void hold_by_threads(const ey_block_t *block, ey_holding_t *holding) {
   ey_threads_t *threads = block->matmul.threads;
-  ey_graph_t *graph = threads->graph;
   int down = threads->kernel->threads / THREADS_ACROSS;
-  ey_index_t row = ey_thread_digit(threads, THREADS_ACROSS, down),
-             column = ey_thread_digit(threads, 1, THREADS_ACROSS);
+  holding->first_row = ey_thread_digit(threads, THREADS_ACROSS, down);
+  holding->first_column = ey_thread_digit(threads, 1, THREADS_ACROSS);
+  holding->run = 1;
+  holding->sharers = THREADS_ACROSS;
   for (int i = 0; i < block->rows; i += down)
-    for (int j = 0; j < block->columns; j += THREADS_ACROSS)
-      ey_put_sums(block, ey_int(graph, 0), ey_index_offset(graph, row, i),
-                  ey_index_offset(graph, column, j), sums++, 1);
+    for (int j = 0; j < block->columns; j += THREADS_ACROSS) hold(holding, i, j);
 }
 
 // ---- On matrix units. A subgroup's sums are fragments of 16 rows by 8 columns, row by row. ----
@@ -93,7 +96,9 @@ typedef struct {
 static share_t share_of_subgroup(const ey_block_t *block) {
   ey_threads_t *threads = block->matmul.threads;
   int subgroups = threads->kernel->threads / SUBGROUP;
-  int down = ey_multiplies_asynchronously(&block->matmul) ? subgroups : SUBGROUPS_DOWN,
+  int down = block->keeps_rows_whole || ey_multiplies_asynchronously(&block->matmul)
+                 ? subgroups
+                 : SUBGROUPS_DOWN,
       across = subgroups / down;
   share_t share = {block->rows / down, block->columns / across};
   share.first_row =
@@ -142,18 +147,18 @@ static void load_fragment(ey_threads_t *threads, const ey_tile_t *tile, ey_index
 }
 
 static void multiply_by_subgroups(const ey_block_t *block, const ey_tile_t tiles[2],
-                                  ey_index_t stage, ey_value_t **sums) {
+                                  const ey_index_t stages[2], ey_value_t **sums) {
   ey_threads_t *threads = block->matmul.threads;
   ey_graph_t *graph = threads->graph;
   share_t share = share_of_subgroup(block);
   for (int chunk = 0; chunk < EY_LINE_CHUNKS; chunk += 2) {
     ey_value_t *left[4], *right[MOST_SHARE][4] = {{0}}, **next = sums;
     for (int column = 0; column < share.columns; column += 16)
-      load_fragment(threads, &tiles[1], stage, ey_index_offset(graph, share.first_column, column),
-                    chunk, right[column / 16]);
+      load_fragment(threads, &tiles[1], stages[1],
+                    ey_index_offset(graph, share.first_column, column), chunk, right[column / 16]);
     for (int row = 0; row < share.rows; row += 16) {
-      load_fragment(threads, &tiles[0], stage, ey_index_offset(graph, share.first_row, row), chunk,
-                    left);
+      load_fragment(threads, &tiles[0], stages[0], ey_index_offset(graph, share.first_row, row),
+                    chunk, left);
       for (int i = 0; i < share.columns / 8; i++, next += 4)
         ey_emit_multiply(&block->matmul, next, left,
                          (ey_value_t *[]){right[i / 2][i % 2], right[i / 2][i % 2 + 2]});
@@ -161,8 +166,8 @@ static void multiply_by_subgroups(const ey_block_t *block, const ey_tile_t tiles
   }
 }
 
-static void multiply_whole(const ey_block_t *block, const ey_tile_t tiles[2], ey_index_t stage,
-                           ey_value_t **sums) {
+static void multiply_whole(const ey_block_t *block, const ey_tile_t tiles[2],
+                           const ey_index_t stages[2], ey_value_t **sums) {
   ey_threads_t *threads = block->matmul.threads;
   ey_lowering_t *lowering = threads->lowering;
   ey_graph_t *graph = threads->graph;
@@ -172,39 +177,62 @@ static void multiply_whole(const ey_block_t *block, const ey_tile_t tiles[2], ey
                       .bits = (uint64_t)(tiles[0].is_transposed | tiles[1].is_transposed << 1),
                       .parts = sums, .part_count = block->columns / 2};
   model.operands[0] = ey_lower_lookup(lowering, tiles[0].memory);
-  model.operands[1] = ey_lower_index(lowering, line_offset(graph, &tiles[0], stage, row));
+  model.operands[1] = ey_lower_index(lowering, line_offset(graph, &tiles[0], stages[0], row));
   model.operands[3] = ey_lower_lookup(lowering, tiles[1].memory);
   model.operands[4] =
-      ey_lower_index(lowering, line_offset(graph, &tiles[1], stage, ey_int(graph, 0)));
+      ey_lower_index(lowering, line_offset(graph, &tiles[1], stages[1], ey_int(graph, 0)));
   ey_k_emit(threads->kernel, model);
 }
 
-static void put_fragments(const ey_block_t *block, ey_value_t **sums) {
+static void hold_fragments(const ey_block_t *block, ey_holding_t *holding) {
   ey_threads_t *threads = block->matmul.threads;
   ey_graph_t *graph = threads->graph;
   share_t share = share_of_subgroup(block);
-  ey_index_t row = ey_index_add(graph, share.first_row, ey_thread_digit(threads, 4, 8));
-  ey_index_t column = ey_index_step(graph, ey_thread_digit(threads, 1, 4), 2, share.first_column);
+  holding->first_row = ey_index_add(graph, share.first_row, ey_thread_digit(threads, 4, 8));
+  holding->first_column =
+      ey_index_step(graph, ey_thread_digit(threads, 1, 4), 2, share.first_column);
+  holding->run = 2;
+  holding->sharers = 4;
   for (int i = 0; i < share.rows; i += 16)
     for (int j = 0; j < share.columns; j += 8)
-      for (int half = 0; half < 16; half += 8, sums += 2)
-        ey_put_sums(block, ey_int(graph, 0), ey_index_offset(graph, row, i + half),
-                    ey_index_offset(graph, column, j), sums, 2);
+      for (int k = 0; k < 4; k++) hold(holding, i + k / 2 * 8, j + k % 2);
 }
 
-void ey_multiply_tiles(const ey_block_t *block, const ey_tile_t tiles[2], ey_index_t stage,
-                       ey_value_t **sums) {
+void ey_multiply_tiles(const ey_block_t *block, const ey_tile_t tiles[2],
+                       const ey_index_t stages[2], ey_value_t **sums) {
   if (ey_multiplies_asynchronously(&block->matmul))
-    multiply_whole(block, tiles, stage, sums);
+    multiply_whole(block, tiles, stages, sums);
   else if (block->matmul.uses_matrix_units)
-    multiply_by_subgroups(block, tiles, stage, sums);
+    multiply_by_subgroups(block, tiles, stages, sums);
   else
-    multiply_by_threads(block, tiles, stage, sums);
+    multiply_by_threads(block, tiles, stages, sums);
+}
+
+void ey_await_products(const ey_block_t *block, ey_value_t **sums, int unfinished) {
+  if (!ey_multiplies_asynchronously(&block->matmul)) return;
+  ey_k_emit(block->matmul.threads->kernel,
+            (ey_value_t){EY_K_AWAIT_PRODUCTS, .bits = (uint64_t)unfinished, .parts = sums,
+                         .part_count = unfinished ? 0 : block->columns / 2});
+}
+
+ey_holding_t ey_holding_of(const ey_block_t *block) {
+  ey_threads_t *threads = block->matmul.threads;
+  ey_holding_t holding = {0};
+  int count = block->rows * block->columns / threads->kernel->threads;
+  holding.places = EY_NEW_ARRAY(threads->graph->arena, ey_spot_t, count);
+  if (block->matmul.uses_matrix_units)
+    hold_fragments(block, &holding);
+  else
+    hold_by_threads(block, &holding);
+  return holding;
 }
 
 void ey_put_tile_sums(const ey_block_t *block, ey_value_t **sums) {
-  if (block->matmul.uses_matrix_units)
-    put_fragments(block, sums);
-  else
-    put_sums_of_threads(block, sums);
+  ey_graph_t *graph = block->matmul.threads->graph;
+  ey_holding_t holding = ey_holding_of(block);
+  for (int i = 0; i < holding.count; i += holding.run)
+    ey_put_sums(block, ey_int(graph, 0),
+                ey_index_offset(graph, holding.first_row, holding.places[i].row),
+                ey_index_offset(graph, holding.first_column, holding.places[i].column), sums + i,
+                holding.run);
 }

@@ -3,8 +3,9 @@
 // A team of 32 threads takes a block of packed weights in one wide load each: four threads to a
 // column, each with its own run of steps. The order of steps within a sum is free, so those runs
 // feed the matrix units as they are, with the weights as the left factor. The teams of a workgroup
-// take turns along the depth, and each keeps several trips' loads in flight.
-#include "compiler/schedule/gpu/matmul.h"
+// take turns along the depth, and each keeps several trips' loads in flight. Where the data would
+// outweigh the weights, teams also stand side by side, and share it through a slab.
+#include "compiler/schedule/gpu/slab.h"
 
 #define TEAM (EY_BLOCK_ROWS * EY_BLOCK_ACCESSES)
 #define FRAGMENT_ROWS 8
@@ -14,6 +15,12 @@
 #define MOST_RUN (EY_WIDEST_ACCESS_BITS / 4)
 // The registers that loads in flight may fill.
 #define WORDS_IN_FLIGHT 80
+#define MOST_TEAMS 8
+#define LEAST_SLAB_ROWS 3
+#define MOST_TEAMS_ACROSS 4
+#define MOST_SLAB_BYTES 73728
+#define SLAB_RING 2
+#define SLAB_WORKGROUPS 0.8  // for each processor
 
 typedef struct {
   ey_block_t block;
@@ -22,6 +29,9 @@ typedef struct {
   ey_index_t trip;  // an axis
   ey_expr_t *values[2];
   ey_value_t **sums;
+  int teams;                      // along the depth
+  ey_index_t team, first_column;  // the column within the block
+  ey_slab_t slab;                 // if it has memory
 } stream_t;
 
 int ey_most_streaming_rows(const ey_matmul_t *matmul) {
@@ -60,10 +70,25 @@ static int blocks_in_trip(const ey_matmul_t *matmul) {
   return blocks;
 }
 
+static int teams_across(const ey_matmul_t *matmul) {
+  ey_index_t rows = ey_extent(matmul->data.row);
+  if (!matmul->uses_matrix_units || !matmul->threads->gpu->has_asynchronous_copies ||
+      ey_dtype_bits(matmul->data.value->dtype) != 16 || matmul->weights.stored_bits > 8 ||
+      !ey_is_static(rows) || rows->constant < LEAST_SLAB_ROWS ||
+      count_trips(matmul)->low < MOST_TEAMS)
+    return 1;
+  int across = MOST_TEAMS_ACROSS;
+  while (across > 1 && workgroups_per_processor(matmul, MOST_BLOCKS * across) < SLAB_WORKGROUPS)
+    across /= 2;
+  return across;
+}
+
 int ey_streaming_threads(const ey_matmul_t *matmul) {
+  if (teams_across(matmul) > 1) return TEAM * MOST_TEAMS;
   double teams = EY_MAX(8 / workgroups_per_processor(matmul, blocks_in_trip(matmul)), 4);
   teams = EY_MIN(teams, (double)ey_estimate(count_trips(matmul)));
-  return TEAM * ey_power_of_two(teams, EY_MIN(matmul->threads->gpu->max_threads / TEAM, 8));
+  return TEAM *
+         ey_power_of_two(teams, EY_MIN(matmul->threads->gpu->max_threads / TEAM, MOST_TEAMS));
 }
 
 // A thread's runs of a factor, at rows `spacing` apart.
@@ -114,51 +139,62 @@ static void multiply_in_threads(const stream_t *stream, ey_expr_t *const values[
   }
 }
 
-static void multiply(const stream_t *stream, const ey_fetch_t fetches[2], ey_index_t trip) {
+static ey_expr_t *fetched_runs(const stream_t *stream, int side, const ey_fetch_t *fetch,
+                               ey_index_t trip) {
   ey_threads_t *threads = stream->block.matmul.threads;
-  ey_expr_t *values[2];
-  for (int side = 0; side < 2; side++) {
-    int count = stream->counts[side] * stream->run;
-    ey_finish_fetch(threads, &fetches[side], trip);
-    values[side] = EY_NEW_ARRAY(threads->graph->arena, ey_expr_t, count);
-    for (int i = 0; i < count; i++)
-      values[side][i] =
-          ey_substitute_one(threads->graph, stream->values[side][i], stream->trip, trip);
-  }
-  if (stream->block.matmul.uses_matrix_units)
-    multiply_on_units(stream, values);
-  else
-    multiply_in_threads(stream, values);
+  int count = stream->counts[side] * stream->run;
+  ey_finish_fetch(threads, fetch, trip);
+  ey_expr_t *values = EY_NEW_ARRAY(threads->graph->arena, ey_expr_t, count);
+  for (int i = 0; i < count; i++)
+    values[i] = ey_substitute_one(threads->graph, stream->values[side][i], stream->trip, trip);
+  return values;
 }
 
-static void put_sums(stream_t *stream, ey_index_t team, int teams) {
+static ey_expr_t *slab_runs(const stream_t *stream, ey_index_t lap, int round) {
+  ey_threads_t *threads = stream->block.matmul.threads;
+  ey_graph_t *graph = threads->graph;
+  ey_index_t line = ey_thread_digit(threads, EY_BLOCK_ACCESSES, EY_BLOCK_ROWS),
+             access = ey_thread_digit(threads, 1, EY_BLOCK_ACCESSES);
+  ey_index_t trip = ey_index_offset(graph, stream->team, (int64_t)round * stream->teams);
+  ey_expr_t *values = EY_NEW_ARRAY(graph->arena, ey_expr_t, stream->counts[0] * stream->run);
+  for (int i = 0; i < stream->counts[0]; i++)
+    ey_slab_run(&stream->slab, lap, trip, ey_index_offset(graph, line, (int64_t)i * FRAGMENT_ROWS),
+                access, values + (ptrdiff_t)i * stream->run);
+  ey_preload(threads, values, stream->counts[0] * stream->run);
+  return values;
+}
+
+static void put_sums(stream_t *stream) {
   ey_block_t *block = &stream->block;
   ey_threads_t *threads = block->matmul.threads;
   ey_graph_t *graph = threads->graph;
   bool has_fragments = block->matmul.uses_matrix_units;
-  ey_index_t column = ey_thread_digit(threads, EY_BLOCK_ACCESSES, EY_BLOCK_ROWS),
-             access = ey_thread_digit(threads, 1, EY_BLOCK_ACCESSES);
-  ey_allocate_sums(block, has_fragments ? teams : teams * EY_BLOCK_ACCESSES);
-  ey_index_t part = has_fragments ? team : ey_index_step(graph, team, EY_BLOCK_ACCESSES, access);
+  ey_index_t access = ey_thread_digit(threads, 1, EY_BLOCK_ACCESSES);
+  if (stream->slab.memory) ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_WORKGROUP);
+  threads->shared_used = 0;
+  ey_allocate_sums(block, has_fragments ? stream->teams : stream->teams * EY_BLOCK_ACCESSES);
+  ey_index_t part =
+      has_fragments ? stream->team : ey_index_step(graph, stream->team, EY_BLOCK_ACCESSES, access);
   ey_value_t **sums = stream->sums;
   for (int i = 0; i < stream->counts[0]; i++)
-    for (int j = 0; j < block->columns; j += EY_BLOCK_ROWS)
+    for (int j = 0; j < stream->counts[1]; j++)
       for (int k = 0; k <= has_fragments; k++) {
         ey_index_t row = has_fragments
                              ? ey_index_step(graph, access, 2, ey_int(graph, i * FRAGMENT_ROWS + k))
                              : ey_int(graph, i);
-        ey_put_sums(block, part, row, ey_index_offset(graph, column, j), sums++, 1);
+        ey_put_sums(block, part, row,
+                    ey_index_offset(graph, stream->first_column, (int64_t)j * EY_BLOCK_ROWS),
+                    sums++, 1);
       }
 }
 
-static void start_ring(const stream_t *stream, int side, ey_fetch_t (*ring)[2], int size,
-                       ey_index_t team, int teams) {
+static void start_ring(const stream_t *stream, int side, ey_fetch_t (*ring)[2], int size) {
   ey_threads_t *threads = stream->block.matmul.threads;
   for (int i = 0; i < size; i++) {
     ring[i][side] = ey_plan_fetch(threads, stream->values[side], stream->counts[side] * stream->run,
                                   stream->trip);
     ring[i][side].is_streamed = side == 1;
-    ey_index_t trip = ey_index_offset(threads->graph, team, (int64_t)i * teams);
+    ey_index_t trip = ey_index_offset(threads->graph, stream->team, (int64_t)i * stream->teams);
     ey_start_fetch(threads, &ring[i][side], ey_clamp_index(threads, trip, ey_extent(stream->trip)));
   }
 }
@@ -170,59 +206,106 @@ static ey_index_t if_trip_exists(const stream_t *stream, ey_index_t trip) {
   return ey_name_index(threads, trip, ey_extent(stream->trip));
 }
 
-static void run_ring(const stream_t *stream, ey_index_t team, int teams) {
+// How many trips of a team are in flight.
+static int ring_size(const stream_t *stream, bool has_slab) {
+  const ey_matmul_t *matmul = &stream->block.matmul;
+  int words = 5 * stream->counts[1];
+  if (!has_slab) words += stream->counts[0] * stream->run * matmul->data.stored_bits / 32;
+  int size = EY_MIN(WORDS_IN_FLIGHT / words, MOST_RING);
+  int64_t rounds = ey_ceil_div(ey_estimate(count_trips(matmul)), stream->teams);
+  if (!has_slab) return (int)EY_MAX(EY_MIN(size, rounds), 1);
+  size = SLAB_RING;
+  while (ey_slab_bytes(stream->block.rows, size * stream->teams, stream->run) > MOST_SLAB_BYTES)
+    size /= 2;
+  return size;
+}
+
+static void turn_slab(const stream_t *stream, ey_index_t lap, ey_index_t laps) {
+  ey_threads_t *threads = stream->block.matmul.threads;
+  ey_index_t next = ey_index_offset(threads->graph, lap, 1);
+  ey_emit_marker(threads, EY_K_AWAIT_COPIES, 0);
+  ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_WORKGROUP);
+  ey_k_if(threads->kernel, ey_lower(threads->lowering, ey_within(threads->graph, next, laps)));
+  ey_fill_slab(&stream->slab, ey_name_index(threads, next, laps));
+  ey_k_end(threads->kernel);
+}
+
+static void run_lap(const stream_t *stream, ey_fetch_t (*ring)[2], int size, ey_index_t lap) {
   const ey_matmul_t *matmul = &stream->block.matmul;
   ey_threads_t *threads = matmul->threads;
   ey_graph_t *graph = threads->graph;
-  int words =
-      stream->counts[0] * stream->run * matmul->data.stored_bits / 32 + 5 * stream->counts[1];
-  ey_index_t rounds = ey_count_runs(graph, count_trips(matmul), teams);
-  int size =
-      (int)EY_MAX(EY_MIN(EY_MIN(WORDS_IN_FLIGHT / words, MOST_RING), ey_estimate(rounds)), 1);
-  ey_fetch_t ring[MOST_RING][2];
-  bool starts_early = ey_factor_is_invariant(graph, &matmul->weights);
-  if (starts_early) start_ring(stream, 1, ring, size, team, teams);
-  ey_emit_marker(threads, EY_K_AWAIT_EARLIER, 0);
-  if (!starts_early) start_ring(stream, 1, ring, size, team, teams);
-  start_ring(stream, 0, ring, size, team, teams);
-  ey_index_t lap = ey_lower_loop(threads->lowering, ey_count_runs(graph, rounds, size));
   for (int i = 0; i < size; i++) {
-    ey_index_t trip =
-        ey_index_step(graph, ey_index_step(graph, lap, size, ey_int(graph, i)), teams, team);
-    multiply(stream, ring[i], if_trip_exists(stream, trip));
+    ey_index_t trip = ey_index_step(graph, ey_index_step(graph, lap, size, ey_int(graph, i)),
+                                    stream->teams, stream->team);
+    ey_index_t named = if_trip_exists(stream, trip);
+    ey_expr_t *values[2];
+    values[0] = stream->slab.memory ? slab_runs(stream, lap, i)
+                                    : fetched_runs(stream, 0, &ring[i][0], named);
+    values[1] = fetched_runs(stream, 1, &ring[i][1], named);
+    if (matmul->uses_matrix_units)
+      multiply_on_units(stream, values);
+    else
+      multiply_in_threads(stream, values);
     ey_k_end(threads->kernel);
-    trip = if_trip_exists(stream, ey_index_offset(graph, trip, (int64_t)size * teams));
-    for (int side = 1; side >= 0; side--) ey_start_fetch(threads, &ring[i][side], trip);
+    named = if_trip_exists(stream, ey_index_offset(graph, trip, (int64_t)size * stream->teams));
+    for (int side = 1; side >= 0; side--) ey_start_fetch(threads, &ring[i][side], named);
     ey_k_end(threads->kernel);
   }
+}
+
+static void run_ring(stream_t *stream, bool has_slab) {
+  const ey_matmul_t *matmul = &stream->block.matmul;
+  ey_threads_t *threads = matmul->threads;
+  ey_graph_t *graph = threads->graph;
+  int size = ring_size(stream, has_slab);
+  ey_fetch_t ring[MOST_RING][2] = {0};
+  bool starts_early = ey_factor_is_invariant(graph, &matmul->weights);
+  if (starts_early) start_ring(stream, 1, ring, size);
+  ey_emit_marker(threads, EY_K_AWAIT_EARLIER, 0);
+  if (!starts_early) start_ring(stream, 1, ring, size);
+  if (has_slab) {
+    stream->slab = ey_new_slab(&stream->block, size * stream->teams, stream->run);
+    ey_fill_slab(&stream->slab, ey_int(graph, 0));
+  } else {
+    start_ring(stream, 0, ring, size);
+  }
+  ey_index_t laps = ey_count_runs(graph, count_trips(matmul), (int64_t)size * stream->teams);
+  ey_index_t lap = ey_lower_loop(threads->lowering, laps);
+  if (has_slab) turn_slab(stream, lap, laps);
+  run_lap(stream, ring, size, lap);
   ey_lower_end_loop(threads->lowering, lap);
 }
 
 void ey_emit_streaming(const ey_matmul_t *matmul) {
   ey_threads_t *threads = matmul->threads;
   ey_graph_t *graph = threads->graph;
-  int rows = rows_in_block(matmul), blocks = blocks_in_trip(matmul),
-      teams = threads->kernel->threads / TEAM;
+  int rows = rows_in_block(matmul), blocks = blocks_in_trip(matmul), across = teams_across(matmul),
+      teams = threads->kernel->threads / TEAM / across;
   while (!matmul->uses_matrix_units &&
          ey_sum_bytes(rows, blocks * EY_BLOCK_ROWS, teams * EY_BLOCK_ACCESSES) >
              threads->gpu->shared_bytes)
     blocks /= 2;
   int spacing = matmul->uses_matrix_units ? FRAGMENT_ROWS : 1;
-  stream_t stream = {ey_take_block(matmul, rows, blocks * EY_BLOCK_ROWS, true),
+  stream_t stream = {ey_take_block(matmul, rows, across * blocks * EY_BLOCK_ROWS, true),
                      run_of(matmul),
                      {rows / spacing, blocks},
                      ey_axis(graph, ey_index_max(graph, count_trips(matmul), ey_int(graph, 1)))};
   const ey_block_t *block = &stream.block;
-  ey_index_t line = ey_thread_digit(threads, EY_BLOCK_ACCESSES, EY_BLOCK_ROWS),
-             team = ey_thread_digit(threads, TEAM, teams);
+  ey_index_t line = ey_thread_digit(threads, EY_BLOCK_ACCESSES, EY_BLOCK_ROWS);
+  stream.teams = teams;
+  stream.team = ey_thread_digit(threads, (int64_t)TEAM * across, teams);
+  stream.first_column = ey_index_step(graph, ey_thread_digit(threads, TEAM, across),
+                                      (int64_t)blocks * EY_BLOCK_ROWS, line);
+  if (across > 1) threads->kernel->residents = 2;
   ey_index_t first_row =
       matmul->uses_matrix_units ? ey_index_add(graph, block->first_row, line) : block->first_row;
   stream.values[0] = runs_of(&stream, &block->matmul.data, first_row, stream.counts[0], spacing);
-  stream.values[1] = runs_of(&stream, &block->matmul.weights,
-                             ey_index_add(graph, block->first_column, line), blocks, EY_BLOCK_ROWS);
+  stream.values[1] =
+      runs_of(&stream, &block->matmul.weights,
+              ey_index_add(graph, block->first_column, stream.first_column), blocks, EY_BLOCK_ROWS);
   stream.sums =
       ey_zeroed_sums(matmul, stream.counts[0] * blocks * (matmul->uses_matrix_units ? 2 : 1));
-  run_ring(&stream, team, teams);
-  put_sums(&stream, team, teams);
+  run_ring(&stream, across > 1);
+  put_sums(&stream);
   ey_emit_epilogue(block);
 }

@@ -25,10 +25,6 @@ static double products_per_cycle(const ey_matmul_t *matmul) {
          ey_dtype_bits(matmul->data.value->dtype);
 }
 
-static int line_elements(const ey_matmul_t *matmul) {
-  return EY_LINE_BYTES * 8 / ey_dtype_bits(matmul->data.value->dtype);
-}
-
 static double count_of(ey_index_t total, int run) {
   return (double)ey_ceil_div(EY_MAX(ey_estimate(total), 1), run);
 }
@@ -39,7 +35,7 @@ static double count_workgroups(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
 }
 
 static double count_steps(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
-  return ceil(count_of(matmul->depth, line_elements(matmul)) / plan.splits);
+  return ceil(count_of(matmul->depth, ey_line_elements(&matmul->data)) / plan.splits);
 }
 
 // Fills in the rest of a plan. False if the target cannot run it.
@@ -71,7 +67,7 @@ static bool complete(const ey_matmul_t *matmul, ey_tile_plan_t *plan) {
 }
 
 static double estimate_cycles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
-  double depth = line_elements(matmul), results = plan.rows * plan.columns;
+  double depth = ey_line_elements(&matmul->data), results = plan.rows * plan.columns;
   double multiplying = results * depth / products_per_cycle(matmul);
   // Threads that multiply by themselves also wait for shared memory, the more so in a small tile.
   if (!matmul->uses_matrix_units) multiplying += (plan.rows + plan.columns) * depth / 8;
@@ -91,13 +87,14 @@ static double estimate_cycles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
          ceil(waves / plan.residents) * (START_CYCLES + (plan.splits > 1 ? CLUSTER_CYCLES : 0));
 }
 
-ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul, bool may_split) {
+ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul, bool may_cluster) {
   int most_splits =
-      may_split && ey_is_static(matmul->depth) ? matmul->threads->gpu->max_cluster_size : 1;
+      may_cluster && ey_is_static(matmul->depth) ? matmul->threads->gpu->max_cluster_size : 1;
   ey_tile_plan_t best = {0};
   for (size_t i = 0; i < EY_COUNT_OF(shapes); i++)
     for (int splits = 1; splits <= EY_MAX(most_splits, 1); splits *= 2) {
-      ey_tile_plan_t plan = {shapes[i].rows, shapes[i].columns, .splits = splits};
+      ey_tile_plan_t plan = {shapes[i].rows, shapes[i].columns, .splits = splits,
+                             .may_cluster = may_cluster};
       // A cluster needs its processors side by side, so not all of them can be counted on.
       if (splits > 1 && (count_steps(matmul, plan) < LEAST_SPLIT_STEPS ||
                          count_workgroups(matmul, plan) > matmul->threads->gpu->processors))

@@ -1,149 +1,100 @@
-// The pipeline that brings both factors through shared memory, one line of steps at a time.
-//
-// A factor that is only a load is copied asynchronously. Any other has its loads done a trip ahead
-// and is then evaluated straight into the tile.
-#include "compiler/schedule/gpu/matmul.h"
+// The pipeline that brings both factors through a ring of shared tiles, a line of steps at a time.
+#include "compiler/schedule/gpu/fillers.h"
 
-#define TRANSPOSED_ROWS 64
 // With this many stages, one product may still be running when the next begins.
 #define STAGES_TO_OVERLAP 4
+// Two workgroups share their fetches if the tile is this large, and they have this many turns.
+#define LEAST_SHARING_RESULTS 32768
+#define LEAST_SHARING_TURNS 16
 
-// One thread's part in filling a tile.
+enum { DATA = 1, WEIGHTS = 2 };
+
 typedef struct {
+  bool has_boxes;
+  ey_boxes_t boxes;
+  ey_filler_t filler;
   ey_tile_t tile;
-  int width;                    // elements in a chunk
-  ey_exprs_t values;            // chunk by chunk, written with the pipeline's `trip`
-  EY_LIST(ey_index_t) offsets;  // of those chunks, in the first stage
-  bool is_copied;
-  ey_fetch_t fetch;
-} filler_t;
+} side_t;
 
 typedef struct {
   ey_threads_t *threads;
-  ey_index_t trip;          // an axis over all the lines of steps
+  ey_index_t trips;         // all the lines of steps, and at least one
   ey_index_t first, count;  // the trips of this workgroup
   int stages;
-  filler_t fillers[2];
+  side_t sides[2];
+  ey_node_t *arrivals;  // a counter for each stage, if any side comes in boxes
+  bool has_fillers;
+  ey_barrier_kind_t barrier;
 } pipeline_t;
 
-// `count` neighbouring rows at one step.
-static void run_across(ey_graph_t *graph, const ey_factor_t *factor, ey_index_t row,
-                       ey_index_t step, int count, ey_expr_t *out) {
-  for (int i = 0; i < count; i++)
-    ey_factor_run(graph, factor, ey_index_offset(graph, row, i), step, 1, &out[i]);
-}
-
-static bool lies_across(ey_graph_t *graph, const ey_factor_t *factor, int width) {
-  if (ey_dtype_bits(factor->value->dtype) != 16 ||
-      !ey_is_multiple(graph, ey_extent(factor->row), width))
-    return false;
-  ey_index_t run =
-      ey_axis(graph, ey_index_div(graph, ey_extent(factor->row), ey_int(graph, width)));
-  ey_expr_t values[8];
-  run_across(graph, factor, ey_index_scale(graph, run, width), factor->step, width, values);
-  return ey_is_run(graph, values, width);
-}
-
-static void add_chunks(ey_threads_t *threads, filler_t *filler, const ey_expr_t *values, int count,
-                       ey_index_t line, int line_offset, ey_index_t first_chunk) {
-  ey_graph_t *graph = threads->graph;
-  for (int i = 0; i < count * filler->width; i++) EY_PUSH(graph->arena, filler->values, values[i]);
-  for (int i = 0; i < count; i++) {
-    EY_PUSH(graph->arena, filler->offsets,
-            ey_chunk_offset(threads, &filler->tile, ey_int(graph, 0), line,
-                            ey_int(graph, line_offset), ey_index_offset(graph, first_chunk, i)));
-    filler->is_copied &= ey_is_run(graph, values + (ptrdiff_t)i * filler->width, filler->width);
-  }
-}
-
-// Rows past the end repeat the last, and their results are never stored.
-static void share_out_lines(const pipeline_t *pipeline, filler_t *filler, const ey_factor_t *factor,
-                            ey_index_t first_row) {
+static void plan_side(pipeline_t *pipeline, side_t *side, const ey_factor_t *factor,
+                      ey_index_t first_row, int rows) {
   ey_threads_t *threads = pipeline->threads;
-  ey_graph_t *graph = threads->graph;
-  int width = filler->width, count = threads->kernel->threads;
-  // A narrowly stored factor fills several chunks from one wide load.
-  int span = EY_MIN(EY_WIDEST_ACCESS_BITS / factor->stored_bits / width,
-                    filler->tile.rows * EY_LINE_CHUNKS / count);
-  int across = EY_LINE_CHUNKS / span, down = count / across;
-  ey_index_t chunk = ey_index_scale(graph, ey_thread_digit(threads, 1, across), span);
-  ey_index_t line = ey_thread_digit(threads, across, down), rows = ey_extent(factor->row);
-  ey_index_t first_step = ey_index_scale(graph, pipeline->trip, (int64_t)EY_LINE_CHUNKS * width);
-  ey_expr_t values[EY_WIDEST_ACCESS_BITS / 4];
-  for (int offset = 0; offset < filler->tile.rows; offset += down) {
-    if (filler->tile.is_transposed) {
-      ey_index_t wide = ey_int(graph, width);
-      ey_index_t run = ey_index_div(
-          graph, ey_index_offset(graph, first_row, offset - offset % TRANSPOSED_ROWS), wide);
-      run =
-          ey_clamp_index(threads, ey_index_add(graph, run, chunk), ey_index_div(graph, rows, wide));
-      run_across(
-          graph, factor, ey_index_scale(graph, run, width),
-          ey_index_add(graph, first_step, ey_index_offset(graph, line, offset % TRANSPOSED_ROWS)),
-          width, values);
-    } else {
-      ey_index_t row = ey_index_add(graph, first_row, ey_index_offset(graph, line, offset));
-      ey_factor_run(graph, factor, ey_clamp_index(threads, row, rows),
-                    ey_index_step(graph, chunk, width, first_step), span * width, values);
-    }
-    add_chunks(threads, filler, values, span, line, offset, chunk);
-  }
+  side->tile = ey_new_tile(threads, factor, rows, pipeline->stages);
+  side->has_boxes = ey_plan_boxes(threads, side->tile, factor, first_row, &side->boxes);
+  if (side->has_boxes) return;
+  pipeline->has_fillers = true;
+  ey_filler_t *filler = &side->filler;
+  *filler = ey_plan_filler(threads, side->tile, factor, first_row);
+  if (!filler->is_copied)
+    filler->fetch =
+        ey_plan_fetch(threads, filler->values.items, filler->values.count, filler->trip);
 }
 
-static filler_t plan_filler(const pipeline_t *pipeline, const ey_factor_t *factor,
-                            ey_index_t first_row, int rows) {
+// Neighbouring workgroups differ in their block of side `varying`, and have the other in common.
+static void share_fetches(pipeline_t *pipeline, const ey_block_t *block, int varying) {
+  ey_graph_t *graph = pipeline->threads->graph;
+  const side_t *own = &pipeline->sides[varying];
+  side_t *common = &pipeline->sides[!varying];
+  const ey_factor_t *factor = varying ? &block->matmul.weights : &block->matmul.data;
+  if (pipeline->has_fillers || block->rows * block->columns < LEAST_SHARING_RESULTS ||
+      ey_estimate(pipeline->count) < LEAST_SHARING_TURNS ||
+      !ey_is_multiple(graph, ey_count_runs(graph, ey_extent(factor->row), own->tile.rows), 2))
+    return;
+  ey_index_t position = ey_index_div(graph, own->boxes.first_row, ey_int(graph, own->tile.rows));
+  common->boxes.rank = ey_index_mod(graph, position, ey_int(graph, 2));
+  pipeline->threads->kernel->cluster_size = common->boxes.sharers = 2;
+  pipeline->barrier = EY_BARRIER_CLUSTER_PACE;
+}
+
+static void if_first_thread(ey_threads_t *threads) {
+  ey_expr_t is_first = ey_at_most(threads->graph, threads->thread, ey_int(threads->graph, 0));
+  ey_k_if(threads->kernel, ey_lower(threads->lowering, is_first));
+}
+
+static ey_value_t counter_at(const pipeline_t *pipeline, ey_value_kind_t kind, ey_index_t stage) {
+  ey_lowering_t *lowering = pipeline->threads->lowering;
+  return (ey_value_t){kind, .operands = {ey_lower_lookup(lowering, pipeline->arrivals),
+                                         ey_lower_index(lowering, stage)}};
+}
+
+// The counters lie beyond the sums, which take over the tiles' memory.
+static void prepare_arrivals(pipeline_t *pipeline, const ey_block_t *block) {
   ey_threads_t *threads = pipeline->threads;
-  ey_dtype_t dtype = factor->value->dtype;
-  int width = EY_WIDEST_ACCESS_BITS / ey_dtype_bits(dtype);
-  ey_node_t *memory =
-      ey_shared_tensor(threads, dtype, (int64_t)pipeline->stages * rows * EY_LINE_CHUNKS * width);
-  filler_t filler = {{memory, rows, lies_across(threads->graph, factor, width)},
-                     width,
-                     .is_copied = threads->gpu->has_asynchronous_copies};
-  share_out_lines(pipeline, &filler, factor, first_row);
-  if (!filler.is_copied)
-    filler.fetch = ey_plan_fetch(threads, filler.values.items, filler.values.count, pipeline->trip);
-  return filler;
-}
-
-static void copy_chunk(ey_threads_t *threads, ey_expr_t source, ey_expr_t target) {
-  ey_value_t model = ey_lower_access(threads->lowering, source),
-             to = ey_lower_access(threads->lowering, target);
-  model.kind = EY_K_COPY;
-  model.operands[3] = to.operands[0];
-  model.operands[4] = to.operands[1];
-  ey_k_emit(threads->kernel, model);
-}
-
-static void fill_tile(const pipeline_t *pipeline, const filler_t *filler, ey_index_t trip,
-                      ey_index_t stage) {
-  ey_threads_t *threads = pipeline->threads;
-  ey_graph_t *graph = threads->graph;
-  ey_finish_fetch(threads, &filler->fetch, trip);
-  for (int i = 0; i < filler->offsets.count; i++) {
-    ey_index_t offset =
-        ey_index_step(graph, stage, (int64_t)filler->tile.rows * EY_LINE_CHUNKS * filler->width,
-                      filler->offsets.items[i]);
-    ey_expr_t target = ey_flat_access(graph, EY_EXPR_LOAD, filler->tile.memory, offset, NULL, 0),
-              values[8] = {0};
-    for (int j = 0; j < filler->width; j++)
-      values[j] = ey_substitute_one(graph, filler->values.items[i * filler->width + j],
-                                    pipeline->trip, trip);
-    if (filler->is_copied && ey_is_run(graph, values, filler->width)) {
-      copy_chunk(threads, values[0], target);
-      continue;
-    }
-    ey_value_t *words[4];
-    ey_factor_words(threads, values, filler->width, words);
-    ey_store_words(threads, target, words, 4);
+  if (!pipeline->sides[0].has_boxes && !pipeline->sides[1].has_boxes) return;
+  threads->shared_used = EY_MAX(threads->shared_used, ey_sum_bytes(block->rows, block->columns, 1));
+  pipeline->arrivals = ey_shared_tensor(threads, EY_U64, pipeline->stages);
+  if_first_thread(threads);
+  int count = 0;
+  for (const side_t *side = pipeline->sides; side < pipeline->sides + 2; side++) {
+    if (!side->has_boxes) continue;
+    count += ey_count_boxes(&side->boxes);
+    ey_prefetch_view(threads, &side->boxes);
   }
+  for (int i = 0; i < pipeline->stages; i++) {
+    ey_value_t model = counter_at(pipeline, EY_K_PREPARE_ARRIVALS, ey_int(threads->graph, i));
+    model.bits = (uint64_t)count;
+    ey_k_emit(threads->kernel, model);
+  }
+  ey_k_end(threads->kernel);
+  if (pipeline->barrier) ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_CLUSTER);
 }
 
 // `turn` counts this workgroup's trips.
 static ey_index_t trip_at(const pipeline_t *pipeline, ey_index_t turn) {
   return ey_clamp_index(pipeline->threads,
                         ey_index_add(pipeline->threads->graph, pipeline->first, turn),
-                        ey_extent(pipeline->trip));
+                        pipeline->trips);
 }
 
 static ey_index_t stage_at(const pipeline_t *pipeline, ey_index_t turn) {
@@ -154,47 +105,79 @@ static ey_index_t stage_at(const pipeline_t *pipeline, ey_index_t turn) {
 
 static void start_fetches(pipeline_t *pipeline, ey_index_t turn) {
   ey_index_t trip = trip_at(pipeline, turn);
-  for (int i = 0; i < 2; i++) ey_start_fetch(pipeline->threads, &pipeline->fillers[i].fetch, trip);
+  for (int i = 0; i < 2; i++)
+    ey_start_fetch(pipeline->threads, &pipeline->sides[i].filler.fetch, trip);
 }
 
-// With a `count` of 1, this leaves out the weights.
-static void fill_stage(pipeline_t *pipeline, ey_index_t turn, int count) {
+// What is asynchronous sets out before anything is evaluated.
+static void fill_sides(const pipeline_t *pipeline, ey_index_t turn, int wanted) {
+  ey_threads_t *threads = pipeline->threads;
+  const side_t *sides = pipeline->sides;
+  ey_index_t trip = trip_at(pipeline, turn), stage = stage_at(pipeline, turn);
+  if (wanted & (sides[0].has_boxes * DATA | sides[1].has_boxes * WEIGHTS)) {
+    if_first_thread(threads);
+    for (int i = 0; i < 2; i++)
+      if (wanted >> i & 1 && sides[i].has_boxes)
+        ey_copy_boxes(threads, &sides[i].boxes, pipeline->arrivals, trip, stage);
+    ey_k_end(threads->kernel);
+  }
+  for (int is_copied = 1; is_copied >= 0; is_copied--)
+    for (int i = 0; i < 2; i++)
+      if (wanted >> i & 1 && !sides[i].has_boxes && sides[i].filler.is_copied == is_copied)
+        ey_fill_tile(threads, &sides[i].filler, trip, stage);
+}
+
+static bool commits_copies(const pipeline_t *pipeline) {
+  return pipeline->has_fillers && pipeline->threads->gpu->has_asynchronous_copies;
+}
+
+static void fill_stage(pipeline_t *pipeline, ey_index_t turn, int wanted) {
   ey_threads_t *threads = pipeline->threads;
   ey_graph_t *graph = threads->graph;
   ey_k_if(threads->kernel, ey_lower(threads->lowering, ey_within(graph, turn, pipeline->count)));
-  ey_index_t trip = trip_at(pipeline, turn), stage = stage_at(pipeline, turn);
-  for (int is_copied = 1; is_copied >= 0; is_copied--)
-    for (int i = 0; i < count; i++)
-      if (pipeline->fillers[i].is_copied == is_copied)
-        fill_tile(pipeline, &pipeline->fillers[i], trip, stage);
+  fill_sides(pipeline, turn, wanted);
   start_fetches(pipeline, ey_index_offset(graph, turn, 1));
   ey_k_end(threads->kernel);
-  if (threads->gpu->has_asynchronous_copies) ey_emit_marker(threads, EY_K_COMMIT_COPIES, 0);
-}
-
-static void await_products(const ey_block_t *block, ey_value_t **sums, int unfinished) {
-  ey_k_emit(block->matmul.threads->kernel,
-            (ey_value_t){EY_K_AWAIT_PRODUCTS, .bits = (uint64_t)unfinished, .parts = sums,
-                         .part_count = unfinished ? 0 : block->columns / 2});
+  if (commits_copies(pipeline)) ey_emit_marker(threads, EY_K_COMMIT_COPIES, 0);
 }
 
 // Fills the first stages. Constant weights set out while the kernel before is still running.
 static void prime(pipeline_t *pipeline, const ey_matmul_t *matmul, int stages) {
   ey_threads_t *threads = pipeline->threads;
   ey_graph_t *graph = threads->graph;
-  bool starts_early =
-      pipeline->fillers[1].is_copied && ey_factor_is_invariant(graph, &matmul->weights);
+  const side_t *weights = &pipeline->sides[1];
+  bool starts_early = (weights->has_boxes || weights->filler.is_copied) &&
+                      ey_factor_is_invariant(graph, &matmul->weights);
   if (starts_early) {
     ey_index_t turn = ey_lower_loop(threads->lowering,
                                     ey_index_min(graph, ey_int(graph, stages), pipeline->count));
-    fill_tile(pipeline, &pipeline->fillers[1], trip_at(pipeline, turn), turn);
+    fill_sides(pipeline, turn, WEIGHTS);
     ey_lower_end_loop(threads->lowering, turn);
   }
   ey_emit_marker(threads, EY_K_AWAIT_EARLIER, 0);
   start_fetches(pipeline, ey_int(graph, 0));
   ey_index_t turn = ey_lower_loop(threads->lowering, ey_int(graph, stages));
-  fill_stage(pipeline, turn, starts_early ? 1 : 2);
+  fill_stage(pipeline, turn, starts_early ? DATA : DATA | WEIGHTS);
   ey_lower_end_loop(threads->lowering, turn);
+}
+
+// Also shows that every thread has ended the products that it awaited.
+static void await_threads(const pipeline_t *pipeline, const ey_matmul_t *matmul, int lead) {
+  ey_threads_t *threads = pipeline->threads;
+  if (commits_copies(pipeline)) ey_emit_marker(threads, EY_K_AWAIT_COPIES, (uint64_t)lead - 1);
+  if (pipeline->has_fillers && ey_multiplies_asynchronously(matmul))
+    ey_emit_marker(threads, EY_K_PUBLISH_TILES, 0);
+  ey_emit_marker(threads, EY_K_BARRIER, pipeline->barrier);
+}
+
+static void await_boxes(const pipeline_t *pipeline, ey_index_t turn) {
+  ey_threads_t *threads = pipeline->threads;
+  if (!pipeline->arrivals) return;
+  ey_value_t model = counter_at(pipeline, EY_K_AWAIT_ARRIVALS, stage_at(pipeline, turn));
+  model.operands[2] =
+      ey_lower_index(threads->lowering,
+                     ey_index_div(threads->graph, turn, ey_int(threads->graph, pipeline->stages)));
+  ey_k_emit(threads->kernel, model);
 }
 
 // A stage is refilled after the barrier that follows the end of its last product.
@@ -206,19 +189,18 @@ static void run_pipeline(pipeline_t *pipeline, const ey_block_t *block, ey_value
       lead = pipeline->stages - 1 - overlap;
   prime(pipeline, &block->matmul, lead);
   ey_index_t turn = ey_lower_loop(threads->lowering, pipeline->count);
-  if (threads->gpu->has_asynchronous_copies)
-    ey_emit_marker(threads, EY_K_AWAIT_COPIES, (uint64_t)lead - 1);
-  if (is_asynchronous) ey_emit_marker(threads, EY_K_PUBLISH_TILES, 0);
-  ey_emit_marker(threads, EY_K_BARRIER, 0);
-  if (!is_asynchronous) fill_stage(pipeline, ey_index_offset(graph, turn, lead), 2);
-  ey_multiply_tiles(block, (ey_tile_t[]){pipeline->fillers[0].tile, pipeline->fillers[1].tile},
-                    stage_at(pipeline, turn), sums);
-  if (is_asynchronous) {
-    fill_stage(pipeline, ey_index_offset(graph, turn, lead), 2);
-    await_products(block, sums, overlap);
-  }
+  await_threads(pipeline, &block->matmul, lead);
+  ey_index_t ahead = ey_index_offset(graph, turn, lead), stage = stage_at(pipeline, turn);
+  // Threads that fill tiles themselves do so while their product runs.
+  bool fills_first = !is_asynchronous || !pipeline->has_fillers;
+  if (fills_first) fill_stage(pipeline, ahead, DATA | WEIGHTS);
+  await_boxes(pipeline, turn);
+  ey_multiply_tiles(block, (ey_tile_t[]){pipeline->sides[0].tile, pipeline->sides[1].tile},
+                    (ey_index_t[]){stage, stage}, sums);
+  if (!fills_first) fill_stage(pipeline, ahead, DATA | WEIGHTS);
+  ey_await_products(block, sums, overlap);
   ey_lower_end_loop(threads->lowering, turn);
-  if (overlap) await_products(block, sums, 0);
+  if (overlap) ey_await_products(block, sums, 0);
 }
 
 void ey_emit_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
@@ -227,23 +209,22 @@ void ey_emit_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
   threads->kernel->cluster_size = plan.splits;
   threads->kernel->residents = plan.residents;
   // Workgroups that run together share the larger factor, which is then read from memory once.
-  ey_block_t block = ey_take_block(
-      matmul, plan.rows, plan.columns,
-      ey_estimate(ey_extent(matmul->data.row)) <= ey_estimate(ey_extent(matmul->weights.row)));
-  ey_index_t trips = ey_count_runs(graph, matmul->depth,
-                                   EY_LINE_BYTES * 8 / ey_dtype_bits(matmul->data.value->dtype));
+  bool rows_go_first =
+      ey_estimate(ey_extent(matmul->data.row)) <= ey_estimate(ey_extent(matmul->weights.row));
+  ey_block_t block = ey_take_block(matmul, plan.rows, plan.columns, rows_go_first);
+  ey_index_t trips = ey_count_runs(graph, matmul->depth, ey_line_elements(&matmul->data));
   ey_index_t share = ey_count_runs(graph, trips, plan.splits);
-  // A first fetch is made even if there are no steps, and then finds every guard false.
-  pipeline_t pipeline = {threads, ey_axis(graph, ey_index_max(graph, trips, ey_int(graph, 1))),
+  pipeline_t pipeline = {threads, ey_index_max(graph, trips, ey_int(graph, 1)),
                          ey_index_mul(graph, block.rank, share), .stages = plan.stages};
   pipeline.count = ey_index_min(graph, share, ey_index_sub(graph, trips, pipeline.first));
-  pipeline.fillers[0] = plan_filler(&pipeline, &block.matmul.data, block.first_row, plan.rows);
-  pipeline.fillers[1] =
-      plan_filler(&pipeline, &block.matmul.weights, block.first_column, plan.columns);
+  plan_side(&pipeline, &pipeline.sides[0], &block.matmul.data, block.first_row, plan.rows);
+  plan_side(&pipeline, &pipeline.sides[1], &block.matmul.weights, block.first_column, plan.columns);
+  if (plan.may_cluster && plan.splits == 1) share_fetches(&pipeline, &block, !rows_go_first);
+  prepare_arrivals(&pipeline, &block);
   ey_value_t **sums = ey_zeroed_sums(matmul, plan.rows * plan.columns / plan.threads);
   run_pipeline(&pipeline, &block, sums);
 
-  ey_emit_marker(threads, EY_K_BARRIER, 0);
+  ey_emit_marker(threads, EY_K_BARRIER, pipeline.barrier);
   threads->shared_used = 0;
   ey_allocate_sums(&block, 1);
   ey_put_tile_sums(&block, sums);

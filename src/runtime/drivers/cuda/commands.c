@@ -5,7 +5,7 @@
 #include "runtime/drivers/cuda/device.h"
 
 // CUDA takes 4 KiB of parameters.
-#define MAX_PARAMETERS 512
+#define MAX_PARAMETERS 480
 
 bool ey_cuda_needs_host(const ey_command_t *command) {
   return command->kind == EY_COMMAND_COLLECTIVE ||
@@ -81,12 +81,23 @@ static ey_status_t dispatch(const ey_cuda_device_t *device, ey_cuda_handle_t str
                           MAX_PARAMETERS - 2);
   }
   uint64_t values[MAX_PARAMETERS];
-  void *parameters[MAX_PARAMETERS];
+
   for (size_t i = 0; i < binding_count; i++) values[i] = address_of(operation, command->ranges[i]);
   if (command->data_size) memcpy(values + binding_count, command->data, command->data_size);
-  values[count++] = device->fault_slot;
-  values[count++] = position + 1;
-  for (size_t i = 0; i < count; i++) parameters[i] = &values[i];
+  values[count] = device->fault_slot;
+  values[count + 1] = position + 1;
+
+  ey_cuda_tensor_map_t maps[EY_CUDA_MAX_VIEWS];
+  void *parameters[EY_CUDA_MAX_VIEWS + MAX_PARAMETERS], **next = parameters;
+  for (int i = 0; i < EY_CUDA_MAX_VIEWS && function->record.views[i].element_bytes; i++) {
+    const ey_cuda_view_t *view = &function->record.views[i];
+    if (view->binding >= binding_count)
+      return ey_status_make(EY_INVALID_ARGUMENT, "the dispatch lacks binding %u", view->binding);
+    EY_TRY(ey_cuda_map_view(view, values[view->binding],
+                            ey_operation_resolve(operation, command->ranges[view->binding]).length,
+                            values + binding_count, count - binding_count, *next++ = &maps[i]));
+  }
+  for (size_t i = 0; i < count + 2; i++) *next++ = &values[i];
 
   static const ey_cuda_launch_attribute_t overlaps = {EY_CUDA_LAUNCH_OVERLAPS, {1}};
   launch.attributes = &overlaps;

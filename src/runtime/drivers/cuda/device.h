@@ -47,6 +47,12 @@ ey_status_t ey_cuda_load_executable(void *state, const ey_executable_info_t *inf
 void ey_cuda_unload_executable(void *state, void *native);
 const ey_cuda_function_t *ey_cuda_function_of(const ey_command_t *dispatch);
 
+// ---- views.c ----
+
+// `address` and `byte_count` are those of the view's binding, and `sizes` those of the dispatch.
+ey_status_t ey_cuda_map_view(const ey_cuda_view_t *view, uint64_t address, uint64_t byte_count,
+                             const uint64_t *sizes, size_t size_count, ey_cuda_tensor_map_t *map);
+
 // ---- commands.c ----
 
 // Whether launching the command blocks until the stream has drained.

@@ -23,6 +23,10 @@ typedef struct {
   uint64_t unused[9];
 } ey_cuda_pool_properties_t;
 
+typedef struct {
+  _Alignas(128) uint64_t opaque[16];
+} ey_cuda_tensor_map_t;
+
 // The values that cuda.h gives its enumerators.
 enum {
   EY_CUDA_NON_BLOCKING_STREAM = 1,
@@ -86,6 +90,8 @@ enum {
   X(ModuleUnload, "", (ey_cuda_handle_t))                                                         \
   X(ModuleGetFunction, "", (ey_cuda_handle_t *, ey_cuda_handle_t, const char *))                  \
   X(FuncSetAttribute, "", (ey_cuda_handle_t, int, int))                                           \
+  X(TensorMapEncodeTiled, "", (ey_cuda_tensor_map_t *, int, unsigned, uint64_t, const uint64_t *, \
+      const uint64_t *, const uint32_t *, const uint32_t *, int, int, int, int))                  \
   X(LaunchKernelEx, "", (const ey_cuda_launch_t *, ey_cuda_handle_t, void **, void **))
 
 typedef struct {

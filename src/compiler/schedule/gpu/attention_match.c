@@ -1,0 +1,210 @@
+// Finds softmax between two products by what it computes, looking through the nodes in between.
+#include <math.h>
+
+#include "compiler/graph/contraction.h"
+#include "compiler/schedule/gpu/attention.h"
+
+// How many elementwise nodes may lie between the first product and the softmax.
+#define MOST_SCORE_NODES 4
+
+typedef struct {
+  ey_graph_t *graph;
+  ey_index_t keys;
+  ey_expr_t largest;  // the reduction that gives the row's largest score
+  ey_zeroed_rows_t zeroed_rows;
+  ey_nodes_t stages;
+} matcher_t;
+
+static bool can_open(ey_expr_t load) {
+  return load->kind == EY_EXPR_LOAD && !ey_guard_of(load) && load->node->kind == EY_NODE_COMPUTE &&
+         !load->node->is_constant;
+}
+
+static ey_expr_t open_load(matcher_t *matcher, ey_expr_t load) {
+  int at = 0;
+  while (at < matcher->stages.count && matcher->stages.items[at] != load->node) at++;
+  if (at == matcher->stages.count) EY_PUSH(matcher->graph->arena, matcher->stages, load->node);
+  return ey_inline_load(matcher->graph, load);
+}
+
+// What lies behind loads and the rounding of intermediate values.
+static ey_expr_t see(matcher_t *matcher, ey_expr_t expr) {
+  for (expr = ey_without_float_casts(expr); can_open(expr);)
+    expr = ey_without_float_casts(open_load(matcher, expr));
+  return expr;
+}
+
+static bool is_number(ey_expr_t expr, double number) {
+  return expr->kind == EY_EXPR_CONSTANT && ey_constant_as_double(expr) == number;
+}
+
+// The other operand of `op`, if one is `number`; else NULL.
+static ey_expr_t beside_number(ey_expr_t expr, ey_op_t op, double number) {
+  for (int i = 0; i < 2 && ey_is_op(expr, op); i++)
+    if (is_number(expr->operands[i], number)) return expr->operands[1 - i];
+  return NULL;
+}
+
+static bool reduces_keys(const matcher_t *matcher, ey_expr_t expr, ey_op_t op) {
+  return expr->kind == EY_EXPR_REDUCE && expr->op == op && expr->index_count == 1 &&
+         ey_extent(expr->indices[0]) == matcher->keys;
+}
+
+static ey_expr_t term_at(ey_graph_t *graph, ey_expr_t reduction, ey_index_t key) {
+  return ey_substitute_one(graph, reduction->operands[0], reduction->indices[0], key);
+}
+
+static bool is_largest(matcher_t *matcher, ey_expr_t expr) {
+  expr = see(matcher, expr);
+  ey_expr_t inner = beside_number(expr, EY_OP_max, -INFINITY);
+  if (inner) return is_largest(matcher, inner);
+  if (!reduces_keys(matcher, expr, EY_OP_max)) return false;
+  if (!matcher->largest) matcher->largest = expr;
+  return term_at(matcher->graph, expr, matcher->largest->indices[0]) ==
+         matcher->largest->operands[0];
+}
+
+// exp(score - largest)
+static bool is_power(matcher_t *matcher, ey_expr_t expr, ey_index_t key) {
+  expr = see(matcher, expr);
+  if (!ey_is_op(expr, EY_OP_exp)) return false;
+  expr = see(matcher, expr->operands[0]);
+  return ey_is_op(expr, EY_OP_sub) && is_largest(matcher, expr->operands[1]) &&
+         ey_without_float_casts(expr->operands[0]) ==
+             ey_without_float_casts(term_at(matcher->graph, matcher->largest, key));
+}
+
+static bool is_total(matcher_t *matcher, ey_expr_t expr) {
+  expr = see(matcher, expr);
+  return reduces_keys(matcher, expr, EY_OP_add) &&
+         is_power(matcher, expr->operands[0], expr->indices[0]);
+}
+
+static bool is_inverse_total(matcher_t *matcher, ey_expr_t expr) {
+  expr = see(matcher, expr);
+  return ey_is_op(expr, EY_OP_div) && is_number(expr->operands[0], 1) &&
+         is_total(matcher, expr->operands[1]);
+}
+
+static bool is_share(matcher_t *matcher, ey_expr_t expr, ey_index_t key) {
+  expr = see(matcher, expr);
+  if (ey_is_op(expr, EY_OP_div))
+    return is_power(matcher, expr->operands[0], key) && is_total(matcher, expr->operands[1]);
+  for (int i = 0; i < 2 && ey_is_op(expr, EY_OP_mul); i++)
+    if (is_power(matcher, expr->operands[i], key))
+      return is_inverse_total(matcher, expr->operands[1 - i]);
+  return false;
+}
+
+static bool is_guarded_share(matcher_t *matcher, ey_expr_t expr, ey_index_t key) {
+  expr = see(matcher, expr);
+  if (!ey_is_op(expr, EY_OP_select)) return is_share(matcher, expr, key);
+  ey_expr_t test = see(matcher, expr->operands[0]);
+  if (!ey_is_op(test, EY_OP_eq)) return false;
+  if (ey_is_bits(expr->operands[2], 0)) {
+    matcher->zeroed_rows = EY_ZEROES_NAN_ROWS;
+    return test->operands[0] == test->operands[1] && is_share(matcher, expr->operands[1], key) &&
+           is_share(matcher, test->operands[0], key);
+  }
+  matcher->zeroed_rows = EY_ZEROES_MASKED_ROWS;
+  ey_expr_t tested = beside_number(test, EY_OP_eq, -INFINITY);
+  return ey_is_bits(expr->operands[1], 0) && tested && is_share(matcher, expr->operands[2], key) &&
+         is_largest(matcher, tested);
+}
+
+static bool leads_to_product(ey_graph_t *graph, const ey_node_t *node, int depth) {
+  if (node->kind != EY_NODE_COMPUTE || node->is_constant) return false;
+  if (ey_body(node)->has_loop)
+    return ey_find_contraction(graph, ey_body(node), &(ey_contraction_t){0});
+  for (int i = 0; i < node->inputs.count && depth; i++)
+    if (leads_to_product(graph, node->inputs.items[i], depth - 1)) return true;
+  return false;
+}
+
+static ey_expr_t open_to_product(ey_rewriter_t *rewriter, ey_expr_t expr) {
+  if (expr->has_loop) return expr;
+  if (!can_open(expr) || !leads_to_product(rewriter->graph, expr->node, MOST_SCORE_NODES))
+    return NULL;
+  return ey_rewrite(rewriter, open_load(rewriter->context, expr));
+}
+
+// Has `whole` use a placeholder for its one loop, which must be a product.
+static bool take_product(ey_threads_t *threads, ey_expr_t whole, ey_matmul_t *matmul,
+                         ey_expr_t *sum) {
+  ey_graph_t *graph = threads->graph;
+  ey_contraction_t found;
+  if (!ey_find_contraction(graph, whole, &found) || found.sum->dtype != EY_F32 ||
+      !ey_is_op(found.sum->operands[0], EY_OP_mul))
+    return false;
+  *sum = found.sum;
+  *matmul = (ey_matmul_t){threads, .data = {found.data}, .weights = {found.weights},
+                          .sum = ey_accumulator(graph, EY_F32)};
+  matmul->store = ey_replace(graph, whole, found.sum, matmul->sum);
+  return !matmul->store->has_loop;
+}
+
+static void swap_factors(ey_matmul_t *matmul) {
+  ey_factor_t data = matmul->data;
+  matmul->data = matmul->weights;
+  matmul->weights = data;
+}
+
+// Gives every factor its row and step, in flat accesses.
+static bool name_axes(ey_graph_t *graph, ey_indices_t axes, ey_indices_t steps, ey_index_t key,
+                      ey_attention_nest_t *attention) {
+  ey_matmul_t *scores = &attention->scores, *result = &attention->result;
+  ey_indices_t batch = {0}, rows = {0}, columns = {0};
+  for (int i = 0; i < axes.count; i++) {
+    ey_index_t axis = axes.at[i];
+    bool in_queries = ey_expr_uses(scores->data.value, axis),
+         in_keys = ey_expr_uses(scores->weights.value, axis);
+    bool in_values = ey_expr_uses(result->weights.value, axis);
+    bool is_column = in_values && !in_queries && !in_keys && !ey_expr_uses(scores->store, axis);
+    ey_append(graph,
+              is_column                              ? &columns
+              : in_queries && !in_keys && !in_values ? &rows
+                                                     : &batch,
+              axis);
+  }
+  ey_expr_t *exprs[] = {&scores->data.value, &scores->weights.value, &scores->store,
+                        &result->weights.value, &result->store};
+  int count = EY_COUNT_OF(exprs);
+  for (int i = 0; i < count; i++) *exprs[i] = ey_flatten(graph, *exprs[i]);
+  scores->batch = result->batch = ey_join_axes(graph, batch, exprs, count);
+  scores->data.row = result->data.row = ey_join_axes(graph, rows, exprs, count);
+  result->weights.row = ey_join_axes(graph, columns, exprs, count);
+  scores->data.step = scores->weights.step = ey_join_axes(graph, steps, exprs, count);
+  scores->weights.row = result->data.step = result->weights.step = key;
+  scores->depth = ey_extent(scores->data.step);
+  result->depth = ey_extent(key);
+  return columns.count > 0;
+}
+
+bool ey_match_attention(ey_threads_t *threads, ey_node_t *node, ey_attention_nest_t *attention) {
+  ey_graph_t *graph = threads->graph;
+  ey_indices_t axes = ey_axes(graph, node->shape);
+  ey_expr_t outer, inner;
+  if (!take_product(threads, ey_store(graph, node, axes, ey_body(node), NULL), &attention->result,
+                    &outer) ||
+      outer->index_count != 1)
+    return false;
+  ey_index_t key = outer->indices[0];
+  matcher_t matcher = {graph, ey_extent(key)};
+  if (!is_guarded_share(&matcher, attention->result.data.value, key)) {
+    matcher = (matcher_t){graph, ey_extent(key)};
+    swap_factors(&attention->result);
+    if (!is_guarded_share(&matcher, attention->result.data.value, key)) return false;
+  }
+  ey_rewriter_t opener = ey_rewriter(graph, &matcher);
+  opener.before = open_to_product;
+  ey_expr_t score = ey_rewrite(&opener, term_at(graph, matcher.largest, key));
+  if (ey_expr_uses(matcher.largest, key) || ey_dtype_bits(score->dtype) > 32 ||
+      !take_product(threads, ey_cast(graph, score, EY_F32), &attention->scores, &inner))
+    return false;
+  if (ey_expr_uses(attention->scores.data.value, key)) swap_factors(&attention->scores);
+  if (ey_expr_uses(attention->scores.data.value, key)) return false;
+  attention->zeroed_rows = matcher.zeroed_rows;
+  attention->stages = matcher.stages;
+  EY_PUSH(graph->arena, attention->stages, node);
+  return name_axes(graph, axes, ey_expr_indices(inner), key, attention);
+}

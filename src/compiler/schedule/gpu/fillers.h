@@ -1,0 +1,53 @@
+// The ways in which a factor reaches a tile in shared memory.
+#ifndef EY_COMPILER_SCHEDULE_GPU_FILLERS_H
+#define EY_COMPILER_SCHEDULE_GPU_FILLERS_H
+
+#include "compiler/schedule/gpu/matmul.h"
+
+#define EY_TRANSPOSED_ROWS 64
+
+ey_tile_t ey_new_tile(ey_threads_t *threads, const ey_factor_t *factor, int rows, int stages);
+
+// ---- fillers.c: every thread takes some chunks ----
+
+// A factor that is only a load is copied asynchronously. Any other is evaluated into the tile.
+typedef struct {
+  ey_tile_t tile;
+  ey_index_t trip;              // an axis over the factor's lines of steps
+  int width;                    // elements in a chunk
+  ey_exprs_t values;            // chunk by chunk
+  EY_LIST(ey_index_t) offsets;  // of those chunks, in the first stage
+  bool is_copied;
+  ey_fetch_t fetch;  // may be planned, to have the loads done a trip ahead
+} ey_filler_t;
+
+// Rows past the end repeat the last, and steps past the end are zero.
+ey_filler_t ey_plan_filler(ey_threads_t *threads, ey_tile_t tile, const ey_factor_t *factor,
+                           ey_index_t first_row);
+void ey_fill_tile(ey_threads_t *threads, const ey_filler_t *filler, ey_index_t trip,
+                  ey_index_t stage);
+// Puts chunks of `width` values at `offsets` in shared memory, asynchronously where it can.
+void ey_fill_chunks(ey_threads_t *threads, ey_node_t *memory, const ey_index_t *offsets,
+                    const ey_expr_t *values, int count);
+
+// ---- boxes.c: one thread has the copy engine bring the whole tile ----
+
+typedef struct {
+  ey_tile_t tile;
+  ey_view_t view;
+  ey_index_t start, first_row;
+  // Both workgroups of a cluster may want the same tile. Each then fetches half for the two.
+  int sharers;
+  ey_index_t rank;
+} ey_boxes_t;
+
+// False unless the factor is a plain strided matrix, and the device has such an engine.
+bool ey_plan_boxes(ey_threads_t *threads, ey_tile_t tile, const ey_factor_t *factor,
+                   ey_index_t first_row, ey_boxes_t *boxes);
+// How many arrivals one fill makes.
+int ey_count_boxes(const ey_boxes_t *boxes);
+void ey_prefetch_view(ey_threads_t *threads, const ey_boxes_t *boxes);
+void ey_copy_boxes(ey_threads_t *threads, const ey_boxes_t *boxes, ey_node_t *arrivals,
+                   ey_index_t trip, ey_index_t stage);
+
+#endif  // EY_COMPILER_SCHEDULE_GPU_FILLERS_H

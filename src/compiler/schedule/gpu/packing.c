@@ -1,0 +1,164 @@
+// The layouts in which a product's constant weights are stored.
+#include "compiler/schedule/gpu/matmul.h"
+
+// Leaves room for padded steps, but not for a wider type.
+#define MOST_GROWTH 1.5
+#define GROUPED_ROWS 32
+
+static double bytes_of(ey_graph_t *graph, const ey_node_t *node) {
+  return (double)ey_estimate(ey_byte_size(graph, node));
+}
+
+ey_expr_t ey_largest_load(ey_graph_t *graph, ey_expr_t expr) {
+  ey_exprs_t loads = ey_parts_of_kind(graph, expr, EY_EXPR_LOAD);
+  ey_expr_t largest = NULL;
+  for (int i = 0; i < loads.count; i++)
+    if (!largest || bytes_of(graph, loads.items[i]->node) > bytes_of(graph, largest->node))
+      largest = loads.items[i];
+  return largest;
+}
+
+static ey_index_t batches_of(const ey_matmul_t *matmul, ey_expr_t part) {
+  return ey_expr_uses(part, matmul->batch) ? ey_extent(matmul->batch)
+                                           : ey_int(matmul->threads->graph, 1);
+}
+
+// Whether a part of the weights is constant, and a copy of it little larger than what it is made
+// from.
+static bool can_pack(const ey_matmul_t *matmul, ey_expr_t part) {
+  ey_graph_t *graph = matmul->threads->graph;
+  ey_index_t count = ey_product(
+      graph,
+      (ey_indices_t){3, {batches_of(matmul, part), ey_extent(matmul->weights.row), matmul->depth}});
+  if (!part->is_constant || !ey_is_static(count) || ey_dtype_bits(part->dtype) > 32) return false;
+  ey_exprs_t loads = ey_parts_of_kind(graph, part, EY_EXPR_LOAD);
+  double source_bytes = 0;
+  for (int i = 0; i < loads.count; i++) source_bytes += bytes_of(graph, loads.items[i]->node);
+  return (double)count->constant * ey_dtype_bits(part->dtype) / 8 <= MOST_GROWTH * source_bytes;
+}
+
+// A load, at `step`, of a copy of `part` in blocks. Within a word the even steps come first, so
+// that one shift brings a step and the next to the bottoms of the two halves.
+static ey_expr_t pack(const ey_matmul_t *matmul, ey_expr_t part, ey_index_t step) {
+  ey_graph_t *graph = matmul->threads->graph;
+  const ey_factor_t *weights = &matmul->weights;
+  int64_t in_word = 32 / ey_dtype_bits(part->dtype), halves = EY_MIN(in_word, 2);
+  ey_indices_t row_digits = {
+      2,
+      {ey_count_runs(graph, ey_extent(weights->row), EY_BLOCK_ROWS), ey_int(graph, EY_BLOCK_ROWS)}};
+  int64_t words = (int64_t)4 * EY_BLOCK_ACCESSES;
+  ey_indices_t step_digits = {
+      4,
+      {ey_count_runs(graph, matmul->depth, words * in_word), ey_int(graph, words),
+       ey_int(graph, in_word / halves), ey_int(graph, halves)}};
+  ey_indices_t shape = {
+      7,
+      {batches_of(matmul, part), row_digits.at[0], step_digits.at[0], row_digits.at[1],
+       step_digits.at[1], step_digits.at[3], step_digits.at[2]}};
+  ey_indices_t at = ey_axes(graph, shape);
+  for (int i = 0; i < at.count; i++)
+    if (ey_is_int(shape.at[i], 1)) at.at[i] = ey_int(graph, 0);
+  ey_indices_t source = {
+      3,
+      {at.at[0], ey_ravel(graph, (ey_indices_t){2, {at.at[1], at.at[3]}}, row_digits),
+       ey_ravel(graph, (ey_indices_t){4, {at.at[2], at.at[4], at.at[6], at.at[5]}}, step_digits)}};
+  ey_expr_t exists = ey_and(graph, ey_within(graph, source.at[1], ey_extent(weights->row)),
+                            ey_within(graph, source.at[2], matmul->depth));
+  ey_expr_t body = ey_substitute(
+      graph, part, (ey_indices_t){3, {matmul->batch, weights->row, weights->step}}, source);
+  ey_node_t *packed = ey_compute(graph, shape, ey_guarded(graph, body, exists));
+  packed->source_bytes = ey_byte_size(graph, packed)->constant;
+
+  ey_indices_t row = ey_unravel(graph, weights->row, row_digits),
+               digits = ey_unravel(graph, step, step_digits);
+  ey_index_t batch = ey_is_int(shape.at[0], 1) ? ey_int(graph, 0) : matmul->batch;
+  ey_indices_t position = {
+      7, {batch, row.at[0], digits.at[0], row.at[1], digits.at[1], digits.at[3], digits.at[2]}};
+  return ey_flat_access(graph, EY_EXPR_LOAD, packed, ey_ravel(graph, position, shape), NULL, 0);
+}
+
+// The same row by row, as a copy engine reads it.
+static ey_expr_t pack_rows(const ey_matmul_t *matmul, ey_index_t step) {
+  ey_graph_t *graph = matmul->threads->graph;
+  const ey_factor_t *weights = &matmul->weights;
+  ey_indices_t shape = {
+      3, {batches_of(matmul, weights->value), ey_extent(weights->row), ey_extent(step)}};
+  ey_indices_t at = ey_axes(graph, shape),
+               position = {3, {matmul->batch, weights->row, weights->step}};
+  ey_expr_t body = ey_substitute(graph, weights->value, position, at);
+  ey_node_t *packed =
+      ey_compute(graph, shape, ey_guarded(graph, body, ey_within(graph, at.at[2], matmul->depth)));
+  packed->source_bytes = ey_byte_size(graph, packed)->constant;
+  if (ey_is_int(shape.at[0], 1)) position.at[0] = ey_int(graph, 0);
+  position.at[2] = step;
+  return ey_flat_access(graph, EY_EXPR_LOAD, packed, ey_ravel(graph, position, shape), NULL, 0);
+}
+
+// How many steps in turn share an element of a load, such as a scale; 0 if that is not fixed.
+static int64_t group_size(ey_graph_t *graph, ey_expr_t load, ey_index_t step) {
+  ey_atoms_t atoms = ey_expr_atoms(graph, &load, 1);
+  for (int i = 0; i < atoms.count; i++) {
+    const ey_atom_t *atom = atoms.items[i];
+    if (atom->kind != EY_ATOM_DIV || atom->x != step || !ey_is_static(atom->y)) continue;
+    ey_index_t group = ey_axis(graph, ey_count_runs(graph, ey_extent(step), atom->y->constant)),
+               within = ey_axis(graph, atom->y);
+    ey_index_t split = ey_index_step(graph, group, atom->y->constant, within);
+    if (!ey_expr_uses(ey_substitute_one(graph, load, step, split), within))
+      return atom->y->constant;
+  }
+  return 0;
+}
+
+// Puts what neighbouring rows need for one group of steps side by side.
+static ey_expr_t pack_groups(const ey_matmul_t *matmul, ey_expr_t load) {
+  ey_graph_t *graph = matmul->threads->graph;
+  const ey_factor_t *weights = &matmul->weights;
+  int64_t size = group_size(graph, load, weights->step);
+  if (!size || !load->is_constant || !ey_expr_uses(load, weights->row) ||
+      ey_expr_uses(load, matmul->batch))
+    return load;
+  ey_index_t rows = ey_extent(weights->row), across = ey_int(graph, GROUPED_ROWS);
+  ey_indices_t shape = {3,
+                        {ey_count_runs(graph, rows, GROUPED_ROWS),
+                         ey_count_runs(graph, matmul->depth, size), across}};
+  ey_indices_t at = ey_axes(graph, shape);
+  ey_indices_t source = {2,
+                         {ey_index_step(graph, at.at[0], GROUPED_ROWS, at.at[2]),
+                          ey_index_scale(graph, at.at[1], size)}};
+  ey_expr_t body =
+      ey_substitute(graph, load, (ey_indices_t){2, {weights->row, weights->step}}, source);
+  ey_node_t *packed =
+      ey_compute(graph, shape, ey_guarded(graph, body, ey_within(graph, source.at[0], rows)));
+  packed->source_bytes = ey_byte_size(graph, packed)->constant;
+  ey_indices_t position = {3,
+                           {ey_index_div(graph, weights->row, across),
+                            ey_index_div(graph, weights->step, ey_int(graph, size)),
+                            ey_index_mod(graph, weights->row, across)}};
+  return ey_flat_access(graph, EY_EXPR_LOAD, packed, ey_ravel(graph, position, shape), NULL, 0);
+}
+
+void ey_pack_weights(ey_matmul_t *matmul) {
+  ey_graph_t *graph = matmul->threads->graph;
+  ey_factor_t *weights = &matmul->weights;
+  ey_expr_t largest = ey_largest_load(graph, weights->value);
+  if (can_pack(matmul, weights->value)) {
+    // The copy is padded with zeros, so its own steps can run on to the end of a block.
+    int64_t block =
+        EY_BLOCK_ACCESSES * EY_WIDEST_ACCESS_BITS / ey_dtype_bits(weights->value->dtype);
+    ey_index_t step =
+        ey_axis(graph, ey_index_scale(graph, ey_count_runs(graph, matmul->depth, block), block));
+    bool may_be_tiled = ey_extent(matmul->data.row)->high > ey_most_streaming_rows(matmul);
+    weights->value = matmul->threads->gpu->has_copy_engine && may_be_tiled
+                         ? pack_rows(matmul, step)
+                         : pack(matmul, weights->value, step);
+    weights->step = step;
+  } else if (largest && can_pack(matmul, largest)) {
+    ey_exprs_t loads = ey_parts_of_kind(graph, weights->value, EY_EXPR_LOAD);
+    for (int i = 0; i < loads.count; i++)
+      if (loads.items[i] != largest)
+        weights->value =
+            ey_replace(graph, weights->value, loads.items[i], pack_groups(matmul, loads.items[i]));
+    weights->value =
+        ey_replace(graph, weights->value, largest, pack(matmul, largest, weights->step));
+  }
+}

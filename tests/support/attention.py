@@ -1,0 +1,37 @@
+"""Attention, in each way that exporters write it."""
+
+import numpy as np
+import onnx
+
+from support.models import onnx_text
+from support.onnx_checks import floats
+
+SPELLINGS = {
+    "scaled first, and guarded": """<float root = {0.5}, float zero = {0}> {
+        kt = Transpose<perm = [0, 1, 3, 2]>(k)
+        qs = Mul(q, root)  ks = Mul(kt, root)  raw = MatMul(qs, ks)  scores = Add(raw, mask)
+        p = Softmax(scores)  bad = IsNaN(p)  safe = Where(bad, zero, p)  y = MatMul(safe, v) }""",
+    "eager": """<float scale = {0.25}> {
+        kt = Transpose<perm = [0, 1, 3, 2]>(k)
+        raw = MatMul(q, kt)  scaled = Mul(raw, scale)  scores = Add(scaled, mask)
+        p = Softmax(scores)  y = MatMul(p, v) }""",
+    "transposed in three dimensions": """<int64[1] rest = {-1}> {
+        outer = Shape<end = 2>(k)  length = Shape<start = 2, end = 3>(k)  size = Shape<start = 3>(k)
+        flat = Concat<axis = 0>(rest, length, size)  back = Concat<axis = 0>(outer, size, length)
+        k3 = Reshape(k, flat)  t3 = Transpose<perm = [0, 2, 1]>(k3)  kt = Reshape(t3, back)
+        raw = MatMul(q, kt)  scores = Add(raw, mask)  p = Softmax(scores)  y = MatMul(p, v) }""",
+    "one operator": "{ y = Attention(q, k, v, mask) }",
+}
+
+
+def model_of(spelling, depth=16, width=16, queries="s", keys="t"):
+    ports = f"""g (float[b, 4, {queries}, {depth}] q, float[b, 4, {keys}, {depth}] k,
+        float[b, 4, {keys}, {width}] v, float[b, 1, {queries}, {keys}] mask)
+        => (float[b, 4, {queries}, {width}] y)"""
+    return onnx.parser.parse_model(onnx_text(ports + SPELLINGS[spelling]).replace(": 21", ": 23"))
+
+
+def inputs_of(queries, keys, depth=16, width=16):
+    sizes = [(queries, depth), (keys, depth), (keys, width)]
+    inputs = [floats(2, 4, *size, seed=seed) for seed, size in enumerate(sizes)]
+    return [*inputs, np.where(floats(2, 1, queries, keys) > 1, -np.inf, 0).astype(np.float32)]

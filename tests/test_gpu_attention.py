@@ -1,0 +1,96 @@
+"""On a GPU, attention is one kernel that never stores its scores."""
+
+import re
+
+import numpy as np
+import pytest
+
+from support import attention, gpu
+from support.command import require
+from support.jax_programs import jax
+from support.reference import assert_close, run_onnxruntime
+
+HOPPER = ["--target=cuda", "--iree-cuda-target=sm_90"]
+# In f16, the queries, the keys, the shares and the values are each rounded to 11 bits. A score's
+# error grows with its size, which stays under 16 here, and passes whole to its share.
+HALF_TOLERANCE = 16 * 2**-11
+CONFIGURATIONS = {
+    "vulkan": (["--target=vulkan"], 1e-5),
+    "cuda": (["--target=cuda"], 1e-5),
+    "cuda-f16": (["--target=cuda", "--precision=f16"], HALF_TOLERANCE),
+    "cuda-hopper-f16": ([*HOPPER, "--precision=f16"], HALF_TOLERANCE),
+    "cuda-hopper-tf32": ([*HOPPER, "--precision=tf32"], 2 * HALF_TOLERANCE),
+}
+
+
+@pytest.fixture(params=CONFIGURATIONS)
+def check(eyrie, request):
+    """Compiles a model to one kernel, and compares its results with those that are given."""
+    flags, tolerance = CONFIGURATIONS[request.param]
+    device = request.param.split("-")[0]
+    if device == "cuda":
+        gpu.require_device()
+    else:
+        require("glslangValidator")
+
+    def compile_and_check(model, *calls):
+        module = eyrie.compile(model, *flags)
+        assert set(kernels_with_loops(eyrie, module)) == {"attention"}
+        for inputs, expected in calls:
+            assert_close(eyrie.run(module, inputs, f"--device={device}")[0], expected, tolerance)
+
+    return compile_and_check
+
+
+def kernels_with_loops(eyrie, module):
+    names = re.findall(r"\d+ x ([a-z]+)", eyrie("dump", module).stdout)
+    return [name for name in names if name != "elementwise"]
+
+
+def call_of(model, *sizes):
+    inputs = attention.inputs_of(*sizes)
+    return inputs, run_onnxruntime(model, inputs)[0]
+
+
+@pytest.mark.parametrize("spelling", attention.SPELLINGS)
+def test_each_spelling_at_any_length(check, spelling):
+    model = attention.model_of(spelling)
+    check(model, *(call_of(model, *sizes) for sizes in ((1, 21), (80, 200))))
+
+
+@pytest.mark.parametrize("sizes", [(128, 128, 64, 64), (33, 70, 40, 24)], ids=str)
+def test_fixed_lengths_and_other_heads(check, sizes):
+    model = attention.model_of("one operator", *sizes[2:], *sizes[:2])
+    check(model, call_of(model, *sizes))
+
+
+@pytest.mark.parametrize("target", [["--target=cuda"], HOPPER], ids=["cuda", "cuda-hopper"])
+def test_wide_heads(eyrie, target):
+    gpu.require_nvrtc()
+    model = attention.model_of("one operator", 192, 128)
+    module = eyrie.compile(model, *target, "--precision=f16")
+    assert set(kernels_with_loops(eyrie, module)) == {"attention"}
+    gpu.require_device()
+    inputs, expected = call_of(model, 70, 150, 192, 128)
+    assert_close(eyrie.run(module, inputs, "--device=cuda")[0], expected, HALF_TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "masked", "poisoned"),
+    [("eager", np.nan, np.nan), ("scaled first, and guarded", 0, 0), ("one operator", 0, np.nan)],
+)
+def test_masked_rows_and_nan_keep_their_meaning(check, spelling, masked, poisoned):
+    model = attention.model_of(spelling)
+    inputs = attention.inputs_of(20, 150)
+    mask = inputs[3]
+    mask[:, :, 0, :140] = -np.inf  # nothing is seen until the last tile
+    expected = run_onnxruntime(model, inputs)[0]
+    mask[:, :, 1], expected[:, :, 1] = -np.inf, masked
+    mask[:, :, 2, 77], expected[:, :, 2] = np.nan, poisoned
+    check(model, (inputs, expected), (attention.inputs_of(3, 0), np.zeros((2, 4, 3, 16), "f")))
+
+
+def test_causal_attention_from_jax_with_shared_heads(check):
+    inputs = [gpu.normal((2, 72, heads, 32), seed=seed) for seed, heads in enumerate((4, 2, 2))]
+    function = jax.jit(lambda *parts: jax.nn.dot_product_attention(*parts, is_causal=True))
+    check(function.lower(*inputs).as_text(), (inputs, np.asarray(function(*inputs))))
