@@ -5,7 +5,7 @@ import pytest
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("support")
 
-from support import models  # noqa: E402
+from support import models, vulkan  # noqa: E402
 from support.command import Eyrie  # noqa: E402
 
 
@@ -19,6 +19,13 @@ def private_kernel_cache(tmp_path_factory):
 def eyrie(tmp_path):
     """The command, working in the test's own folder."""
     return Eyrie(tmp_path)
+
+
+@pytest.fixture
+def validated_device(monkeypatch):
+    """A Vulkan device, on which any misuse ends the process."""
+    for name, value in vulkan.validation_settings().items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(scope="module")

@@ -1,44 +1,29 @@
 """The Vulkan target and driver, on whatever device there is: Mesa's lavapipe in CI."""
 
-import functools
 import os
-import subprocess
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 from bench import llama
-from support.command import EYRIE, require
+from support.command import BUILD, require, run_program
 from support.models import DOUBLE, onnx_text
 from support.onnx_checks import Given, floats, integers, one_node
 from support.random_graphs import generate
-from support.reference import assert_close, run_onnxruntime
+from support.reference import assert_close
+from support.vulkan import DEVICE, check
 
-DEVICE = "--device=vulkan"
 SEEDS = range(*map(int, os.environ.get("EYRIE_SEEDS", "5000:5024").split(":")))
 
 
-@functools.cache
-def device_listing():
-    command = [EYRIE, "run", "--dump_devices"]
-    return subprocess.run(command, capture_output=True, text=True).stdout
+pytestmark = pytest.mark.usefixtures("validated_device")
 
 
-@pytest.fixture(autouse=True)
-def device():
-    require("glslangValidator")
-    if "vulkan://" not in device_listing():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no Vulkan device")
-
-
-def check(eyrie, model, *calls, tolerance=1e-4):
-    module = eyrie.compile(model, "--target=vulkan")
-    for inputs in calls:
-        expected = run_onnxruntime(model, inputs)
-        actual = eyrie.run(module, inputs, DEVICE, output_count=len(expected))
-        for result, wanted in zip(actual, expected, strict=True):
-            assert_close(result, wanted, tolerance)
+@pytest.mark.parametrize("suite", ["queue_conformance", "host_call_conformance", "collective"])
+def test_the_driver_keeps_its_rules_under_validation(suite):
+    run_program(BUILD / f"tests/{suite}_test", env=os.environ | {"EYRIE_TEST_DEVICE": "vulkan"})
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -53,27 +38,16 @@ def test_random_graph_agrees_with_onnxruntime(eyrie, seed):
     )
 
 
-def test_a_four_bit_llama_is_valid_spirv_and_clean_under_validation(eyrie, tmp_path):
+def test_a_four_bit_llama_is_right_and_valid_spirv(eyrie, tmp_path):
     shape = llama.Shape(layers=1, width=64, hidden=96, heads=4, cache_heads=2, vocabulary=100)
     model = llama.Builder(shape, accuracy_level=1).model()
-    module = eyrie.compile(
-        model, "--target=vulkan", f"--iree-hal-dump-executable-intermediates-to={tmp_path}"
-    )
+    tokens = integers(0, 100, 1, 5)
+    inputs = [tokens, np.ones_like(tokens), *[np.zeros((1, 2, 0, 16), np.float32)] * 2]
+    check(eyrie, model, inputs, flags=[f"--iree-hal-dump-executable-intermediates-to={tmp_path}"])
     shaders = list(tmp_path.glob("*.spv"))
     assert shaders
     for shader in shaders:
-        subprocess.run([require("spirv-val"), "--target-env", "vulkan1.2", shader], check=True)
-
-    require("/usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json")
-    tokens = integers(0, 100, 1, 5)
-    inputs = [tokens, np.ones_like(tokens), *[np.zeros((1, 2, 0, 16), np.float32)] * 2]
-    outputs = [f"--output=@{tmp_path}/logits.npy", "--output=", "--output="]
-    layers = {**os.environ, "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
-    process = eyrie(
-        "run", f"--module={module}", DEVICE, *eyrie.input_flags(inputs), *outputs, env=layers
-    )
-    assert "Validation" not in process.stdout + process.stderr
-    assert_close(np.load(tmp_path / "logits.npy"), run_onnxruntime(model, inputs)[0])
+        run_program(require("spirv-val"), "--target-env", "vulkan1.2", shader)
 
 
 @pytest.mark.parametrize(("name", "dtype"), [(10, np.float16), (16, ml_dtypes.bfloat16)])
@@ -121,14 +95,39 @@ def test_a_bad_index_is_reported(eyrie):
     )
 
 
-def test_a_long_loop_is_right_or_reported(eyrie, tmp_path):
-    model, inputs = one_node("CumSum", Given(np.ones(70000, np.int32)), np.int64(0))
-    flags = f"--module={eyrie.compile(model, '--target=vulkan')}", *eyrie.input_flags(inputs)
-    process = eyrie("run", *flags, DEVICE, f"--output=@{tmp_path}/y.npy", code=None)
-    if process.returncode:
-        assert "ended a long loop early" in process.stderr
-    else:
-        assert np.load(tmp_path / "y.npy")[-1] == 70000
+LONG_LOOPS = {
+    "scan": lambda: one_node("CumSum", Given(integers(-9, 9, 2, 150_000)), np.int64(1)),
+    "scatter": lambda: one_node(
+        "ScatterElements",
+        Given(integers(-9, 9, 7)),
+        Given(integers(0, 7, 100_000)),
+        Given(integers(-9, 9, 100_000)),
+        reduction="add",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LONG_LOOPS)
+def test_a_loop_may_be_longer_than_lavapipe_allows(eyrie, name):
+    check(eyrie, *LONG_LOOPS[name]())
+
+
+def test_an_unknown_size_decides_whether_a_loop_is_sliced(eyrie):
+    model, _ = one_node("CumSum", Given(np.ones(1, np.int32), 0), np.int64(0))
+    check(eyrie, model, *([np.ones(n, np.int32)] for n in (5, 32768, 65536)))
+
+
+def test_a_kernel_with_barriers_resumes_anywhere(eyrie):
+    model = onnx_text("""g (float[m, k] x, float[k, n] w) => (float[m, n] y) {
+        product = MatMul(x, w)  y = Softmax(product) }""")
+    inputs = [floats(9, 70), floats(70, 300)]
+    check(eyrie, onnx.parser.parse_model(model), inputs, device=f"{DEVICE}?slice=1")
+
+
+def test_a_bad_option_is_refused(eyrie):
+    module = eyrie.compile(DOUBLE, "--target=vulkan")
+    error = eyrie.error("run", f"--module={module}", f"{DEVICE}?slice=-1", "--input=2xf32")
+    assert "'slice=-1' is no option" in error
 
 
 def test_a_missing_function_is_refused_by_name(eyrie):

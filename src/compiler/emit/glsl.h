@@ -3,9 +3,14 @@
 #define EY_COMPILER_EMIT_GLSL_H
 
 #include "compiler/kernel/kernel.h"
+#include "format/vulkan_executable.h"
 
-// A whole shader. Sets `*uses_f64` if it does, and otherwise leaves that alone.
-ey_text_t ey_print_glsl(ey_kernel_t *kernel, bool *uses_f64);
+// A whole shader. Sets `*uses_f64` if it does, and otherwise leaves that alone. `has_f16` says
+// that the device has the feature "matrices".
+ey_text_t ey_print_glsl(ey_kernel_t *kernel, bool has_f16, bool *uses_f64);
+// The resumable shader of a kernel that has been printed, whose fields it fills in. It is empty if
+// the kernel's loops are never long.
+ey_text_t ey_print_resumable_glsl(const ey_kernel_t *kernel, ey_vulkan_kernel_t *record);
 
 const char *ey_glsl_type(ey_dtype_t dtype);
 const char *ey_glsl_constant(ey_arena_t *arena, ey_dtype_t dtype, uint64_t bits);

@@ -37,6 +37,7 @@ typedef struct {
 typedef struct {
   const ey_kernel_t *kernel;
   ey_map_t ranges, narrow;
+  int64_t greatest_size;  // in magnitude
 } ranger_t;
 
 static const range_t any_value = {INT64_MIN, INT64_MAX};
@@ -105,8 +106,8 @@ static range_t find_range(const ranger_t *ranger, const ey_value_t *value) {
   switch (value->kind) {
     case EY_K_CONSTANT: return (range_t){(int64_t)value->bits, (int64_t)value->bits};
     case EY_K_SIZE:
-      return (range_t){kernel->sizes.items[value->bits]->low,
-                       kernel->sizes.items[value->bits]->high};
+      return (range_t){EY_MAX(kernel->sizes.items[value->bits]->low, -ranger->greatest_size - 1),
+                       EY_MIN(kernel->sizes.items[value->bits]->high, ranger->greatest_size)};
     case EY_K_WORKGROUP: return (range_t){0, EY_MIN(kernel->workgroups->high, UINT32_MAX)};
     case EY_K_THREAD: return (range_t){0, kernel->threads - 1};
     case EY_K_LOOP: return (range_t){0, EY_MAX(range_of(ranger, value->operands[0]).high, 0)};
@@ -139,9 +140,32 @@ static void range_scope(ranger_t *ranger, const ey_scope_t *scope) {
 }
 
 ey_map_t ey_find_narrow_values(const ey_kernel_t *kernel) {
-  ranger_t ranger = {kernel, {kernel->graph->arena}, {kernel->graph->arena}};
+  ranger_t ranger = {kernel, {kernel->graph->arena}, {kernel->graph->arena}, INT64_MAX};
   range_scope(&ranger, kernel->root);
   return ranger.narrow;
+}
+
+// A loop's last test counts as a trip, and both sides of a branch count, since a device may run
+// them with no thread active.
+static double trips_in(const ranger_t *ranger, const ey_scope_t *scope,
+                       int64_t (*own_trips)(const ey_value_t *)) {
+  double total = 0;
+  for (int i = 0; scope && i < scope->values.count; i++) {
+    const ey_value_t *value = scope->values.items[i];
+    double inside = trips_in(ranger, value->bodies[0], own_trips) +
+                    trips_in(ranger, value->bodies[1], own_trips);
+    if (value->kind == EY_K_LOOP)
+      inside = ((double)range_of(ranger, value).high + 1) * (inside + 1);
+    total += inside + (double)own_trips(value);
+  }
+  return total;
+}
+
+double ey_most_trips(const ey_kernel_t *kernel, int64_t greatest_size,
+                     int64_t (*own_trips)(const ey_value_t *)) {
+  ranger_t ranger = {kernel, {kernel->graph->arena}, {kernel->graph->arena}, greatest_size};
+  range_scope(&ranger, kernel->root);
+  return trips_in(&ranger, kernel->root, own_trips);
 }
 
 static bool scope_has(const ey_scope_t *scope, ey_value_kind_t kind) {

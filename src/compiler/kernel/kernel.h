@@ -73,6 +73,13 @@ typedef enum {
   EY_K_COPY_BOX,
   EY_K_AWAIT_ARRIVALS,  // until round number c of the counter a[b] is whole
 
+  // GPU, with cooperative matrices. The workgroup has one matrix of f32 sums, which starts as
+  // zeros. `bits` packs an ey_matrix_sizes_t. The first adds the product of the shared f16 tiles a
+  // and b, whose rows are `steps` + 8 apart. The second writes `rows` rows, from row b on, to the
+  // shared a, `columns` apart.
+  EY_K_ACCUMULATE,
+  EY_K_PUT_ACCUMULATED,
+
   // GPU, with matrix units. `dtype` is that of the factors; f32 stands for TF32. A subgroup loads
   // four 8-by-16-byte matrices, each thread naming one line a[b]; `bits` transposes them.
   EY_K_LOAD_MATRICES,
@@ -169,6 +176,17 @@ void ey_k_end(ey_kernel_t *kernel);
 
 // Whether a binding is sure to be filled when its module is loaded, and never by a nearby dispatch.
 bool ey_is_invariant(ey_graph_t *graph, const ey_node_t *node);
+
+typedef struct {
+  uint16_t rows, columns, steps;
+} ey_matrix_sizes_t;
+
+static inline uint64_t ey_pack_matrix_sizes(int rows, int columns, int steps) {
+  return (uint64_t)rows | (uint64_t)columns << 16 | (uint64_t)steps << 32;
+}
+static inline ey_matrix_sizes_t ey_unpack_matrix_sizes(uint64_t bits) {
+  return (ey_matrix_sizes_t){(uint16_t)bits, (uint16_t)(bits >> 16), (uint16_t)(bits >> 32)};
+}
 
 static inline bool ey_k_is_pointer(const ey_value_t *value) {
   return value->kind >= EY_K_BINDING && value->kind <= EY_K_ZEROS;

@@ -23,41 +23,77 @@ static ey_kernel_t *schedule(const ey_backend_t *backend, ey_graph_t *graph,
   return ey_schedule_gpu(graph, &portable_gpu, group);
 }
 
-// The kernel's record, and then its source.
+// The kernel's record, and then the sources of its shaders, whose lengths the record has for now.
 static ey_text_t encode(const ey_backend_t *backend, ey_kernel_t *kernel) {
   bool uses_f64 = false;
-  ey_text_t source = ey_print_glsl(kernel, &uses_f64), encoded = {source.arena};
+  ey_text_t source = ey_print_glsl(kernel, false, &uses_f64), encoded = {source.arena};
   if (uses_f64) ((ey_backend_t *)backend)->features = "f64";
-  ey_vulkan_kernel_t record = {.threads = (uint32_t)kernel->threads,
+  ey_vulkan_kernel_t record = {.size = source.length,
+                               .threads = (uint32_t)kernel->threads,
                                .shared_bytes = (uint32_t)kernel->shared_bytes};
+  ey_text_t resumable = ey_print_resumable_glsl(kernel, &record);
+  record.resumable_size = resumable.length;
   ey_text_append(&encoded, &record, sizeof record);
   ey_text_append(&encoded, source.data, source.length);
+  ey_text_append(&encoded, ey_text_string(&resumable), resumable.length);
   return encoded;
+}
+
+// A shader on its way into the executable, and the fields of the record that say where it is.
+typedef struct {
+  const char *name;
+  uint64_t *offset, *size;
+} shader_t;
+
+typedef struct {
+  EY_LIST(shader_t) shaders;
+  EY_LIST(ey_text_t) sources;
+} shaders_t;
+
+static void add_shader(const ey_options_t *options, shaders_t *all, shader_t shader, char *source) {
+  if (!*shader.size) return;
+  ey_text_t text = {options->arena, source, *shader.size};
+  ey_dump(options, options->dump_sources, ey_arena_format(options->arena, "%s.comp", shader.name),
+          text);
+  EY_PUSH(options->arena, all->shaders, shader);
+  EY_PUSH(options->arena, all->sources, text);
+}
+
+static shaders_t list_shaders(const ey_backend_t *backend, const ey_text_t *kernels, int count,
+                              ey_vulkan_kernel_t *records) {
+  const ey_options_t *options = backend->options;
+  shaders_t all = {0};
+  for (int i = 0; i < count; i++) {
+    ey_vulkan_kernel_t *record = memcpy(&records[i], kernels[i].data, sizeof *record);
+    char *source = kernels[i].data + sizeof *record;
+    const char *name = ey_arena_format(options->arena, "%s_%d", backend->name, i);
+    add_shader(options, &all, (shader_t){name, &record->offset, &record->size}, source);
+    name = ey_arena_format(options->arena, "%s_resumable", name);
+    add_shader(options, &all, (shader_t){name, &record->resumable_offset, &record->resumable_size},
+               source + record->size);
+  }
+  return all;
 }
 
 static ey_text_t link_shaders(const ey_backend_t *backend, const ey_text_t *kernels, int count) {
   const ey_options_t *options = backend->options;
   ey_arena_t *arena = options->arena;
-  ey_vulkan_kernel_t record;
-  ey_text_t *shaders = EY_NEW_ARRAY(arena, ey_text_t, count), executable = {arena};
-  for (int i = 0; i < count; i++) {
-    shaders[i] =
-        (ey_text_t){arena, kernels[i].data + sizeof record, kernels[i].length - sizeof record};
-    ey_dump(options, options->dump_sources, ey_arena_format(arena, "vulkan_%d.comp", i),
-            shaders[i]);
-  }
-  const ey_text_t *modules = ey_compile_glsl(options, shaders, count);
+  ey_vulkan_kernel_t *records = EY_NEW_ARRAY(arena, ey_vulkan_kernel_t, count);
+  shaders_t all = list_shaders(backend, kernels, count, records);
+  const ey_text_t *modules = ey_compile_glsl(options, all.sources.items, all.sources.count);
+  ey_text_t executable = {arena};
   ey_text_append(&executable, &(uint64_t){(uint64_t)count}, sizeof(uint64_t));
-  uint64_t offset = executable.length + (size_t)count * sizeof record;
-  for (int i = 0; i < count; offset += modules[i++].length) {
-    memcpy(&record, kernels[i].data, sizeof record);
-    record.offset = offset;
-    record.size = modules[i].length;
-    ey_text_append(&executable, &record, sizeof record);
-    ey_dump(options, options->dump_intermediates, ey_arena_format(arena, "vulkan_%d.spv", i),
+  uint64_t offset = executable.length + (size_t)count * sizeof *records;
+  for (int i = 0; i < all.shaders.count; offset += modules[i++].length) {
+    shader_t shader = all.shaders.items[i];
+    *shader.offset = offset;
+    *shader.size = modules[i].length;
+    ey_dump(options, options->dump_intermediates, ey_arena_format(arena, "%s.spv", shader.name),
             modules[i]);
   }
-  for (int i = 0; i < count; i++) ey_text_append(&executable, modules[i].data, modules[i].length);
+  ey_text_append(&executable, records, (size_t)count * sizeof *records);
+  for (int i = 0; i < all.shaders.count; i++)
+    ey_text_append(&executable, modules[i].data, modules[i].length);
   return executable;
 }
 

@@ -230,5 +230,5 @@ int main(void) {
       TEST(bad_collectives_are_refused_before_any_message),
       TEST(a_module_reduces_within_the_groups_that_it_lists),
   };
-  return run_on_cpu_drivers(tests, EY_COUNT_OF(tests));
+  return run_on_every_driver(tests, EY_COUNT_OF(tests));
 }

@@ -77,7 +77,6 @@ static void count_device(void *count, const char *path, const char *name, const 
 }
 
 int run_on_cpu_drivers(const struct CMUnitTest *tests, size_t count) {
-  if (getenv("EYRIE_TEST_DEVICE")) return run_on_every_driver(tests, count);
   return run_on("local-sync", tests, count) | run_on("local-task", tests, count) |
          run_on("null", tests, count);
 }

@@ -45,7 +45,7 @@ int ey_test_tear_down(void **state);
 // only the device that EYRIE_TEST_DEVICE names.
 int run_on(const char *uri, const struct CMUnitTest *tests, size_t count);
 int run_on_every_driver(const struct CMUnitTest *tests, size_t count);
-// For tests that need CPU code or collectives.
+// For tests that need CPU code.
 int run_on_cpu_drivers(const struct CMUnitTest *tests, size_t count);
 
 ey_device_t *new_device(fixture_t *fixture, const char *uri);

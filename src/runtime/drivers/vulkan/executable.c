@@ -1,43 +1,94 @@
 // Makes a pipeline of each kernel.
 #include <string.h>
 
-#include "format/vulkan_executable.h"
 #include "runtime/drivers/vulkan/device.h"
 
+#define MOST_STATE_BYTES (1u << 30)
+
+typedef struct {
+  const uint32_t *code;
+  size_t count;
+  ey_vulkan_function_t functions[];
+} executable_t;
+
+static bool has_feature(const ey_vulkan_device_t *device, const char *name, size_t length) {
+  return (device->has_f64 && length == strlen("f64") && !strncmp(name, "f64", length)) ||
+         (device->matrices.rows && length == strlen("matrices") &&
+          !strncmp(name, "matrices", length));
+}
+
 ey_status_t ey_vulkan_check_format(void *state, const char *format, const char *features) {
-  const ey_vulkan_device_t *device = state;
   if (strcmp(format, EY_VULKAN_FORMAT) != 0)
     return ey_status_make(EY_INCOMPATIBLE, "a Vulkan device cannot run '%s' code", format);
-  if (features && *features && (strcmp(features, "f64") != 0 || !device->has_f64))
-    return ey_status_make(EY_INCOMPATIBLE, "the Vulkan device lacks %s", features);
+  while (features && *features) {
+    size_t length = strcspn(features, ",");
+    if (!has_feature(state, features, length))
+      return ey_status_make(EY_INCOMPATIBLE, "the Vulkan device lacks %.*s", (int)length, features);
+    features += length + (features[length] == ',');
+  }
   return NULL;
 }
 
-static ey_status_t create_pipeline(ey_vulkan_device_t *device, const ey_executable_info_t *info,
-                                   const ey_vulkan_kernel_t *kernel, VkPipeline *out) {
-  if (!kernel->size || (kernel->offset | kernel->size) % 4 || kernel->offset > info->data_size ||
-      kernel->size > info->data_size - kernel->offset)
+static bool lies_within(uint64_t offset, uint64_t size, uint64_t total) {
+  return (offset | size) % 4 == 0 && offset <= total && size <= total - offset;
+}
+
+static ey_status_t check_kernel(const ey_vulkan_device_t *device, const ey_vulkan_kernel_t *kernel,
+                                uint64_t total) {
+  if (!kernel->size || !lies_within(kernel->offset, kernel->size, total) ||
+      !lies_within(kernel->resumable_offset, kernel->resumable_size, total))
     return ey_status_make(EY_DATA_LOSS, "a kernel lies outside its Vulkan executable");
+  if (kernel->resumable_size &&
+      (!kernel->trip_cost || !kernel->state_bytes || kernel->state_bytes > MOST_STATE_BYTES))
+    return ey_status_make(EY_DATA_LOSS, "a resumable Vulkan kernel has a damaged record");
+  if ((kernel->flags & EY_VULKAN_USES_MATRICES) && !device->matrices.rows)
+    return ey_status_make(EY_INCOMPATIBLE, "the Vulkan device lacks matrices");
   const VkPhysicalDeviceLimits *limits = &device->limits;
-  if (kernel->threads >
-          EY_MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]) ||
-      kernel->shared_bytes > limits->maxComputeSharedMemorySize)
-    return ey_status_make(EY_INCOMPATIBLE,
-                          "the Vulkan device cannot run %u threads with %u bytes of shared memory",
-                          kernel->threads, kernel->shared_bytes);
-  VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                   .codeSize = kernel->size,
-                                   .pCode = (const uint32_t *)info->data + kernel->offset / 4};
+  if (kernel->threads <=
+          EY_MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]) &&
+      kernel->shared_bytes <= limits->maxComputeSharedMemorySize)
+    return NULL;
+  return ey_status_make(EY_INCOMPATIBLE,
+                        "the Vulkan device cannot run %u threads with %u bytes of shared memory",
+                        kernel->threads, kernel->shared_bytes);
+}
+
+static ey_status_t create_pipeline(const ey_vulkan_device_t *device, const uint32_t *words,
+                                   uint64_t size, uint32_t flags, VkPipeline *out) {
+  static const VkSpecializationMapEntry entries[] = {{0, 0, 4}, {1, 4, 4}, {2, 8, 4}, {3, 12, 4}};
+  VkSpecializationInfo shape = {EY_COUNT_OF(entries), entries, sizeof device->matrices,
+                                &device->matrices};
+  VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = size,
+                                   .pCode = words};
   VkComputePipelineCreateInfo pipeline = {
       VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = "main"},
       .layout = device->layout};
+  if (flags & EY_VULKAN_USES_MATRICES) {
+    pipeline.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+    pipeline.stage.pSpecializationInfo = &shape;
+  }
   EY_TRY(EY_VK(CreateShaderModule, device->handle, &code, NULL, &pipeline.stage.module));
   ey_status_t status =
       EY_VK(CreateComputePipelines, device->handle, VK_NULL_HANDLE, 1, &pipeline, NULL, out);
   ey_vk.DestroyShaderModule(device->handle, pipeline.stage.module, NULL);
   return status;
+}
+
+static ey_status_t load_functions(const ey_vulkan_device_t *device,
+                                  const ey_executable_info_t *info, executable_t *executable) {
+  const ey_vulkan_kernel_t *kernels = (const void *)((const uint64_t *)info->data + 1);
+  for (size_t i = 0; i < executable->count; i++) {
+    const ey_vulkan_kernel_t *kernel = &kernels[i];
+    executable->functions[i].record = *kernel;
+    EY_TRY(check_kernel(device, kernel, info->data_size));
+    EY_TRY(ey_status_annotate(
+        create_pipeline(device, executable->code + kernel->offset / 4, kernel->size, kernel->flags,
+                        &executable->functions[i].pipeline),
+        "loading the kernel '%s'", info->kernels[i].name));
+  }
+  return NULL;
 }
 
 ey_status_t ey_vulkan_load_executable(void *state, const ey_executable_info_t *info,
@@ -47,14 +98,11 @@ ey_status_t ey_vulkan_load_executable(void *state, const ey_executable_info_t *i
   if (info->data_size < sizeof *count || *count < info->kernel_count ||
       *count > (info->data_size - sizeof *count) / sizeof(ey_vulkan_kernel_t))
     return ey_status_make(EY_DATA_LOSS, "a Vulkan executable lacks some of its kernels");
-  ey_vulkan_executable_t *executable =
-      ey_allocate(device->heap, 1, sizeof *executable + info->kernel_count * sizeof(VkPipeline));
+  executable_t *executable = ey_allocate(
+      device->heap, 1, sizeof *executable + info->kernel_count * sizeof(ey_vulkan_function_t));
   if (!executable) return ey_out_of_memory("an executable");
-  const ey_vulkan_kernel_t *kernels = (const void *)(count + 1);
-  ey_status_t status = NULL;
-  for (; executable->count < info->kernel_count && !status; executable->count++)
-    status = create_pipeline(device, info, &kernels[executable->count],
-                             &executable->pipelines[executable->count]);
+  *executable = (executable_t){info->data, info->kernel_count};
+  ey_status_t status = load_functions(device, info, executable);
   if (status)
     ey_vulkan_unload_executable(device, executable);
   else
@@ -64,8 +112,26 @@ ey_status_t ey_vulkan_load_executable(void *state, const ey_executable_info_t *i
 
 void ey_vulkan_unload_executable(void *state, void *native) {
   ey_vulkan_device_t *device = state;
-  ey_vulkan_executable_t *executable = native;
-  for (size_t i = 0; i < executable->count; i++)
-    ey_vk.DestroyPipeline(device->handle, executable->pipelines[i], NULL);
+  executable_t *executable = native;
+  for (size_t i = 0; i < executable->count; i++) {
+    ey_vk.DestroyPipeline(device->handle, executable->functions[i].pipeline, NULL);
+    ey_vk.DestroyPipeline(device->handle, executable->functions[i].resumable, NULL);
+  }
   ey_free(device->heap, executable);
+}
+
+const ey_vulkan_function_t *ey_vulkan_function_of(const ey_command_t *dispatch) {
+  const executable_t *executable = ey_executable_native(dispatch->dispatch.executable);
+  return &executable->functions[dispatch->dispatch.kernel];
+}
+
+ey_status_t ey_vulkan_resumable_pipeline(ey_vulkan_device_t *device, const ey_command_t *dispatch,
+                                         VkPipeline *out) {
+  executable_t *executable = ey_executable_native(dispatch->dispatch.executable);
+  ey_vulkan_function_t *function = &executable->functions[dispatch->dispatch.kernel];
+  if (!function->resumable)
+    EY_TRY(create_pipeline(device, executable->code + function->record.resumable_offset / 4,
+                           function->record.resumable_size, 0, &function->resumable));
+  *out = function->resumable;
+  return NULL;
 }

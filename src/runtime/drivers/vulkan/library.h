@@ -20,7 +20,8 @@
   X(CmdBindPipeline) X(CmdPushConstants) X(CmdDispatch) X(CmdDispatchIndirect) X(CmdCopyBuffer)   \
   X(CmdFillBuffer) X(CmdPipelineBarrier) X(CreateQueryPool) X(DestroyQueryPool)                   \
   X(CmdResetQueryPool) X(CmdWriteTimestamp) X(GetQueryPoolResults) X(CreateSemaphore)             \
-  X(DestroySemaphore) X(QueueSubmit) X(WaitSemaphores)
+  X(DestroySemaphore) X(QueueSubmit) X(WaitSemaphores) X(GetInstanceProcAddr)                     \
+  X(GetPhysicalDeviceProperties2) X(EnumerateDeviceExtensionProperties)
 // clang-format on
 
 typedef struct {

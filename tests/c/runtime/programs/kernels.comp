@@ -1,8 +1,10 @@
 // The first two kernels of kernels.c, for Vulkan. KERNEL chooses one.
 #version 460
 #extension GL_GOOGLE_include_directive : require
-#define EY_SHARED_WORDS 0
-#define EY_HAS_F64 0
+#define EY_SHARED_CHUNKS 0
+#define EY_STATE_BYTES 0
+#define EY_ROWS 0
+#define EY_HAS_F16 0
 #include "vulkan.glsl"
 
 layout(local_size_x = 1) in;
