@@ -1,6 +1,7 @@
 #include "base/dtype.h"
 
 #include <math.h>
+#include <string.h>
 
 static const struct {
   const char *name;
@@ -79,6 +80,20 @@ static uint32_t encode_power_of_two(double value) {
   return biased < 0 ? 0 : biased > 0xFF ? 0xFF : (uint32_t)biased;
 }
 
+// Every weight of a model may pass through these, and libm's ilogb and ldexp are far slower.
+static int exponent_of(double value) {
+  uint64_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return (int)(bits >> 52 & 0x7FF) - 1023;
+}
+
+static double two_to_the(int exponent) {
+  uint64_t bits = (uint64_t)(exponent + 1023) << 52;
+  double value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
 uint32_t ey_narrow_float_encode(ey_dtype_t type, double value) {
   if (type == EY_F8E8M0FNU) return encode_power_of_two(value);
   const float_format_t *format = &formats[type];
@@ -86,10 +101,12 @@ uint32_t ey_narrow_float_encode(ey_dtype_t type, double value) {
   uint32_t overflow = sign | (format->infinity ? format->infinity : format->nan);
   if (isnan(value)) return sign | format->nan;
   if (isinf(value)) return overflow;
-  int exponent = value == 0 ? 0 : ilogb(value) + format->bias;
+  int exponent = exponent_of(value) + format->bias;
   if (exponent < 1) exponent = 1;
+  if (exponent > (int)(format->largest >> format->fraction_bits)) return overflow;
   // A significand that rounds up to the next power of two carries into the exponent by itself.
-  double significand = rint(ldexp(fabs(value), format->fraction_bits + format->bias - exponent));
+  double significand =
+      rint(fabs(value) * two_to_the(format->fraction_bits + format->bias - exponent));
   uint32_t magnitude = ((uint32_t)(exponent - 1) << format->fraction_bits) + (uint32_t)significand;
   if (magnitude > format->largest) return overflow;
   return magnitude == 0 && format->nan == format->sign ? 0 : sign | magnitude;

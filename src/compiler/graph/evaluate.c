@@ -11,6 +11,7 @@
 #define CHUNK_BYTES (1 << 16)
 #define MAX_CONDITIONS 4
 #define RUNS_AHEAD 16
+#define MAX_BLOCK 1024
 // Everything that is folded is held in memory at once.
 #define MAX_FOLDED_BYTES (INT64_C(1) << 33)
 
@@ -91,9 +92,9 @@ static void copy_run(const copy_t *copy, const char *source, int axis, int64_t f
   }
 }
 
-// Moves on to the next run, like an odometer. False after the last.
-static bool advance(copy_t *copy, const ey_indices_t *shape, int64_t *position) {
-  for (int axis = shape->count - 2; axis >= 0; axis--) {
+// Moves on along the first `rank` axes, like an odometer. False after the last position.
+static bool advance(copy_t *copy, const ey_indices_t *shape, int rank, int64_t *position) {
+  for (int axis = rank - 1; axis >= 0; axis--) {
     bool wraps = position[axis] + 1 == shape->at[axis]->constant;
     int64_t change = wraps ? -position[axis] : 1;
     position[axis] += change;
@@ -104,8 +105,75 @@ static bool advance(copy_t *copy, const ey_indices_t *shape, int64_t *position) 
   return false;
 }
 
+// The last few axes of a copy of narrow elements, whose runs would be too short to be worth a call.
+typedef struct {
+  int first_axis;
+  int64_t count;
+  int64_t offsets[MAX_BLOCK];
+} block_t;
+
+static bool is_tested_along(const copy_t *copy, int axis) {
+  for (int i = 1; i <= copy->condition_count; i++)
+    if (copy->forms[i].steps[axis]) return true;
+  return false;
+}
+
+// False unless the block has several axes, and chunks hold a whole number of blocks.
+static bool plan_block(const ey_node_t *node, const copy_t *copy, block_t *block) {
+  *block = (block_t){node->shape.count, 1};
+  for (int axis = node->shape.count - 1; axis >= 0; block->first_axis = axis--) {
+    int64_t size = node->shape.at[axis]->constant;
+    if (size > MAX_BLOCK || MAX_BLOCK % (block->count * size) || is_tested_along(copy, axis)) break;
+    for (int64_t i = block->count; i < block->count * size; i++)
+      block->offsets[i] = block->offsets[i - block->count] + copy->forms[0].steps[axis];
+    block->count *= size;
+  }
+  return ey_dtype_bits(node->dtype) < 32 && node->dtype != EY_BOOL &&
+         block->first_axis < node->shape.count - 1 && block->count > 1;
+}
+
+static unsigned nibble_at(const char *source, int64_t offset) {
+  return (uint8_t)source[offset >> 1] >> (offset & 1) * 4 & 15;
+}
+
+static void gather_block(const block_t *block, int bits, const char *source, int64_t start,
+                         char *target) {
+  const int64_t *offsets = block->offsets;
+  if (bits == 16)
+    for (int64_t i = 0; i < block->count; i++)
+      memcpy(target + 2 * i, source + 2 * (start + offsets[i]), 2);
+  else if (bits == 8)
+    for (int64_t i = 0; i < block->count; i++) target[i] = source[start + offsets[i]];
+  else
+    for (int64_t i = 0; i < block->count; i += 2)
+      target[i / 2] = (char)(nibble_at(source, start + offsets[i]) |
+                             nibble_at(source, start + offsets[i + 1]) << 4);
+}
+
+static void stream_blocks(ey_graph_t *graph, const ey_node_t *node, copy_t *copy,
+                          const block_t *block, sink_t sink, void *context) {
+  char chunk[CHUNK_BYTES];
+  const char *source = bytes_of(graph, copy->source);
+  size_t size = ey_dtype_bytes(node->dtype, (uint64_t)block->count), filled = 0;
+  int64_t position[EY_MAX_AXES] = {0};
+  do {
+    if (passes(copy, 0, 0))
+      gather_block(block, ey_dtype_bits(node->dtype), source, copy->forms[0].value, chunk + filled);
+    else
+      memset(chunk + filled, 0, size);
+    filled = (filled + size) % CHUNK_BYTES;
+    if (!filled) sink(context, chunk, CHUNK_BYTES);
+  } while (advance(copy, &node->shape, block->first_axis, position));
+  if (filled) sink(context, chunk, filled);
+}
+
 static void stream_copy(ey_graph_t *graph, const ey_node_t *node, copy_t *copy, sink_t sink,
                         void *context) {
+  block_t block;
+  if (plan_block(node, copy, &block)) {
+    stream_blocks(graph, node, copy, &block, sink, context);
+    return;
+  }
   char chunk[CHUNK_BYTES] = {0};
   const char *source = bytes_of(graph, copy->source);
   int last = node->shape.count - 1;
@@ -118,7 +186,7 @@ static void stream_copy(ey_graph_t *graph, const ey_node_t *node, copy_t *copy, 
       filled = (filled + count) % room;
       if (!filled) sink(context, chunk, CHUNK_BYTES);
     }
-  } while (advance(copy, &node->shape, position));
+  } while (advance(copy, &node->shape, last, position));
   if (filled) ey_lane_store(node->dtype, chunk, (uint64_t)filled, 0);
   if (filled) sink(context, chunk, ey_dtype_bytes(node->dtype, (uint64_t)filled));
 }

@@ -77,7 +77,8 @@ static ey_expr_t pack(const ey_matmul_t *matmul, ey_expr_t part, ey_index_t step
   return ey_flat_access(graph, EY_EXPR_LOAD, packed, ey_ravel(graph, position, shape), NULL, 0);
 }
 
-// The same row by row, as a copy engine reads it.
+// The same row by row, as a copy engine reads it. Devices without one take it too, so that a
+// module's variants share their weights.
 static ey_expr_t pack_rows(const ey_matmul_t *matmul, ey_index_t step) {
   ey_graph_t *graph = matmul->threads->graph;
   const ey_factor_t *weights = &matmul->weights;
@@ -148,9 +149,7 @@ void ey_pack_weights(ey_matmul_t *matmul) {
     ey_index_t step =
         ey_axis(graph, ey_index_scale(graph, ey_count_runs(graph, matmul->depth, block), block));
     bool may_be_tiled = ey_extent(matmul->data.row)->high > ey_most_streaming_rows(matmul);
-    weights->value = matmul->threads->gpu->has_copy_engine && may_be_tiled
-                         ? pack_rows(matmul, step)
-                         : pack(matmul, weights->value, step);
+    weights->value = may_be_tiled ? pack_rows(matmul, step) : pack(matmul, weights->value, step);
     weights->step = step;
   } else if (largest && can_pack(matmul, largest)) {
     ey_exprs_t loads = ey_parts_of_kind(graph, weights->value, EY_EXPR_LOAD);

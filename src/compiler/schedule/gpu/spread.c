@@ -10,6 +10,7 @@
 #define ELEMENTS_IN_FLIGHT 32
 #define MOST_UNROLLED_ELEMENTS 100
 #define CHEAP_BODY 16
+#define BLOCK_STEPS 64
 // Where neighbouring points lie together in memory, at least this many threads read them together.
 #define LEAST_NEIGHBOURS 8
 
@@ -138,6 +139,41 @@ static int copies_in_trip(ey_graph_t *graph, const share_t *share, ey_index_t ro
   return EY_MAX(EY_MIN(ELEMENTS_IN_FLIGHT / elements, LEAST_STEPS), 1);
 }
 
+static ey_value_t **start_totals(ey_threads_t *threads, ey_exprs_t reductions) {
+  ey_graph_t *graph = threads->graph;
+  ey_value_t **totals = EY_NEW_ARRAY(graph->arena, ey_value_t *, reductions.count);
+  for (int i = 0; i < reductions.count; i++) {
+    ey_expr_t identity = ey_identity(graph, reductions.items[i]->op, reductions.items[i]->dtype);
+    totals[i] = ey_k_variable(threads->kernel, ey_lower(threads->lowering, identity));
+  }
+  return totals;
+}
+
+// A long f32 sum is taken in blocks, so that small terms are not rounded against a large total.
+static void emit_trips(ey_threads_t *threads, const share_t *share, ey_index_t trips, int copies,
+                       ey_value_t **totals) {
+  ey_graph_t *graph = threads->graph;
+  ey_kernel_t *kernel = threads->kernel;
+  ey_expr_t first = share->reductions.items[0];
+  int64_t size = EY_MAX(BLOCK_STEPS / (copies * share->width), 2);
+  bool is_blocked = first->op == EY_OP_add && first->dtype == EY_F32 && trips->high > 4 * size;
+  ey_index_t block = ey_lower_loop(
+      threads->lowering, is_blocked ? ey_count_runs(graph, trips, size) : ey_int(graph, 1));
+  ey_index_t start = ey_index_scale(graph, block, size);
+  if (is_blocked)
+    trips = ey_index_min(graph, ey_int(graph, size), ey_index_sub(graph, trips, start));
+  ey_value_t **parts = is_blocked ? start_totals(threads, share->reductions) : totals;
+  ey_index_t trip = ey_lower_loop(threads->lowering, trips);
+  emit_trip(threads, share, ey_index_add(graph, start, trip), copies, parts);
+  ey_lower_end_loop(threads->lowering, trip);
+  for (int i = 0; is_blocked && i < share->reductions.count; i++) {
+    ey_value_t *so_far = ey_k_read(kernel, totals[i]);
+    ey_k_assign(kernel, totals[i],
+                ey_k_binary(kernel, EY_OP_add, so_far, ey_k_read(kernel, parts[i])));
+  }
+  ey_lower_end_loop(threads->lowering, block);
+}
+
 static void emit_reductions(ey_threads_t *threads, const ey_spread_t *spread, ey_index_t part,
                             ey_exprs_t reductions) {
   ey_graph_t *graph = threads->graph;
@@ -147,16 +183,10 @@ static void emit_reductions(ey_threads_t *threads, const ey_spread_t *spread, ey
   share.width = load ? widest_run(graph, last_axis(first), load->dtype,
                                   ey_estimate_trips(first) / spread->parts)
                      : 1;
-  ey_value_t **values = EY_NEW_ARRAY(graph->arena, ey_value_t *, reductions.count);
-  for (int i = 0; i < reductions.count; i++) {
-    ey_expr_t identity = ey_identity(graph, reductions.items[i]->op, reductions.items[i]->dtype);
-    values[i] = ey_k_variable(threads->kernel, ey_lower(threads->lowering, identity));
-  }
+  ey_value_t **values = start_totals(threads, reductions);
   ey_index_t rounds = ey_count_runs(graph, share.steps, (int64_t)share.parts * share.width);
   int copies = copies_in_trip(graph, &share, rounds);
-  ey_index_t trip = ey_lower_loop(threads->lowering, ey_count_runs(graph, rounds, copies));
-  emit_trip(threads, &share, trip, copies, values);
-  ey_lower_end_loop(threads->lowering, trip);
+  emit_trips(threads, &share, ey_count_runs(graph, rounds, copies), copies, values);
   for (int i = 0; i < reductions.count; i++) values[i] = ey_k_read(threads->kernel, values[i]);
   ey_combine_threads(threads, first->op, values, reductions.count, spread->part_stride,
                      spread->parts);
