@@ -100,7 +100,10 @@ static void compile(void *context) {
   ey_module_builder_t *module = ey_module_builder_create(graph, options);
   for (int i = 0; i < graph->functions.count; i++)
     ey_module_add_function(module, &graph->functions.items[i]);
-  for (int i = 0; i < backends.count; i++) ey_add_variant(module, backends.items[i]);
+  for (int i = 0; i < backends.count; i++) {
+    const ey_backend_t *backend = backends.items[i];
+    if (!backend->is_useful || backend->is_useful(backend, graph)) ey_add_variant(module, backend);
+  }
   ey_report_module_statistics(module);
   if (phase != PHASE_END) return;
   if (options->is_static_library)

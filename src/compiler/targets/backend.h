@@ -16,6 +16,8 @@ struct ey_backend {
   const ey_options_t *options;
   int cpu_lanes;  // the vector width of native CPU code; otherwise 0
 
+  // Whether the variant would gain anything for this graph. NULL means that it is always made.
+  bool (*is_useful)(const ey_backend_t *backend, ey_graph_t *graph);
   // Which nodes share a kernel, as ey_group_rows gives it. NULL means that none do.
   ey_map_t (*group)(const ey_backend_t *backend, ey_graph_t *graph, ey_order_t order);
   ey_kernel_t *(*schedule)(const ey_backend_t *backend, ey_graph_t *graph, const ey_group_t *group);

@@ -2,36 +2,61 @@
 #include <string.h>
 
 #include "compiler/emit/glsl.h"
-#include "compiler/schedule/gpu/gpu.h"
+#include "compiler/graph/contraction.h"
+#include "compiler/kernel/analysis.h"
+#include "compiler/schedule/gpu/matmul.h"
 #include "compiler/targets/backend.h"
 #include "compiler/toolchain/dump.h"
 #include "compiler/toolchain/glslang.h"
 #include "format/vulkan_executable.h"
 
+typedef struct {
+  ey_backend_t base;
+  ey_gpu_t gpu;
+} vulkan_backend_t;
+
 // What nearly every Vulkan 1.2 device has. The size of a subgroup is not known until run time.
 static const ey_gpu_t portable_gpu = {
     .processors = 64, .max_threads = 256, .subgroup_size = 1, .shared_bytes = 32 << 10};
 
+static const ey_gpu_t *gpu_of(const ey_backend_t *backend) {
+  return &((const vulkan_backend_t *)backend)->gpu;
+}
+
+static bool multiplies_halves(ey_graph_t *graph, const ey_node_t *node) {
+  ey_contraction_t found;
+  return node->kind == EY_NODE_COMPUTE && ey_find_contraction(graph, ey_body(node), &found) &&
+         ey_as_half(graph, found.data, EY_F16) && ey_as_half(graph, found.weights, EY_F16);
+}
+
+static bool can_use_matrices(const ey_backend_t *backend, ey_graph_t *graph) {
+  ey_nodes_t nodes = ey_order_graph(graph).nodes;
+  for (int i = 0; i < nodes.count; i++)
+    if (multiplies_halves(graph, nodes.items[i])) return ey_glslang_has_matrices(backend->options);
+  return false;
+}
+
 static ey_map_t group_nodes(const ey_backend_t *backend, ey_graph_t *graph, ey_order_t order) {
-  (void)backend;
-  return ey_group_for_gpu(graph, &portable_gpu, order);
+  return ey_group_for_gpu(graph, gpu_of(backend), order);
 }
 
 static ey_kernel_t *schedule(const ey_backend_t *backend, ey_graph_t *graph,
                              const ey_group_t *group) {
-  (void)backend;
-  return ey_schedule_gpu(graph, &portable_gpu, group);
+  return ey_schedule_gpu(graph, gpu_of(backend), group);
 }
 
 // The kernel's record, and then the sources of its shaders, whose lengths the record has for now.
 static ey_text_t encode(const ey_backend_t *backend, ey_kernel_t *kernel) {
-  bool uses_f64 = false;
-  ey_text_t source = ey_print_glsl(kernel, false, &uses_f64), encoded = {source.arena};
-  if (uses_f64) ((ey_backend_t *)backend)->features = "f64";
+  bool has_matrices = gpu_of(backend)->has_cooperative_matrices, uses_f64 = false;
+  ey_text_t source = ey_print_glsl(kernel, has_matrices, &uses_f64), encoded = {source.arena};
+  if (uses_f64) ((ey_backend_t *)backend)->features = has_matrices ? "matrices,f64" : "f64";
   ey_vulkan_kernel_t record = {.size = source.length,
                                .threads = (uint32_t)kernel->threads,
                                .shared_bytes = (uint32_t)kernel->shared_bytes};
-  ey_text_t resumable = ey_print_resumable_glsl(kernel, &record);
+  if (ey_kernel_has(kernel, EY_K_ACCUMULATE)) record.flags = EY_VULKAN_USES_MATRICES;
+  // Only a software device limits loops, and it runs the portable variant unless told otherwise.
+  ey_text_t resumable =
+      has_matrices ? (ey_text_t){source.arena} : ey_print_resumable_glsl(kernel, &record);
   record.resumable_size = resumable.length;
   ey_text_append(&encoded, &record, sizeof record);
   ey_text_append(&encoded, source.data, source.length);
@@ -97,17 +122,25 @@ static ey_text_t link_shaders(const ey_backend_t *backend, const ey_text_t *kern
   return executable;
 }
 
+static void add_variant(const ey_options_t *options, ey_backends_t *backends, bool has_matrices) {
+  vulkan_backend_t *backend = EY_NEW(options->arena, vulkan_backend_t);
+  backend->base = (ey_backend_t){has_matrices ? "vulkan_matrices" : "vulkan",
+                                 EY_VULKAN_FORMAT,
+                                 has_matrices ? "matrices" : "",
+                                 options,
+                                 .is_useful = has_matrices ? can_use_matrices : NULL,
+                                 .group = options->skips_passes ? NULL : group_nodes,
+                                 .schedule = schedule,
+                                 .encode = encode,
+                                 .link = link_shaders};
+  backend->gpu = portable_gpu;
+  backend->gpu.has_cooperative_matrices = has_matrices;
+  EY_PUSH(options->arena, *backends, &backend->base);
+}
+
 void ey_add_vulkan_backend(const ey_options_t *options, ey_backends_t *backends) {
   if (options->vulkan_target)
     ey_warn(options, "--iree-vulkan-target is ignored: the code is the same for every device");
-  ey_backend_t *backend = EY_NEW(options->arena, ey_backend_t);
-  *backend = (ey_backend_t){"vulkan",
-                            EY_VULKAN_FORMAT,
-                            "",
-                            options,
-                            .group = options->skips_passes ? NULL : group_nodes,
-                            .schedule = schedule,
-                            .encode = encode,
-                            .link = link_shaders};
-  EY_PUSH(options->arena, *backends, backend);
+  add_variant(options, backends, true);
+  add_variant(options, backends, false);
 }

@@ -1,10 +1,14 @@
 #include "compiler/toolchain/glslang.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/file.h"
 #include "compiler/toolchain/cache.h"
 #include "compiler/toolchain/process.h"
 
 #define FLAGS "--target-env vulkan1.2 --quiet -g0 -o"
+#define FIRST_VERSION_WITH_MATRICES 13
 
 static const char *find_glslang(ey_arena_t *arena) {
   const char *path = ey_find_program(arena, "glslang");
@@ -22,6 +26,19 @@ static ey_cache_key_t key_of(const char *program, ey_text_t shader) {
   ey_cache_key_add(&key, FLAGS, sizeof FLAGS);
   ey_cache_key_add(&key, shader.data, shader.length);
   return key;
+}
+
+// It prints "Glslang Version: 11:12.0.0" first, where 12 is the major version.
+bool ey_glslang_has_matrices(const ey_options_t *options) {
+  ey_arena_t *arena = options->arena;
+  const char *folder = ey_temporary_folder(arena);
+  ey_strings_t command = {0};
+  EY_PUSH(arena, command, find_glslang(arena));
+  EY_PUSH(arena, command, "--version");
+  ey_run_commands(options, "finding glslang", folder, &command, 1);
+  ey_text_t printed = ey_read_file(arena, ey_arena_format(arena, "%s/0.log", folder));
+  const char *line = ey_text_string(&printed), *colon = memrchr(line, ':', strcspn(line, "\n"));
+  return colon && strtol(colon + 1, NULL, 10) >= FIRST_VERSION_WITH_MATRICES;
 }
 
 ey_text_t *ey_compile_glsl(const ey_options_t *options, const ey_text_t *shaders, int count) {

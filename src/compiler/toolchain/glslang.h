@@ -4,6 +4,8 @@
 
 #include "compiler/options.h"
 
+// Whether glslang is new enough to know GL_KHR_cooperative_matrix.
+bool ey_glslang_has_matrices(const ey_options_t *options);
 // One module for each shader.
 ey_text_t *ey_compile_glsl(const ey_options_t *options, const ey_text_t *shaders, int count);
 

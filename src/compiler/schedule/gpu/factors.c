@@ -37,10 +37,10 @@ static bool match_dequantisation(ey_expr_t expr, dequantisation_t *found) {
 
 // The same value in a 16-bit float type, if it came from one; else NULL. A dequantised value counts
 // if its scale did, and is then rounded as the scale's own arithmetic would round it.
-static ey_expr_t as_half(ey_graph_t *graph, ey_expr_t expr, ey_dtype_t half) {
+ey_expr_t ey_as_half(ey_graph_t *graph, ey_expr_t expr, ey_dtype_t half) {
   if (ey_is_op(expr, EY_OP_cast) && expr->operands[0]->dtype == half) return expr->operands[0];
   if (ey_is_op(expr, EY_OP_select) && ey_is_bits(expr->operands[2], 0)) {
-    ey_expr_t then = as_half(graph, expr->operands[1], half);
+    ey_expr_t then = ey_as_half(graph, expr->operands[1], half);
     return then ? ey_select(graph, expr->operands[0], then, ey_bits(graph, half, 0)) : NULL;
   }
   dequantisation_t found;
@@ -58,8 +58,8 @@ static void choose_type(ey_matmul_t *matmul) {
   if (!gpu->matrix_units || matmul->sum->dtype != EY_F32) return;
   matmul->uses_matrix_units = gpu->allows_tf32;
   for (ey_dtype_t half = EY_F16; half <= EY_BF16; half++) {
-    ey_expr_t data = as_half(graph, matmul->data.value, half);
-    ey_expr_t weights = as_half(graph, matmul->weights.value, half);
+    ey_expr_t data = ey_as_half(graph, matmul->data.value, half);
+    ey_expr_t weights = ey_as_half(graph, matmul->weights.value, half);
     if (!data || !weights) continue;
     matmul->data.value = data;
     matmul->weights.value = weights;
@@ -74,9 +74,19 @@ static void measure(ey_graph_t *graph, ey_factor_t *factor) {
   factor->stored_bits = largest ? EY_MIN(ey_dtype_bits(largest->dtype), bits) : bits;
 }
 
+// Without matrix units the factors stay f32, but weights widened from f16 are stored as f16.
+static void pack_before_widening(ey_matmul_t *matmul) {
+  ey_expr_t *value = &matmul->weights.value;
+  bool is_widened = !matmul->threads->gpu->matrix_units && (*value)->dtype == EY_F32 &&
+                    ey_is_op(*value, EY_OP_cast) && (*value)->operands[0]->dtype == EY_F16;
+  if (is_widened) *value = (*value)->operands[0];
+  ey_pack_weights(matmul);
+  if (is_widened) *value = ey_cast(matmul->threads->graph, *value, EY_F32);
+}
+
 void ey_prepare_factors(ey_matmul_t *matmul) {
   choose_type(matmul);
-  ey_pack_weights(matmul);
+  pack_before_widening(matmul);
   measure(matmul->threads->graph, &matmul->data);
   measure(matmul->threads->graph, &matmul->weights);
 }

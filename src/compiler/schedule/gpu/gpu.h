@@ -22,6 +22,7 @@ typedef struct {
   bool has_copy_engine;  // for EY_K_COPY_BOX, which comes with clusters
   ey_matrix_units_t matrix_units;
   bool allows_tf32;
+  bool has_cooperative_matrices;  // EY_K_ACCUMULATE, and the pair operations for f16
 } ey_gpu_t;
 
 // As ey_group_rows_for_gpu. A group without rows stands for an attention.

@@ -43,6 +43,7 @@ void ey_pack_weights(ey_matmul_t *matmul);
 // ---- factors.c ----
 
 ey_expr_t ey_without_float_casts(ey_expr_t expr);
+ey_expr_t ey_as_half(ey_graph_t *graph, ey_expr_t expr, ey_dtype_t half);
 // Gives the factors the type that matrix units take, if there is one, and packs constant weights.
 void ey_prepare_factors(ey_matmul_t *matmul);
 // Whether it may be read before EY_K_AWAIT_EARLIER.
@@ -134,6 +135,12 @@ ey_holding_t ey_holding_of(const ey_block_t *block);
 // One subgroup's product: four variables, four words of the left factor and two of the right.
 void ey_emit_multiply(const ey_matmul_t *matmul, ey_value_t *const *sums, ey_value_t *const *left,
                       ey_value_t *const *right);
+
+// ---- cooperative.c: what the planning and emitting of tiles become on cooperative matrices ----
+
+bool ey_multiplies_cooperatively(const ey_matmul_t *matmul);
+ey_tile_plan_t ey_plan_cooperative_tiles(const ey_matmul_t *matmul);
+void ey_emit_cooperative_tiles(const ey_matmul_t *matmul);
 
 // ---- streaming.c: with few rows, the weights go straight from memory to registers ----
 

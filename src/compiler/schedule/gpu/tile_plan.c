@@ -88,6 +88,7 @@ static double estimate_cycles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
 }
 
 ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul, bool may_cluster) {
+  if (ey_multiplies_cooperatively(matmul)) return ey_plan_cooperative_tiles(matmul);
   int most_splits =
       may_cluster && ey_is_static(matmul->depth) ? matmul->threads->gpu->max_cluster_size : 1;
   ey_tile_plan_t best = {0};

@@ -204,6 +204,10 @@ static void run_pipeline(pipeline_t *pipeline, const ey_block_t *block, ey_value
 }
 
 void ey_emit_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
+  if (ey_multiplies_cooperatively(matmul)) {
+    ey_emit_cooperative_tiles(matmul);
+    return;
+  }
   ey_threads_t *threads = matmul->threads;
   ey_graph_t *graph = threads->graph;
   threads->kernel->cluster_size = plan.splits;

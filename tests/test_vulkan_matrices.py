@@ -1,0 +1,118 @@
+"""Products of f16 values on cooperative matrices, and the portable code that stands behind them.
+
+Debian 12's glslang and lavapipe have no such matrices. With newer ones on PATH and in
+VK_DRIVER_FILES, or with a real GPU, every test runs.
+"""
+
+import re
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from support.command import require, run_program
+from support.gpu import model_of, normal, quantised_matmul
+from support.models import DOUBLE
+from support.reference import assert_close
+from support.targets import require_target
+
+pytestmark = pytest.mark.usefixtures("validated_device")
+WITH_MATRICES = "--device=vulkan?matrices=1"
+# An f16 result is off by up to 2^-11 of itself, and rounding the weights adds as much again.
+TOLERANCE = 2e-3
+
+
+@pytest.fixture(scope="module")
+def what_is_missing(shared_eyrie):
+    require_target("vulkan")
+    version = re.search(r"(\d+)\.\d+\.\d+", run_program("glslangValidator", "--version"))
+    if int(version[1]) < 13:
+        return "glslang is too old for cooperative matrices"
+    call = f"--module={shared_eyrie.compile(DOUBLE, '--target=vulkan')}", "--input=1xf32"
+    refusal = shared_eyrie("run", *call, WITH_MATRICES, code=None).stderr
+    return "the device has no cooperative matrices" if "no cooperative" in refusal else None
+
+
+@pytest.fixture
+def compile_with_matrices(eyrie, tmp_path, what_is_missing):
+    if what_is_missing:
+        pytest.skip(what_is_missing)
+
+    def compile_model(model, *flags):
+        dumps = (f"--iree-hal-dump-executable-{kind}-to=." for kind in ("sources", "intermediates"))
+        module = eyrie.compile(model, "--target=vulkan", *dumps, *flags)
+        shaders = list(tmp_path.glob("vulkan_matrices_*.comp"))
+        assert any("  ey_accumulate(v" in shader.read_text() for shader in shaders)
+        for shader in shaders:
+            binary = shader.with_suffix(".spv")
+            run_program(require("spirv-val"), "--target-env", "vulkan1.2", binary)
+        return module
+
+    return compile_model
+
+
+def check(eyrie, module, inputs, exact, device=WITH_MATRICES):
+    (actual,) = eyrie.run(module, inputs, device)
+    assert_close(actual, exact.astype(actual.dtype), TOLERANCE)
+
+
+# One for each shape of tile, with ragged edges.
+@pytest.mark.parametrize(
+    "sizes",
+    [(13, 300, 70), (50, 136, 4100), (130, 72, 2760), (60, 64, 16400), (1030, 40, 1928)],
+    ids=str,
+)
+def test_matmul_with_bias_and_relu(eyrie, compile_with_matrices, sizes):
+    rows, depth, columns = sizes
+    x, w, b = (normal(shape, np.float16) for shape in ((rows, depth), (depth, columns), (columns,)))
+    nodes = [helper.make_node("Gemm", "xwb", ["sum"]), helper.make_node("Relu", ["sum"], ["y"])]
+    module = compile_with_matrices(model_of(nodes, {"x": x}, {"w": w, "b": b}, np.float16))
+    check(eyrie, module, [x], np.maximum(x.astype(np.float64) @ w.astype(np.float64) + b, 0))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("nbits", 16, 512, 96, 128, False),
+        ("nbits", 33, 200, 75, 16, True),
+        ("int4", 9, 256, 64, 32, True),
+        ("int8", 20, 192, 130, 64, True),
+        ("nbits", 1030, 64, 1928, 32, False),
+    ],
+    ids=str,
+)
+def test_quantised_weights(eyrie, compile_with_matrices, case):
+    model, x, exact = quantised_matmul(case[0], np.float16, *case[1:])
+    check(eyrie, compile_with_matrices(model), [x], exact)
+
+
+def test_one_module_serves_any_number_of_rows_and_any_device(eyrie, compile_with_matrices):
+    model, x, exact = quantised_matmul("nbits", np.float16, 70, 256, 80, 32, True, is_dynamic=True)
+    module = compile_with_matrices(model)
+    for rows in (1, 5, 70):
+        check(eyrie, module, [x[:rows]], exact[:rows])
+    check(eyrie, module, [x], exact, "--device=vulkan?matrices=0")
+
+
+def test_a_batch_of_two_inputs_with_an_unknown_depth(eyrie, compile_with_matrices):
+    inputs = {"a": normal((3, 20, 150), np.float16), "b": normal((3, 150, 40), np.float16)}
+    nodes = [helper.make_node("MatMul", "ab", ["y"])]
+    module = compile_with_matrices(model_of(nodes, inputs, {}, np.float16, {"a": 2, "b": 1}))
+    for depth in (0, 150):
+        a, b = inputs["a"][..., :depth], inputs["b"][:, :depth]
+        check(eyrie, module, [a, b], a.astype(np.float64) @ b.astype(np.float64))
+
+
+def test_an_f32_convolution_may_run_in_f16(eyrie, compile_with_matrices):
+    x, w = normal((1, 8, 9, 9)), normal((24, 8, 3, 3))
+    nodes = [helper.make_node("Conv", "xw", ["y"], pads=[1] * 4)]
+    model = model_of(nodes, {"x": x}, {"w": w}, np.float32)
+    padded = np.pad(x[0], [(0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+    exact = np.einsum("chwij,ocij->ohw", windows, w)[None]
+    check(eyrie, compile_with_matrices(model, "--precision=f16"), [x], exact)
+
+
+def test_f16_products_run_without_matrices(eyrie):
+    model, x, exact = quantised_matmul("nbits", np.float16, 2, 64, 16, 32, False)
+    check(eyrie, eyrie.compile(model, "--target=vulkan"), [x], exact, "--device=vulkan?matrices=0")
