@@ -6,6 +6,8 @@
 #   make test-adoption  the slow tests: PyTorch, JAX, clean installs, and other processors
 #   make lint      formatting, clang-tidy, ruff and mypy
 #   make sanitize  the C tests under the address, undefined-behaviour and thread sanitizers
+#   make soak      eight threads and failing semaphores, for ten minutes under the thread sanitizer
+#   make fuzz      fuzz each of the nine file readers for ten minutes
 #   make conformance-onnx  all of onnx's node tests, and rewrite docs/onnx-operators.md
 #   make conformance-onnx-models  export real architectures, and compare with ONNX Runtime
 #   make conformance-mlir  the StableHLO and IREE suites, and rewrite the tables of docs/mlir.md
@@ -24,7 +26,7 @@ PYTHON = .venv/bin/python
 python_packages = .venv/$(1).installed
 endif
 
-.PHONY: all demo test-build test test-adoption lint format sanitize conformance-onnx conformance-onnx-models conformance-mlir bench gpu clean
+.PHONY: all demo test-build test test-adoption lint format sanitize soak fuzz conformance-onnx conformance-onnx-models conformance-mlir bench gpu clean
 
 all:
 	@scripts/install-packages build
@@ -59,6 +61,18 @@ format: $(call python_packages,tests)
 sanitize:
 	@scripts/install-packages build test
 	scripts/sanitize $(BUILD)
+
+soak:
+	@scripts/install-packages build test
+	scripts/sanitize $(BUILD) --soak
+
+fuzz: all $(call python_packages,tests)
+	@scripts/install-packages test fuzz
+	@cmake -B $(BUILD)/fuzz -G Ninja --log-level=WARNING -DCMAKE_C_COMPILER=clang -DEYRIE_FUZZ=ON \
+	  -DEYRIE_SANITIZE=address,undefined -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS=-O1 \
+	  -DEYRIE_USE_JANSSON=OFF -DEYRIE_GPU_DRIVERS=OFF
+	@cmake --build $(BUILD)/fuzz --target fuzzers
+	EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m fuzz $(FUZZ_FLAGS)
 
 conformance-onnx: all $(call python_packages,tests)
 	EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.onnx_nodes --update-docs

@@ -1,29 +1,20 @@
 """ONNX files as people have them, the flags that specialise them, and the errors they get."""
 
-import io
 import random
-import zipfile
 
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from support.files import CHECKPOINT, LFS_POINTER, WEB_PAGE, archive
 from support.models import DOUBLE, onnx_text, two_layers
 from support.onnx_checks import Given, floats, one_node
 from support.reference import assert_close
 
-LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
-
 
 def refusal(eyrie, model, *flags):
     return eyrie.error("compile", eyrie.source(model), "-o", "model.eyr", *flags)
-
-
-def archive(member):
-    with zipfile.ZipFile(data := io.BytesIO(), "w") as file:
-        file.writestr(member, "x")
-    return data.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -31,10 +22,10 @@ def archive(member):
     [
         (b"", "empty"),
         (LFS_POINTER, "git lfs pull"),
-        (b"\xef\xbb\xbf\n<!DOCTYPE html><html>", "web page"),
+        (WEB_PAGE, "web page"),
         (b'{"error": "not found"}', "JSON"),
         (archive("module.fb"), "IREE module"),
-        (archive("model/data.pkl"), "torch.onnx.export"),
+        (CHECKPOINT, "torch.onnx.export"),
         (b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", "torch.onnx.export"),
         (b"\x08\0\0\0\0\0\0\0{" + b'"a":{} }', "safetensors"),
         (two_layers()[0].SerializeToString()[:5000], "truncated"),

@@ -211,5 +211,6 @@ def test_damaged_files_are_refused_and_never_crash(eyrie, foreign_file):
 
 
 def test_an_unknown_extension_is_refused(eyrie):
+    (eyrie.folder / "weights.pt").write_bytes(bytes(16))
     assert "UNIMPLEMENTED" in eyrie.error("params", "dump", "--parameters=weights.pt")
     assert "UNIMPLEMENTED" in eyrie.error("params", "create", "--output=weights.gguf")

@@ -61,7 +61,7 @@ def test_values_are_read_and_printed(eyrie, module, type_name, shape, given, pri
         ("x.npy", "a file like @x.npy"),
         ("2x3=1", "lacks an element type"),
         ("9999999999x9999999999xi8", "OUT_OF_RANGE"),
-        ("@x.bin", "UNIMPLEMENTED"),
+        ("@/dev/null", "UNIMPLEMENTED"),
         ("@absent.npy", "NOT_FOUND"),
         ("4", "a bare number cannot stand for a tensor of {n}xi8"),
         ("(null)", "cannot be null"),

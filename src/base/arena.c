@@ -4,7 +4,21 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { BLOCK_SIZE = 256 * 1024, ALIGNMENT = 16 };
+enum { ALIGNMENT = 16 };
+
+// AddressSanitizer sees only whole blocks, unless it is told which bytes have been given out.
+// It is also slow to make large ones.
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+enum { BLOCK_SIZE = 16 * 1024, GAP = 16 };
+#else
+#define ASAN_POISON_MEMORY_REGION(memory, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(memory, size) ((void)0)
+enum { BLOCK_SIZE = 256 * 1024, GAP = 0 };
+#endif
 
 struct ey_arena_block {
   _Alignas(ALIGNMENT) struct ey_arena_block *previous;
@@ -62,15 +76,17 @@ static char *add_block(ey_arena_t *arena, size_t size) {
 void *ey_arena_allocate(ey_arena_t *arena, size_t count, size_t item_size) {
   size_t size;
   if (__builtin_mul_overflow(count, item_size, &size) || size > SIZE_MAX / 2) exhausted(arena);
-  size = ey_align_up(size ? size : 1, ALIGNMENT);
   if (size > BLOCK_SIZE / 4) return add_block(arena, size);
-  if (size > arena->room) {
+  size_t taken = ey_align_up(size ? size : 1, ALIGNMENT) + GAP;
+  if (taken > arena->room) {
     arena->next = add_block(arena, BLOCK_SIZE);
     arena->room = BLOCK_SIZE;
+    ASAN_POISON_MEMORY_REGION(arena->next, BLOCK_SIZE);
   }
   void *memory = arena->next;
-  arena->next += size;
-  arena->room -= size;
+  ASAN_UNPOISON_MEMORY_REGION(memory, size);
+  arena->next += taken;
+  arena->room -= taken;
   return memory;
 }
 

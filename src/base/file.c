@@ -13,6 +13,9 @@
 #include "base/memory.h"
 #include "base/status.h"
 
+// How much of a file's name its temporary keeps, since a name may have only 255 bytes.
+enum { MAX_STEM = 200 };
+
 // Returns 0, or the error number. `out` holds whatever was mapped either way.
 static int read_stream(int descriptor, ey_mapped_file_t *out) {
   size_t capacity = 1 << 16;
@@ -58,40 +61,80 @@ void ey_file_unmap(ey_mapped_file_t *file) {
   *file = (ey_mapped_file_t){0};
 }
 
-static int open_temporary(ey_output_file_t *file) {
+// Calls `create` with a new name beside the file's path, until that name is not taken.
+static int create_beside(ey_output_file_t *file, int (*create)(const ey_output_file_t *file)) {
   static atomic_uint serial;
-  size_t size = strlen(file->path) + 40;
-  if (!(file->temporary_path = malloc(size))) return -1;
-  int descriptor;
+  const char *slash = strrchr(file->path, '/');
+  int folder_length = slash ? (int)(slash + 1 - file->path) : 0, result;
+  size_t size = (size_t)folder_length + MAX_STEM + 40;
+  char *path = file->temporary_path = malloc(size);
+  if (!path) return -1;
   do {
-    snprintf(file->temporary_path, size, "%s.%ld-%u.tmp", file->path, (long)getpid(), serial++);
-    descriptor = open(file->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  } while (descriptor < 0 && errno == EEXIST);
+    snprintf(path, size, "%.*s.%ld-%u.tmp", folder_length + MAX_STEM, file->path, (long)getpid(),
+             serial++);
+    result = create(file);
+  } while (result < 0 && errno == EEXIST);
+  if (result >= 0) return result;
+  free(path);
+  file->temporary_path = NULL;
+  return result;
+}
+
+static int create_empty(const ey_output_file_t *file) {
+  return open(file->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+}
+
+static int create_link(const ey_output_file_t *file) {
+  char source[32];
+  snprintf(source, sizeof source, "/proc/self/fd/%d", file->descriptor);
+  return linkat(AT_FDCWD, source, AT_FDCWD, file->temporary_path, AT_SYMLINK_FOLLOW);
+}
+
+// A file with no name leaves nothing behind if the process is killed. Not every system has them.
+static int open_nameless(ey_output_file_t *file) {
+  if (access("/proc/self/fd", X_OK) != 0) return -1;
+  const char *slash = strrchr(file->path, '/');
+  char *folder = slash ? strndup(file->path, (size_t)(slash + 1 - file->path)) : strdup(".");
+  int descriptor = folder ? open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666) : -1;
+  free(folder);
+  file->is_nameless = descriptor >= 0;
   return descriptor;
 }
 
-ey_status_t ey_output_open(const char *path, ey_output_file_t *out) {
+// A pipe, a device or a file that is in no folder can only be written where it is.
+static bool is_replaceable(const struct stat *facts) {
+  return S_ISREG(facts->st_mode) && facts->st_nlink > 0;
+}
+
+static int open_descriptor(ey_output_file_t *file, const struct stat *old, bool is_log) {
+  if (strcmp(file->path, "-") == 0) return fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+  if (old && !is_replaceable(old)) return open(file->path, O_WRONLY | O_TRUNC | O_CLOEXEC);
+  if (is_log && !old) return open(file->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  int descriptor = is_log ? -1 : open_nameless(file);
+  if (descriptor < 0) descriptor = create_beside(file, create_empty);
+  if (descriptor >= 0 && old) fchmod(descriptor, old->st_mode & 0777);
+  return descriptor;
+}
+
+static ey_status_t open_output(const char *path, bool is_log, ey_output_file_t *out) {
   *out = (ey_output_file_t){0};
   struct stat facts;
-  bool is_stdout = strcmp(path, "-") == 0;
-  bool exists = !is_stdout && stat(path, &facts) == 0;
-  bool is_regular = exists && S_ISREG(facts.st_mode);
-  out->path = is_regular ? realpath(path, NULL) : strdup(path);
-  if (!out->path) return ey_status_from_errno(errno, "cannot write '%s'", path);
-  if (is_stdout) {
-    out->descriptor = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-  } else {
-    out->descriptor =
-        exists && !is_regular ? open(path, O_WRONLY | O_CLOEXEC) : open_temporary(out);
-  }
-  out->is_open = out->descriptor >= 0;
-  if (out->is_open) {
-    if (is_regular) fchmod(out->descriptor, facts.st_mode & 0777);
-    return NULL;
-  }
+  bool exists = strcmp(path, "-") != 0 && stat(path, &facts) == 0;
+  out->path = exists && is_replaceable(&facts) ? realpath(path, NULL) : strdup(path);
+  if (out->path) out->descriptor = open_descriptor(out, exists ? &facts : NULL, is_log);
+  out->is_open = out->path && out->descriptor >= 0;
+  if (out->is_open) return NULL;
   ey_status_t status = ey_status_from_errno(errno, "cannot write '%s'", path);
   ey_output_discard(out);
   return status;
+}
+
+ey_status_t ey_output_open(const char *path, ey_output_file_t *out) {
+  return open_output(path, false, out);
+}
+
+ey_status_t ey_output_open_log(const char *path, ey_output_file_t *out) {
+  return open_output(path, true, out);
 }
 
 ey_status_t ey_output_write(ey_output_file_t *file, const void *data, size_t size) {
@@ -107,6 +150,11 @@ ey_status_t ey_output_write(ey_output_file_t *file, const void *data, size_t siz
 
 ey_status_t ey_output_commit(ey_output_file_t *file) {
   ey_status_t status = NULL;
+  if (file->is_nameless && create_beside(file, create_link) != 0) {
+    status = ey_status_from_errno(errno, "cannot write '%s'", file->path);
+    ey_output_discard(file);
+    return status;
+  }
   file->is_open = false;
   if (close(file->descriptor) != 0 ||
       (file->temporary_path && rename(file->temporary_path, file->path) != 0)) {

@@ -2,7 +2,7 @@
 #ifndef EY_BASE_FILE_H
 #define EY_BASE_FILE_H
 
-#include "eyrie/base.h"
+#include "base/arena.h"
 
 // A zeroed value is empty, and may be unmapped.
 typedef struct ey_mapped_file {
@@ -18,13 +18,17 @@ void ey_file_unmap(ey_mapped_file_t *file);
 // A zeroed value is closed, and may be discarded.
 typedef struct ey_output_file {
   bool is_open;
+  bool is_nameless;  // until it is committed
   int descriptor;
   char *path;
-  char *temporary_path;  // NULL when writing straight to a pipe or device
+  char *temporary_path;  // NULL if it is nameless, or is written where it will stay
 } ey_output_file_t;
 
 // Starts a replacement for `path`, or for the file it links to. "-" is standard output.
 ey_status_t ey_output_open(const char *path, ey_output_file_t *out);
+// The same for a file that is of use even when cut short, so that what was written outlives a
+// crash. It grows at `path` if nothing is there to lose, and otherwise at `path`.PID-N.tmp.
+ey_status_t ey_output_open_log(const char *path, ey_output_file_t *out);
 ey_status_t ey_output_write(ey_output_file_t *file, const void *data, size_t size);
 // Puts the new contents in place, and closes the file whether or not that works.
 ey_status_t ey_output_commit(ey_output_file_t *file);
@@ -32,6 +36,11 @@ ey_status_t ey_output_commit(ey_output_file_t *file);
 void ey_output_discard(ey_output_file_t *file);
 // Opens, writes and commits.
 ey_status_t ey_file_replace(const char *path, const void *data, size_t size);
+
+// As ey_file_map and ey_output_open, but a failure unwinds the arena, and freeing the arena unmaps
+// the file or discards what has not been committed.
+ey_mapped_file_t *ey_file_map_in(ey_arena_t *arena, const char *path);
+ey_output_file_t *ey_output_open_in(ey_arena_t *arena, const char *path);
 
 // Creates `path` and any missing parents.
 ey_status_t ey_directory_create(const char *path);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "base/impostors.h"
 #include "base/memory.h"
 #include "base/status.h"
 
@@ -34,6 +35,8 @@ static ey_status_t read_header(ey_module_view_t *view) {
   ey_module_header_t header = {0};
   if (view->size >= sizeof header) memcpy(&header, view->data, sizeof header);
   if (memcmp(header.magic, EY_MODULE_MAGIC, sizeof header.magic) != 0) {
+    const char *mishap = ey_explain_failed_download(view->data, view->size);
+    if (mishap) return ey_status_make(EY_INVALID_ARGUMENT, "the module %s", mishap);
     if (looks_like_vmfb(view->data, view->size)) {
       return ey_status_make(EY_INVALID_ARGUMENT,
                             "this is an IREE .vmfb module, which only IREE can run; recompile the "
@@ -59,7 +62,9 @@ static ey_status_t read_table(ey_module_view_t *view) {
     memcpy(&footer, view->data + view->size - sizeof footer, sizeof footer);
   }
   if (memcmp(footer.magic, EY_MODULE_MAGIC, sizeof footer.magic) != 0) {
-    return ey_status_make(EY_DATA_LOSS, "the module is cut short after %zu bytes", view->size);
+    return ey_status_make(EY_DATA_LOSS,
+                          "the module is cut short after %zu bytes; copy or compile it again",
+                          view->size);
   }
   uint64_t table_size;
   if (__builtin_mul_overflow(footer.section_count, sizeof(ey_section_record_t), &table_size) ||

@@ -10,7 +10,7 @@ enum { BUFFER_SIZE = 4 << 20, IRPA_FILE_ALIGNMENT = 4096 };
 
 struct ey_archive {
   ey_arena_t *arena;
-  ey_output_file_t file;
+  ey_output_file_t *file;
   bool is_irpa;
   ey_parameter_entries_t entries;
   int next;  // the first entry that is not yet whole
@@ -26,7 +26,7 @@ static void put(ey_archive_t *archive, const void *data, uint64_t size) {
     bytes += count;
     size -= count;
     if (used + count < BUFFER_SIZE) return;
-    ey_arena_check(archive->arena, ey_output_write(&archive->file, archive->buffer, BUFFER_SIZE));
+    ey_arena_check(archive->arena, ey_output_write(archive->file, archive->buffer, BUFFER_SIZE));
   }
 }
 
@@ -44,7 +44,13 @@ static void pad_to(ey_archive_t *archive, uint64_t offset) {
     put_pattern(archive, (uint8_t[]){0}, 1, offset - archive->position);
 }
 
-// Writes entries until one needs bytes from the caller.
+static void write_end(ey_archive_t *archive) {
+  if (archive->is_irpa) pad_to(archive, ey_align_up(archive->position, IRPA_FILE_ALIGNMENT));
+  size_t used = archive->position % BUFFER_SIZE;
+  ey_arena_check(archive->arena, ey_output_write(archive->file, archive->buffer, used));
+}
+
+// Writes entries until one needs bytes from the caller, or to the end.
 static void advance(ey_archive_t *archive) {
   for (; archive->next < archive->entries.count; archive->next++) {
     const ey_parameter_entry_t *entry = &archive->entries.items[archive->next];
@@ -59,6 +65,7 @@ static void advance(ey_archive_t *archive) {
       return;
     }
   }
+  write_end(archive);
 }
 
 static void check_keys(ey_arena_t *arena, ey_parameter_entries_t entries) {
@@ -72,8 +79,6 @@ static void check_keys(ey_arena_t *arena, ey_parameter_entries_t entries) {
     ey_map_put_string(&seen, key, key);
   }
 }
-
-static void discard(void *file) { ey_output_discard(file); }
 
 ey_archive_t *ey_archive_begin(ey_arena_t *arena, const char *path, ey_parameter_entries_t entries,
                                uint64_t alignment) {
@@ -91,8 +96,7 @@ ey_archive_t *ey_archive_begin(ey_arena_t *arena, const char *path, ey_parameter
   ey_archive_t *archive = EY_NEW(arena, ey_archive_t);
   *archive = (ey_archive_t){arena, .is_irpa = is_irpa, .entries = entries};
   archive->buffer = ey_arena_allocate(arena, BUFFER_SIZE, 1);
-  ey_arena_defer(arena, discard, &archive->file);
-  ey_arena_check(arena, ey_output_open(path, &archive->file));
+  archive->file = ey_output_open_in(arena, path);
   put(archive, head.data, head.length);
   advance(archive);
   return archive;
@@ -117,8 +121,5 @@ void ey_archive_commit(ey_archive_t *archive) {
     ey_arena_throw(arena, ey_status_make(EY_INTERNAL, "parameter '%s' got too few bytes",
                                          archive->entries.items[archive->next].key));
   }
-  if (archive->is_irpa) pad_to(archive, ey_align_up(archive->position, IRPA_FILE_ALIGNMENT));
-  size_t used = archive->position % BUFFER_SIZE;
-  ey_arena_check(arena, ey_output_write(&archive->file, archive->buffer, used));
-  ey_arena_check(arena, ey_output_commit(&archive->file));
+  ey_arena_check(arena, ey_output_commit(archive->file));
 }

@@ -16,7 +16,8 @@ ey_archive_t *ey_archive_begin(ey_arena_t *arena, const char *path, ey_parameter
                                uint64_t alignment);
 // Supplies the next bytes of those entries, in order and in pieces of any size.
 void ey_archive_append(ey_archive_t *archive, const void *data, size_t size);
-// Puts the file in place.
+// Puts the file in place. It is all written by then, so a full disk shows before this does
+// anything.
 void ey_archive_commit(ey_archive_t *archive);
 
 #endif  // EY_IO_ARCHIVE_WRITER_H

@@ -48,7 +48,10 @@ static range_t within(const ey_parameter_file_t *file, range_t segment, range_t 
                       const char *what) {
   if (range.length == 0) return (range_t){segment.offset, 0};
   if (range.offset > segment.length || range.length > segment.length - range.offset) {
-    ey_parameter_file_fail(file, EY_OUT_OF_RANGE, "%s lies outside the file or its segment", what);
+    ey_parameter_file_fail(file, EY_OUT_OF_RANGE,
+                           "%s lies outside the file or its segment, so the file is truncated or "
+                           "damaged; download it again",
+                           what);
   }
   return (range_t){segment.offset + range.offset, range.length};
 }

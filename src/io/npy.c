@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/dtype.h"
+#include "base/impostors.h"
 
 static const char magic[6] = {'\x93', 'N', 'U', 'M', 'P', 'Y'};
 
@@ -89,6 +90,8 @@ static void read_shape(const reader_t *reader, ey_array_t *array) {
 
 // Returns the offset of the elements.
 static size_t read_header(reader_t *reader, const uint8_t *data, size_t size) {
+  const char *mishap = ey_explain_failed_download(data, size);
+  if (mishap) refuse(reader, EY_INVALID_ARGUMENT, mishap);
   if (size >= 2 && memcmp(data, "PK", 2) == 0)
     refuse(reader, EY_INVALID_ARGUMENT, "is a zip archive, such as .npz; save it with numpy.save");
   if (size < 12 || memcmp(data, magic, sizeof magic) != 0)
@@ -129,17 +132,19 @@ static const void *to_row_major(ey_arena_t *arena, const ey_array_t *array) {
 ey_array_t ey_npy_read(ey_arena_t *arena, const char *name, const uint8_t *data, size_t size,
                        size_t *position) {
   reader_t reader = {arena, name};
-  if (*position >= size)
-    refuse(&reader, EY_OUT_OF_RANGE, size ? "has no more arrays to read" : "is empty");
+  if (size && *position >= size) refuse(&reader, EY_OUT_OF_RANGE, "has no more arrays to read");
   size_t start = *position + read_header(&reader, data + *position, size - *position);
   ey_array_t array = {.data = data + start};
   bool is_big_endian = read_type(&reader, &array);
   read_shape(&reader, &array);
   size_t bytes = ey_array_bytes(&array);
   if (bytes > size - start)
-    refuse(&reader, EY_DATA_LOSS,
-           ey_arena_format(arena, "is cut short: its array needs %zu bytes, and %zu are left",
-                           bytes, size - start));
+    refuse(
+        &reader, EY_DATA_LOSS,
+        ey_arena_format(
+            arena,
+            "is cut short: its array needs %zu bytes, and %zu are left; download or save it again",
+            bytes, size - start));
   *position = start + bytes;
   if (is_big_endian) array.data = swap_bytes(arena, &array);
   if (*find_value(&reader, "fortran_order") == 'T') array.data = to_row_major(arena, &array);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/impostors.h"
 #include "base/status.h"
 
 enum { HUGE_PAGE = 2 << 20, PADDING = 64 };
@@ -59,6 +60,8 @@ ey_parameter_file_t ey_parameter_file_open(ey_parameters_t *owner, const char *p
   int error = descriptor < 0 ? errno : map_padded(descriptor, &file, region);
   if (descriptor >= 0) close(descriptor);
   if (error) ey_arena_throw(arena, ey_status_from_errno(error, "cannot read '%s'", path));
+  const char *mishap = file.size ? ey_explain_failed_download(file.data, file.size) : NULL;
+  if (mishap) ey_parameter_file_fail(&file, EY_INVALID_ARGUMENT, "the file %s", mishap);
   EY_PUSH(arena, owner->files, file);
   return file;
 }
@@ -89,7 +92,8 @@ const uint8_t *ey_parameter_file_bytes(const ey_parameter_file_t *file, uint64_t
   if (offset <= file->size && length <= file->size - offset) return file->data + offset;
   ey_parameter_file_fail(file, EY_OUT_OF_RANGE,
                          "the file has %" PRIu64 " bytes, but %s takes %" PRIu64
-                         " from offset %" PRIu64,
+                         " from offset %" PRIu64
+                         ", so it is truncated or damaged; download it again",
                          file->size, what, length, offset);
 }
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/impostors.h"
 #include "base/spelling.h"
 #include "base/status.h"
 #include "io/parameter_file.h"
@@ -53,9 +54,13 @@ static ey_parameter_entries_t read_entries(ey_parameters_t *parameters, const ch
                  {".safetensors", ey_safetensors_read},
                  {".json", ey_safetensors_read_shards},
                  {".gguf", ey_gguf_read}};
+  ey_parameter_file_t file = ey_parameter_file_open(parameters, path, flags);
+  if (ey_is_checkpoint(file.data, file.size))
+    ey_parameter_file_fail(&file, EY_INVALID_ARGUMENT,
+                           "this is a PyTorch checkpoint; load it in PyTorch, and save it with "
+                           "safetensors.torch.save_file");
   for (size_t i = 0; i < EY_COUNT_OF(formats); i++) {
     if (!ey_path_has_extension(path, formats[i].extension)) continue;
-    ey_parameter_file_t file = ey_parameter_file_open(parameters, path, flags);
     ey_parameter_entries_t entries = {0};
     formats[i].read(&file, &entries);
     return entries;

@@ -121,7 +121,9 @@ static ey_map_t *read_shard(const ey_parameter_file_t *index, const char *name) 
 }
 
 void ey_safetensors_read_shards(const ey_parameter_file_t *index, ey_parameter_entries_t *entries) {
-  json_t *places = json_object_get(parse_object(index, 0, index->size), "weight_map"), *place;
+  uint64_t start = index->size >= 3 && memcmp(index->data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+  json_t *places = json_object_get(parse_object(index, start, index->size - start), "weight_map"),
+         *place;
   if (!json_is_object(places)) {
     ey_parameter_file_fail(index, EY_INVALID_ARGUMENT, "a safetensors index needs a weight_map");
   }

@@ -8,3 +8,10 @@ target_link_options(eyrie PRIVATE LINKER:--gc-sections)
 set_source_files_properties(profile/export.c PROPERTIES
   COMPILE_DEFINITIONS EY_TOOLS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}"
   OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/profile/page.html)
+
+# Only compressed .npz files need zlib, so a build goes on without it.
+find_package(ZLIB QUIET)
+if(ZLIB_FOUND)
+  target_link_libraries(eyrie_tools PRIVATE ZLIB::ZLIB)
+  set_source_files_properties(npz.c PROPERTIES COMPILE_DEFINITIONS EY_HAS_ZLIB)
+endif()

@@ -37,12 +37,8 @@ void ey_cli_fail(ey_cli_t *cli, ey_status_code_t code, const char *format, ...) 
 
 void ey_cli_finish(ey_cli_t *cli) { ey_arena_throw(cli->arena, NULL); }
 
-static void unmap(void *file) { ey_file_unmap(file); }
-
 const uint8_t *ey_cli_read_file(ey_cli_t *cli, const char *path, size_t *size) {
-  ey_mapped_file_t *file = EY_NEW(cli->arena, ey_mapped_file_t);
-  ey_arena_defer(cli->arena, unmap, file);
-  ey_cli_check(cli, ey_file_map(path, file));
+  ey_mapped_file_t *file = ey_file_map_in(cli->arena, path);
   EY_PUSH(cli->arena, cli->read_paths, path);
   *size = file->size;
   return file->data;

@@ -19,7 +19,7 @@ ey_harness_t *ey_harness_declare(ey_cli_t *cli) {
   ey_flag_string(cli, "function", &harness->function_name,
                  "The function to call, if the module has several.");
   ey_flag_list(cli, "input", &harness->input_texts,
-               "An argument: @x.npy, 2x2xf32=1,2,3,4, 2x2xf32=@raw.bin, or a number.");
+               "An argument: @x.npy, @all.npz, 2x2xf32=1,2,3,4, 2x2xf32=@raw.bin, or a number.");
   harness->results = ey_results_declare(cli);
   harness->profiling = ey_profiling_declare(cli);
   harness->capturing = ey_capturing_declare(cli);

@@ -43,8 +43,6 @@ static void open_replay(ey_cli_t *cli, replay_t *replay) {
   replay->playback.devices = replay->devices->items;
 }
 
-static void discard_file(void *file) { ey_output_discard(file); }
-
 static void run(ey_cli_t *cli) {
   replay_t replay = {0};
   bool verifies = true;
@@ -60,9 +58,7 @@ static void run(ey_cli_t *cli) {
     if (*output != '@')
       ey_cli_fail(cli, EY_INVALID_ARGUMENT, "--output=%s: write @%s", output, output);
     ey_cli_check_not_read(cli, output + 1);
-    ey_arena_defer(cli->arena, discard_file,
-                   playback->reads = EY_NEW(cli->arena, ey_output_file_t));
-    ey_cli_check(cli, ey_output_open(output + 1, playback->reads));
+    playback->reads = ey_output_open_in(cli->arena, output + 1);
   }
   ey_profiling_begin(cli, replay.profiling, replay.devices);
   ey_cli_check(cli, ey_playback_run(playback));

@@ -6,7 +6,9 @@
 #include "base/dtype.h"
 #include "base/map.h"
 #include "base/status.h"
+#include "io/parameter_file.h"
 #include "tools/array_text.h"
+#include "tools/npz.h"
 
 typedef struct {
   const char *path;
@@ -24,10 +26,7 @@ typedef struct {
   ey_values_t values;
 } parser_t;
 
-bool ey_path_is_npy(const char *path) {
-  const char *extension = strrchr(path, '.');
-  return extension && strcasecmp(extension, ".npy") == 0;
-}
+bool ey_path_is_npy(const char *path) { return ey_path_has_extension(path, ".npy"); }
 
 const char *ey_port_type_text(ey_arena_t *arena, const ey_port_t *port) {
   ey_text_t text = {arena};
@@ -65,12 +64,45 @@ static void add_array(parser_t *parser, ey_array_t array) {
   EY_PUSH(parser->cli->arena, parser->values, (ey_value_t){array});
 }
 
+static const ey_npz_member_t *member_for_next_port(const parser_t *parser,
+                                                   const ey_npz_t *archive) {
+  return next_port(parser) ? ey_npz_find(archive, next_port(parser)->name) : NULL;
+}
+
+// Going by position would hand an array that is named for one port to another.
+static void check_names_no_port(const parser_t *parser, const ey_npz_t *archive) {
+  for (size_t i = 0; next_port(parser) && i < parser->port_count; i++)
+    if (ey_npz_find(archive, parser->ports[i]->name))
+      ey_cli_fail(
+          parser->cli, EY_NOT_FOUND,
+          "'%s' has an array for '%s', but none for '%s', which comes next; add it, or give "
+          "it in a flag before this one",
+          archive->path, parser->ports[i]->name, next_port(parser)->name);
+}
+
+static void add_npz_arrays(parser_t *parser, const source_file_t *file) {
+  ey_npz_t archive = ey_npz_open(parser->cli->arena, file->path, file->data, file->size);
+  if (member_for_next_port(parser, &archive)) {
+    for (const ey_npz_member_t *member; (member = member_for_next_port(parser, &archive));)
+      add_array(parser, ey_npz_read(&archive, member));
+    return;
+  }
+  check_names_no_port(parser, &archive);
+  for (int i = 0; i < archive.members.count; i++)
+    add_array(parser, ey_npz_read(&archive, &archive.members.items[i]));
+}
+
 static void add_npy_arrays(parser_t *parser, const char *reference) {
-  if (!ey_path_is_npy(reference))
-    ey_cli_fail(parser->cli, EY_UNIMPLEMENTED,
-                "only an .npy file carries its own type; give raw bytes one, as in 2x3xf32=@%s",
-                reference + 1);
   source_file_t *file = open_file(parser, reference);
+  if (ey_is_zip(file->data, file->size)) {
+    add_npz_arrays(parser, file);
+    return;
+  }
+  if (!ey_path_is_npy(reference) && !ey_path_has_extension(reference, ".npz"))
+    ey_cli_fail(
+        parser->cli, EY_UNIMPLEMENTED,
+        "only an .npy or .npz file carries its own type; give raw bytes one, as in 2x3xf32=@%s",
+        reference + 1);
   for (int count = 0; *reference == '*' ? file->position < file->size : count == 0; count++)
     add_array(parser,
               ey_npy_read(parser->cli->arena, file->path, file->data, file->size, &file->position));

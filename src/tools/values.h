@@ -13,8 +13,8 @@ typedef struct {
 
 typedef EY_LIST(ey_value_t) ey_values_t;
 
-// Reads one value for each text, or several for a `*file`. A value takes its type from the port in
-// its position where it has none (a bare number), or where only the sign differs.
+// Reads one value for each text, or several for a `*file` or an .npz. A value takes its type from
+// the port in its position where it has none (a bare number), or where only the sign differs.
 ey_values_t ey_values_parse(ey_cli_t *cli, const char *flag, ey_strings_t texts,
                             const ey_port_t *const *ports, size_t port_count);
 

@@ -27,3 +27,7 @@ foreach(layer base format interpreter io runtime compiler tools)
 endforeach()
 
 add_subdirectory(stand_ins)
+
+if(TARGET out_of_memory_test)
+  target_link_options(out_of_memory_test PRIVATE LINKER:--wrap=malloc,--wrap=strdup,--wrap=mmap)
+endif()

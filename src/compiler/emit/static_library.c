@@ -266,13 +266,22 @@ static void print_source(library_t *library) {
   print_interface(library, tensor_type);
 }
 
+static ey_output_file_t *write_aside(ey_arena_t *arena, const char *path, ey_text_t text) {
+  ey_output_file_t *file = ey_output_open_in(arena, path);
+  ey_arena_check(arena, ey_output_write(file, text.data, text.length));
+  return file;
+}
+
 void ey_write_static_library(ey_module_builder_t *module, const char *path) {
   ey_arena_t *arena = module->graph->arena;
   const char *stem = ey_arena_string(arena, path, strlen(path) - strlen(".c"));
   library_t library = {module, arena, identifier(arena, basename(stem)), {arena}, {arena}};
   check_self_contained(&library);
   print_source(&library);
-  ey_arena_check(arena, ey_file_replace(path, library.source.data, library.source.length));
-  ey_arena_check(arena, ey_file_replace(ey_arena_format(arena, "%s.h", stem), library.header.data,
-                                        library.header.length));
+  // Neither is put in place until both are whole, since they must match.
+  ey_output_file_t *source = write_aside(arena, path, library.source);
+  ey_output_file_t *header =
+      write_aside(arena, ey_arena_format(arena, "%s.h", stem), library.header);
+  ey_arena_check(arena, ey_output_commit(source));
+  ey_arena_check(arena, ey_output_commit(header));
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "compiler/emit/interpreted.h"
+#include "compiler/graph/folding_limits.h"
 #include "compiler/schedule/generic.h"
 #include "interpreter/interpreter.h"
 #include "interpreter/lanes.h"
@@ -12,8 +13,6 @@
 #define MAX_CONDITIONS 4
 #define RUNS_AHEAD 16
 #define MAX_BLOCK 1024
-// Everything that is folded is held in memory at once.
-#define MAX_FOLDED_BYTES (INT64_C(1) << 33)
 
 typedef void (*sink_t)(void *context, const void *bytes, size_t size);
 
@@ -223,9 +222,7 @@ static void append_bytes(void *context, const void *bytes, size_t size) {
 // Evaluates a computed node whose inputs are all known.
 static void keep(ey_graph_t *graph, ey_node_t *node) {
   int64_t size = ey_byte_size(graph, node)->constant;
-  if (size > MAX_FOLDED_BYTES)
-    ey_fail(graph, EY_RESOURCE_EXHAUSTED, "a constant of %lld bytes is too large to fold",
-            (long long)size);
+  ey_charge_for_folding(graph, node);
   char *data = ey_arena_allocate(graph->arena, (size_t)size + 1, 1), *next = data;
   copy_t copy;
   if (size && match_copy(graph, node, &copy))
@@ -302,6 +299,7 @@ void ey_stream_constant(ey_graph_t *graph, ey_node_t *node, sink_t sink, void *c
     sink(context, bytes_of(graph, node), size);
     return;
   }
+  ey_charge_for_folding(graph, node);
   evaluate_inputs(graph, node);
   copy_t copy;
   if (match_copy(graph, node, &copy))

@@ -116,6 +116,7 @@ struct ey_graph {
 
   ey_region_t *region;   // where new arguments and effects go
   int64_t folded_loads;  // how many have been replaced by a constant's element
+  double constant_bytes, folded_bytes, folded_steps;  // so far: see folding_limits.h
   int next_id;
   ey_map_t interned;
   ey_map_t proofs;

@@ -94,6 +94,7 @@ ey_node_t *ey_constant(ey_graph_t *graph, ey_dtype_t dtype, ey_indices_t shape, 
       ey_node_add(graph, &(ey_node_t){EY_NODE_CONSTANT, .dtype = dtype, .shape = shape,
                                       .is_constant = true, .data = data});
   node->source_bytes = ey_byte_size(graph, node)->constant;
+  graph->constant_bytes += (double)node->source_bytes;
   return node;
 }
 

@@ -8,11 +8,13 @@
 
 // Constants that start on a huge page, and are written in large pieces, can be mapped with them.
 #define HUGE_PAGE (1 << 21)
+#define FIRST_PIECE (1 << 15)
 
 typedef struct {
   ey_module_builder_t *module;
   ey_output_file_t *file;
   char *piece;  // of the current section
+  bool has_whole_piece;
   size_t filled;
   uint64_t offset, checksum;
   EY_LIST(ey_section_record_t) table;
@@ -26,9 +28,18 @@ static void flush(writer_t *writer) {
   writer->filled = 0;
 }
 
+// A small module is spared the memory for a whole piece.
+static void make_room(writer_t *writer, size_t size) {
+  if (writer->filled + size <= FIRST_PIECE || writer->has_whole_piece) return;
+  char *whole = EY_NEW_ARRAY(writer->module->graph->arena, char, EY_CHECKSUM_PIECE);
+  writer->piece = memcpy(whole, writer->piece, writer->filled);
+  writer->has_whole_piece = true;
+}
+
 // Writes zeros if `bytes` is NULL.
 static void write_bytes(void *context, const void *bytes, size_t size) {
   writer_t *writer = context;
+  make_room(writer, size);
   writer->offset += size;
   for (size_t done = 0, count; done < size; done += count) {
     count = EY_MIN(size - done, EY_CHECKSUM_PIECE - writer->filled);
@@ -94,17 +105,13 @@ static void write_footer(writer_t *writer) {
   flush(writer);
 }
 
-static void discard_output(void *file) { ey_output_discard(file); }
-
 void ey_module_write(ey_module_builder_t *module, const char *path) {
   ey_arena_t *arena = module->graph->arena;
-  writer_t writer = {module, EY_NEW(arena, ey_output_file_t),
-                     EY_NEW_ARRAY(arena, char, EY_CHECKSUM_PIECE)};
+  writer_t writer = {module, ey_output_open_in(arena, path),
+                     EY_NEW_ARRAY(arena, char, FIRST_PIECE)};
   ey_summary_record_t summary = {.name = ey_module_string(module, module->graph->name),
                                  .global_count = (uint32_t)module->graph->global_count};
   summary.producer = ey_module_string(module, "eyrie " EY_VERSION);
-  ey_arena_defer(arena, discard_output, writer.file);
-  ey_arena_check(arena, ey_output_open(path, writer.file));
 
   ey_module_header_t header = {.version = EY_MODULE_VERSION};
   memcpy(header.magic, EY_MODULE_MAGIC, sizeof header.magic);

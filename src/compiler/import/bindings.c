@@ -5,12 +5,8 @@
 #include "base/file.h"
 #include "io/npy.h"
 
-static void unmap_file(void *file) { ey_file_unmap(file); }
-
 static ey_node_t *read_constant(ey_graph_t *graph, const char *path) {
-  ey_mapped_file_t *file = EY_NEW(graph->arena, ey_mapped_file_t);
-  ey_arena_defer(graph->arena, unmap_file, file);
-  ey_arena_check(graph->arena, ey_file_map(path, file));
+  ey_mapped_file_t *file = ey_file_map_in(graph->arena, path);
   size_t position = 0;
   ey_array_t array = ey_npy_read(graph->arena, path, file->data, file->size, &position);
   if (array.is_opaque)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/impostors.h"
 #include "compiler/import/mlir/mlir.h"
 #include "compiler/import/onnx/onnx.h"
 
@@ -12,10 +13,9 @@ typedef struct {
   const char *explanation;
 } impostor_t;
 
-static const char lfs_pointer[] =
-    "this is a Git LFS pointer, not the model itself; fetch the file with `git lfs pull`";
 static const char web_page[] =
     "this is a web page, not a model; download the file again from its raw link";
+static const char wide_text[] = "this is UTF-16 text; save it as UTF-8";
 static const char checkpoint[] =
     "this is a PyTorch checkpoint, which holds no graph that Eyrie reads; load it in PyTorch and "
     "export it with torch.onnx.export";
@@ -24,7 +24,8 @@ static const char iree_module[] =
     "the source model with `eyrie compile`";
 
 static const impostor_t impostors[] = {
-    {0, "version https://git-lfs", lfs_pointer},
+    {0, "\xFF\xFE", wide_text},
+    {0, "\xFE\xFF", wide_text},
     {0, EY_MODULE_MAGIC, "this is already a compiled module; run it with `eyrie run`"},
     {4, "IREE", iree_module},
     {8, "IREE", iree_module},
@@ -65,7 +66,6 @@ static bool is_text(ey_source_t source) {
 
 // What the file is and what to do about it, if it is plainly no model; otherwise NULL.
 static const char *explain_impostor(ey_source_t source) {
-  if (!source.size) return "the file is empty; download or export the model again";
   if (has_at(source, 0, "PK\x03\x04")) {
     if (mentions_early(source, "module.fb")) return iree_module;
     if (mentions_early(source, ".pkl") || mentions_early(source, "/data/")) return checkpoint;
@@ -108,7 +108,9 @@ static void check_pins_used(ey_graph_t *graph, const ey_options_t *options) {
 
 void ey_import(ey_graph_t *graph, ey_source_t source, const ey_options_t *options) {
   graph->location = source.path;
-  const char *explanation = explain_impostor(source);
+  const char *explanation = ey_explain_failed_download(source.data, source.size);
+  if (explanation) ey_fail(graph, EY_INVALID_ARGUMENT, "the file %s", explanation);
+  explanation = explain_impostor(source);
   if (explanation) ey_fail(graph, EY_INVALID_ARGUMENT, "%s", explanation);
   if (is_text(source))
     ey_import_mlir(graph, source, options);

@@ -62,12 +62,8 @@ void ey_add_words(ey_arena_t *arena, ey_strings_t *command, const char *words) {
   }
 }
 
-static void unmap_file(void *file) { ey_file_unmap(file); }
-
 ey_text_t ey_read_file(ey_arena_t *arena, const char *path) {
-  ey_mapped_file_t *file = EY_NEW(arena, ey_mapped_file_t);
-  ey_arena_defer(arena, unmap_file, file);
-  ey_arena_check(arena, ey_file_map(path, file));
+  ey_mapped_file_t *file = ey_file_map_in(arena, path);
   ey_text_t contents = {arena};
   ey_text_append(&contents, file->data, file->size);
   ey_file_unmap(file);

@@ -1,11 +1,7 @@
 #include "runtime/records/records.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "base/file.h"
 #include "base/memory.h"
 #include "base/status.h"
 
@@ -14,8 +10,7 @@ void ey_records_fail(ey_records_writer_t *writer, ey_status_t failure) {
 }
 
 static void write_through(ey_records_writer_t *writer, const void *data, size_t size) {
-  ey_output_file_t file = {.descriptor = writer->descriptor, .path = (char *)writer->path};
-  if (!writer->failure) writer->failure = ey_output_write(&file, data, size);
+  if (!writer->failure) writer->failure = ey_output_write(&writer->file, data, size);
 }
 
 void ey_records_flush(ey_records_writer_t *writer) {
@@ -40,10 +35,8 @@ static void pad(ey_records_writer_t *writer) {
 
 ey_status_t ey_records_open(ey_records_writer_t *writer, const char *path, const char *magic,
                             uint32_t version) {
-  writer->descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  if (writer->descriptor < 0) return ey_status_from_errno(errno, "cannot write '%s'", path);
+  EY_TRY(ey_output_open_log(path, &writer->file));
   pthread_mutex_init(&writer->lock, NULL);
-  writer->path = path;
   writer->failure = NULL;
   writer->data_left = writer->position = writer->used = 0;
   ey_records_head_t head = {.version = version};
@@ -74,8 +67,8 @@ void ey_records_data(ey_records_writer_t *writer, const void *data, size_t size)
 
 ey_status_t ey_records_close(ey_records_writer_t *writer) {
   ey_records_flush(writer);
-  if (close(writer->descriptor) != 0)
-    ey_records_fail(writer, ey_status_from_errno(errno, "cannot write '%s'", writer->path));
+  if (!writer->failure) writer->failure = ey_output_commit(&writer->file);
+  ey_output_discard(&writer->file);
   pthread_mutex_destroy(&writer->lock);
   return writer->failure;
 }

@@ -9,7 +9,7 @@
 
 #include <pthread.h>
 
-#include "eyrie/base.h"
+#include "base/file.h"
 
 #define EY_RECORD_MAX_TEXTS 2
 
@@ -36,8 +36,7 @@ typedef struct {
 // A buffered writer. Its first failure sticks, and later writes do nothing.
 typedef struct {
   pthread_mutex_t lock;  // held by whoever calls the functions between open and close
-  int descriptor;
-  const char *path;
+  ey_output_file_t file;
   ey_status_t failure;
   uint64_t data_left;
   uint64_t position;
@@ -45,8 +44,8 @@ typedef struct {
   uint8_t buffer[1 << 18];
 } ey_records_writer_t;
 
-// Empties the file at `path`, which must outlive the writer. It is written in place, so that what
-// was flushed survives a crash. Close the writer only if this succeeds.
+// What was flushed survives a crash, and so does a file that was already at `path`: see
+// ey_output_open_log. Close the writer only if this succeeds.
 ey_status_t ey_records_open(ey_records_writer_t *writer, const char *path, const char *magic,
                             uint32_t version);
 void ey_records_write(ey_records_writer_t *writer, uint16_t kind, const void *fields,

@@ -205,8 +205,8 @@ void ey_capture_prepare(ey_cli_t *cli, ey_capture_t *capture, ey_strings_t remap
                   remaps.items[i]);
   if (!capture->is_complete)
     ey_cli_fail(cli, EY_DATA_LOSS, "the replay '%s' was cut short", capture->file.path);
-  for (const ey_record_t *record = records->items; record < records->items + records->count;
-       record++) {
+  for (int i = 0; i < records->count; i++) {
+    const ey_record_t *record = &records->items[i];
     if (record->kind == EY_REPLAY_unsupported)
       ey_cli_fail(cli, EY_UNIMPLEMENTED, "'%s' has %s, which cannot be replayed",
                   capture->file.path, record->texts[0]);

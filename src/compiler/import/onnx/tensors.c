@@ -2,8 +2,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/impostors.h"
 #include "compiler/graph/print.h"
 #include "compiler/import/onnx/importer.h"
 
@@ -117,6 +119,10 @@ static const ey_mapped_file_t *map_external_file(ey_onnx_importer_t *importer,
   const char *model = importer->source.path, *slash = strrchr(model, '/');
   const char *path = ey_arena_format(graph->arena, "%.*s/%s", slash ? (int)(slash - model) : 1,
                                      slash ? model : ".", location);
+  // A device or a pipe, which a link may lead to, could be read for ever.
+  struct stat facts;
+  if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
+    ey_fail(graph, EY_INVALID_ARGUMENT, "the external data \"%s\" is not a regular file", location);
   file = EY_NEW(graph->arena, ey_mapped_file_t);
   ey_arena_defer(graph->arena, unmap_file, file);
   ey_status_t status = ey_file_map(path, file);
@@ -135,12 +141,9 @@ static const ey_mapped_file_t *map_external_file(ey_onnx_importer_t *importer,
 
 static const void *external_elements(ey_onnx_importer_t *importer, const ey_onnx_tensor_t *tensor,
                                      external_t external, uint64_t size) {
-  static const char lfs_pointer[] = "version https://git-lfs";
   const ey_mapped_file_t *file = map_external_file(importer, external.location);
-  if (file->size >= sizeof lfs_pointer && !memcmp(file->data, lfs_pointer, sizeof lfs_pointer - 1))
-    ey_fail(importer->graph, EY_INVALID_ARGUMENT,
-            "\"%s\" is a Git LFS pointer, not the weights; fetch the file with `git lfs pull`",
-            external.location);
+  const char *mishap = size ? ey_explain_failed_download(file->data, file->size) : NULL;
+  if (mishap) ey_fail(importer->graph, EY_INVALID_ARGUMENT, "\"%s\" %s", external.location, mishap);
   if (external.offset > file->size || size > file->size - external.offset)
     ey_fail(importer->graph, EY_INVALID_ARGUMENT,
             "\"%s\" is truncated: it has %zu bytes, and tensor \"%s\" needs %" PRIu64

@@ -1,0 +1,16 @@
+// Changes that keep a model's syntax whole. Random bytes nearly always break a length or a token,
+// and so never reach the operators.
+#ifndef EY_TESTS_FUZZ_MUTATORS_H
+#define EY_TESTS_FUZZ_MUTATORS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// Each changes `data`, which has room for `limit` bytes, and returns its new size.
+size_t mutate_onnx(uint8_t *data, size_t size, size_t limit);
+size_t mutate_mlir(uint8_t *data, size_t size, size_t limit);
+
+// libFuzzer's own.
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t limit);
+
+#endif  // EY_TESTS_FUZZ_MUTATORS_H

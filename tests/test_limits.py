@@ -1,0 +1,155 @@
+"""Small files that ask for too much are refused quickly, and no name in a model becomes code."""
+
+import os
+import resource
+
+import numpy as np
+import onnx
+import pytest
+
+from support.command import run_program
+from support.files import field
+from support.models import onnx_text, two_layers
+from support.reference import assert_close
+
+SCALAR = "tensor<f32>"
+
+
+def cap():
+    """Going over the time ends the process with a signal, which no test accepts."""
+    resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+
+def main(body, result=SCALAR):
+    return f"func.func @main(%x: {SCALAR}) -> {result} {{ {body} return %y : {result} }}"
+
+
+def onnx_doubling(depth, leaf="y = Neg(x)"):
+    """Each function calls the next twice, so that inlining gives 2^depth nodes."""
+    bodies = [f"h = a.F{i + 1}(x) y = a.F{i + 1}(h)" for i in range(depth)] + [leaf]
+    head = '<domain: "a", opset_import: ["" : 21, "a" : 1]>'
+    functions = "".join(f" {head} F{i} (x) => (y) {{ {body} }}" for i, body in enumerate(bodies))
+    return onnx_text("g (float[4, 4] x) => (float[4, 4] y) { y = a.F0(x) }", '"a" : 1') + functions
+
+
+def mlir_doubling(depth):
+    call = f"func.call @f{{}}(%{{}}) : ({SCALAR}) -> {SCALAR}"
+    bodies = [f"%h = {call.format(i, 'x')} %y = {call.format(i, 'h')}" for i in range(depth)]
+    bodies.append(f"%y = stablehlo.tanh %x : {SCALAR}")
+    inner = [main(body).replace("@main", f"private @f{i}") for i, body in enumerate(bodies[1:])]
+    return "\n".join([main(bodies[0]), *inner])
+
+
+def nested_subgraphs(depth):
+    graph = b""
+    for _ in range(depth):
+        for number in (6, 5, 1):  # a graph in an attribute in a node
+            graph = field(number, len(graph)) + graph
+    return b"\x08\x0a" + field(7, len(graph)) + graph
+
+
+def sum_of_range(size, body):
+    """A few bytes that describe one constant number, which takes `body` to work out."""
+    return onnx_text(f"""g (float x) => (float y)
+        <float zero = {{0}}, float one = {{1}}, float size = {{{size}}},
+         int64[2] square = {{2048, 2048}}>
+        {{ row = Range(zero, size, one) {body}
+           sum = ReduceSum<keepdims = 0>(terms) y = Add(x, sum) }}""")
+
+
+DEEP = 100_000
+EXCESSES = {
+    "onnx rank": (
+        onnx_text(f"g (float[{'1,' * 12}1] x) => (float[{'1,' * 12}1] y) {{ y = Neg(x) }}"),
+        "12",
+    ),
+    "mlir rank": (main("", f"tensor<{'1x' * 13}f32>"), "12"),
+    "size": (
+        onnx_text(f"g (float[{1 << 41}] x) => (float[{1 << 41}] y) {{ y = Neg(x) }}"),
+        str(1 << 41),
+    ),
+    "onnx subgraphs": (nested_subgraphs(2000), "nest more than 64"),
+    "onnx recursion": (onnx_doubling(1, leaf="y = a.F0(x)"), "more than 64 deep"),
+    "onnx inlining": (onnx_doubling(40), "nodes once functions are inlined"),
+    "mlir regions": ("module {" * DEEP + "}" * DEEP, "nest"),
+    "mlir attributes": ("#a = " + "[" * DEEP + "]" * DEEP, "nest"),
+    "mlir affine maps": ("#m = affine_map<(d) -> (" + "(" * DEEP + "d" + ")" * DEEP + ")>", "nest"),
+    "mlir recursion": (main(f"%y = func.call @main(%x) : ({SCALAR}) -> {SCALAR}"), "recursive"),
+    "mlir inlining": (mlir_doubling(40), "once its functions are inlined"),
+    "folded bytes": (
+        sum_of_range(
+            1 << 30,
+            "top = ReduceMax(row) s = Sin(row) t = Add(s, top) m = ReduceMin(t) terms = Mul(t, m)",
+        ),
+        "bytes for folding",
+    ),
+    "folded steps": (
+        sum_of_range(1 << 22, "m = Reshape(row, square) terms = MatMul(m, m)"),
+        "steps for folding",
+    ),
+}
+
+
+@pytest.mark.parametrize("excess", EXCESSES)
+def test_an_excess_is_refused_by_name_within_4_gb_and_20_seconds(eyrie, excess):
+    model, cause = EXCESSES[excess]
+    if isinstance(model, bytes):
+        (path := eyrie.path(".onnx")).write_bytes(model)
+        model = path
+    assert cause in eyrie.error("compile", eyrie.source(model), "-o", "m.eyr", preexec_fn=cap)
+
+
+def test_a_large_computed_constant_is_left_for_run_time(eyrie):
+    model = onnx_text("""g (int64 at) => (float y)
+        <float zero = {0}, float one = {1}, float size = {4e6}>
+        { row = Range(zero, size, one) table = Softmax(row) y = Gather(table, at) }""")
+    module = eyrie.compile(model)
+    assert module.stat().st_size < 100_000
+    assert_close(eyrie.run(module, [np.int64(-1)])[0], np.float32(1 - np.exp(-1)))
+
+
+def test_external_data_cannot_be_an_endless_device(eyrie):
+    model, _, _ = two_layers()
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "weights")
+    (eyrie.folder / "weights").symlink_to("/dev/zero")
+    message = eyrie.error("compile", eyrie.source(model), "-o", "m.eyr", preexec_fn=cap)
+    assert "not a regular file" in message
+
+
+MARK = "zqzq"
+HOSTILE = f'{MARK} */ "\n#error {MARK}\n$(touch {MARK}) `touch {MARK}`; %n%s ../../{MARK}\\'
+
+
+def hostile_model():
+    """Every name that a model can have is one that would break C, GLSL, a shell or a path."""
+    model, x, y = two_layers((HOSTILE + "1", HOSTILE + "2"))
+    graph = model.graph
+    graph.name = model.producer_name = HOSTILE
+    for value in [*graph.input, *graph.output, *graph.initializer]:
+        value.name = HOSTILE + value.name
+    for names in [names for node in graph.node for names in (node.input, node.output)]:
+        names[:] = [HOSTILE + name for name in names]
+    for port in [*graph.input, *graph.output]:
+        port.type.tensor_type.shape.dim[0].dim_param = HOSTILE
+    return model, x, y
+
+
+def test_no_name_reaches_generated_source_a_command_or_a_path(eyrie):
+    model, x, y = hostile_model()
+    (spy := eyrie.folder / "cc").write_text('#!/bin/sh\necho "$@" >> commands\nexec cc "$@"\n')
+    spy.chmod(0o755)
+    flags = ["--target=cpu,vulkan", "--iree-hal-dump-executable-files-to=a/b/dumps", "-o", "m.eyr"]
+    eyrie("compile", eyrie.source(model), *flags, env={**os.environ, "EYRIE_CC": str(spy)})
+    assert_close(eyrie.run("m.eyr", [x])[0], y)
+    sources = [path for path in eyrie.folder.rglob("*") if path.suffix in (".c", ".comp")]
+    assert {path.suffix for path in sources} == {".c", ".comp"}
+    assert not any(MARK in path.read_text() for path in [*sources, eyrie.folder / "commands"])
+    assert not list(eyrie.folder.rglob(f"*{MARK}*"))
+
+
+def test_a_static_library_spells_names_in_letters_and_digits(eyrie):
+    eyrie("compile", eyrie.source(hostile_model()[0]), "--static-library", "-o", "m.c")
+    for name in ("m.c", "m.h"):
+        assert f"touch {MARK}" not in (eyrie.folder / name).read_text()
+        run_program("cc", "-fsyntax-only", "-march=native", "-w", eyrie.folder / name)
