@@ -141,3 +141,18 @@ def test_dispatches_are_timed(eyrie):
         "run", f"--module={module}", DEVICE, "--input=9xf32", "--print_device_statistics"
     )
     assert "elementwise_D" in process.stdout + process.stderr
+
+
+def test_a_run_is_captured_for_renderdoc(eyrie, monkeypatch):
+    monkeypatch.setenv("ENABLE_VULKAN_RENDERDOC_CAPTURE", "0")  # keeps a real one out
+    module = eyrie.compile(DOUBLE, "--target=vulkan", "--target=vmvx")
+    call = "run", f"--module={module}", "--input=9xf32", "--device_capture_tool=renderdoc"
+    assert "no device of this run has the capture tool" in eyrie.error(*call)
+    assert "RenderDoc 1.23 or later is not installed" in eyrie.error(*call, DEVICE)
+
+    monkeypatch.setenv("LD_PRELOAD", str(BUILD / "tests/stand_ins/librenderdoc.so"))
+    eyrie(*call, DEVICE, "--device_capture_file=run.rdc", "--device_capture_label=first")
+    eyrie(*call, DEVICE)
+    captures = {path.name: path.read_text() for path in eyrie.folder.glob("*.rdc")}
+    assert captures == {"run.rdc": "first", "eyrie.rdc": ""}
+    assert "could not write" in eyrie.error(*call, DEVICE, "--device_capture_file=missing/run.rdc")

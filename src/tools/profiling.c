@@ -1,9 +1,11 @@
 // The profiling half of tools/recording.h.
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/status.h"
+#include "runtime/drivers/instruments.h"
 #include "runtime/profile/profiler.h"
 #include "tools/profile/profile.h"
 #include "tools/recording.h"
@@ -19,6 +21,7 @@ struct ey_profiling {
   const char *capture_tool;
   const char *capture_file;
   const char *capture_label;
+  const ey_capture_tool_t *capturer;  // while it is capturing
   ey_profiler_options_t options;
   ey_profiler_t *profiler;
   FILE *scratch;  // holds the profile that the statistics come from
@@ -57,7 +60,7 @@ ey_profiling_t *ey_profiling_declare(ey_cli_t *cli) {
               "How often to flush the profile in the background.");
   declare_filters(cli, &profiling->options.filter);
   ey_flag_string(cli, "device_capture_tool", &profiling->capture_tool,
-                 "An outside tool to bracket the run for.");
+                 "An outside tool to capture the run: renderdoc, on Vulkan.");
   ey_flag_string(cli, "device_capture_file", &profiling->capture_file, "Where that tool writes.");
   ey_flag_string(cli, "device_capture_label", &profiling->capture_label,
                  "What it calls the capture.");
@@ -97,8 +100,39 @@ static void check_capture_tool(ey_cli_t *cli, const ey_profiling_t *profiling) {
   const char *tool = profiling->capture_tool;
   require(cli, *tool || (!*profiling->capture_file && !*profiling->capture_label),
           "--device_capture_file and --device_capture_label need --device_capture_tool");
-  if (*tool)
+  if (!*tool) return;
+  const ey_capture_tool_t *found = ey_find_capture_tool(tool);
+  if (!found)
     ey_cli_fail(cli, EY_UNIMPLEMENTED, "no driver of this build has the capture tool '%s'", tool);
+  setenv(found->variable, "1", false);
+}
+
+static void abandon_capture(void *resource) {
+  ey_profiling_t *profiling = resource;
+  if (profiling->capturer) ey_status_free(profiling->capturer->end(profiling->capture_file));
+}
+
+// A run that fails is the one most worth looking at, so its capture is written too.
+static void begin_capture(ey_cli_t *cli, ey_profiling_t *profiling,
+                          const ey_cli_devices_t *devices) {
+  const ey_capture_tool_t *tool = ey_find_capture_tool(profiling->capture_tool);
+  bool has_device = false;
+  for (int i = 0; i < devices->count; i++)
+    has_device |= ey_instruments_of(devices->items[i])->capture_tool == tool;
+  if (!has_device)
+    ey_cli_fail(cli, EY_UNIMPLEMENTED, "no device of this run has the capture tool '%s'",
+                tool->name);
+  if (!*profiling->capture_file) profiling->capture_file = tool->default_path;
+  ey_cli_check_not_read(cli, profiling->capture_file);
+  ey_arena_defer(cli->arena, abandon_capture, profiling);
+  ey_cli_check(cli, tool->begin(profiling->capture_file, profiling->capture_label));
+  profiling->capturer = tool;
+}
+
+static void end_capture(ey_cli_t *cli, ey_profiling_t *profiling) {
+  const ey_capture_tool_t *tool = profiling->capturer;
+  profiling->capturer = NULL;
+  if (tool) ey_cli_check(cli, tool->end(profiling->capture_file));
 }
 
 void ey_profiling_check(ey_cli_t *cli, ey_profiling_t *profiling) {
@@ -140,6 +174,7 @@ static void abandon(void *resource) {
 }
 
 void ey_profiling_begin(ey_cli_t *cli, ey_profiling_t *profiling, const ey_cli_devices_t *devices) {
+  if (*profiling->capture_tool) begin_capture(cli, profiling, devices);
   if (!ey_profiling_is_on(profiling)) return;
   ey_arena_defer(cli->arena, abandon, profiling);
   ey_profiler_options_t *options = &profiling->options;
@@ -162,6 +197,7 @@ void ey_profiling_flush(ey_profiling_t *profiling) {
 }
 
 void ey_profiling_end(ey_cli_t *cli, ey_profiling_t *profiling) {
+  end_capture(cli, profiling);
   ey_profiler_t *profiler = profiling->profiler;
   if (!profiler) return;
   profiling->profiler = NULL;

@@ -1,5 +1,6 @@
 // The `vulkan` driver of a build that had no Vulkan headers.
 #include "runtime/drivers/drivers.h"
+#include "runtime/drivers/instruments.h"
 
 static ey_status_t unavailable(void) {
   return ey_status_make(EY_UNAVAILABLE, "Eyrie was built without Vulkan's headers (libvulkan-dev)");
@@ -22,3 +23,5 @@ const ey_driver_t ey_vulkan_driver = {
     .enumerate = enumerate,
     .open = open_device,
 };
+
+const ey_instruments_t ey_vulkan_instruments = {"vulkan"};

@@ -117,6 +117,10 @@ bool ey_vulkan_needs_slices(const ey_vulkan_device_t *device, const ey_command_t
 // Does a batch of one such command. Needs the lock.
 ey_status_t ey_vulkan_run_in_slices(ey_vulkan_device_t *device, const ey_vulkan_batch_t *batch);
 
+// ---- capture.c ----
+
+bool ey_vulkan_has_renderdoc(void);
+
 // ---- execute.c ----
 
 ey_status_t ey_vulkan_prepare(void *state, const ey_command_t *commands, size_t count,

@@ -167,7 +167,11 @@ static ey_status_t examine(ey_vulkan_device_t *device, int matrices) {
 
 ey_status_t ey_vulkan_create_device(ey_vulkan_device_t *device, int matrices) {
   const char *missing = ey_vulkan_lacking(device->physical);
-  if (missing) return ey_status_make(EY_UNAVAILABLE, "the Vulkan device lacks %s", missing);
+  if (missing)
+    return ey_status_make(EY_UNAVAILABLE, "the Vulkan device lacks %s%s", missing,
+                          ey_vulkan_has_renderdoc()
+                              ? "; under RenderDoc it also needs bufferDeviceAddressCaptureReplay"
+                              : "");
   EY_TRY(examine(device, matrices));
   bool has_matrices = device->matrices.rows != 0;
   features_t wanted;

@@ -1,0 +1,72 @@
+// Brackets a device's work for RenderDoc, whose layer the Vulkan loader must have brought in.
+#include <dlfcn.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "runtime/drivers/instruments.h"
+#include "runtime/drivers/vulkan/device.h"
+
+#define API_VERSION 10600
+
+// The functions of RENDERDOC_API_1_6_0, in its order. Later versions only append.
+typedef struct {
+  void *options_and_keys[11];
+  void (*set_path_template)(const char *path);
+  void *get_path_template;
+  uint32_t (*count_captures)(void);
+  uint32_t (*get_capture)(uint32_t index, char *path, uint32_t *length, uint64_t *time);
+  void *user_interface[4];
+  void (*start)(void *instance, void *window);
+  uint32_t (*is_capturing)(void);
+  uint32_t (*end)(void *instance, void *window);
+  void *additions[4];
+  void (*set_title)(const char *title);
+} renderdoc_t;
+
+// NULL unless it is already loaded: loading it now would be too late for it to see the device.
+static const renderdoc_t *find_renderdoc(void) {
+  void *library = dlopen("librenderdoc.so", RTLD_NOW | RTLD_NOLOAD), *functions = NULL;
+  if (!library) return NULL;
+  int (*get_api)(int, void **) = (int (*)(int, void **))dlsym(library, "RENDERDOC_GetAPI");
+  if (get_api) get_api(API_VERSION, &functions);
+  dlclose(library);
+  return functions;
+}
+
+bool ey_vulkan_has_renderdoc(void) { return find_renderdoc() != NULL; }
+
+// RenderDoc knows an instance by its dispatch table.
+static void *instance_key(void) { return *(void **)ey_vk.instance; }
+
+static ey_status_t begin_capture(const char *path, const char *label) {
+  const renderdoc_t *renderdoc = find_renderdoc();
+  if (!renderdoc)
+    return ey_status_make(EY_UNAVAILABLE,
+                          "the Vulkan layer of RenderDoc 1.23 or later is not installed; Debian's "
+                          "package is librenderdoc");
+  renderdoc->set_path_template(path);
+  renderdoc->start(instance_key(), NULL);
+  if (!renderdoc->is_capturing())
+    return ey_status_make(EY_UNAVAILABLE, "RenderDoc did not begin to capture");
+  if (*label) renderdoc->set_title(label);
+  return NULL;
+}
+
+// RenderDoc adds to the name that it is given, so its file is renamed.
+static ey_status_t end_capture(const char *path) {
+  const renderdoc_t *renderdoc = find_renderdoc();
+  char written[PATH_MAX];
+  uint32_t length = 0, number = renderdoc->count_captures();
+  if (!renderdoc->end(instance_key(), NULL) ||
+      !renderdoc->get_capture(number, NULL, &length, NULL) || length > sizeof written ||
+      !renderdoc->get_capture(number, written, &length, NULL))
+    return ey_status_make(EY_UNAVAILABLE, "RenderDoc could not write a capture for '%s'", path);
+  if (rename(written, path) == 0) return NULL;
+  return ey_status_from_errno(errno, "cannot move the capture '%s' to '%s'", written, path);
+}
+
+static const ey_capture_tool_t renderdoc_tool = {"renderdoc", "ENABLE_VULKAN_RENDERDOC_CAPTURE",
+                                                 "eyrie.rdc", begin_capture, end_capture};
+
+const ey_instruments_t ey_vulkan_instruments = {"vulkan", .capture_tool = &renderdoc_tool};
