@@ -44,6 +44,11 @@ class OnnxDecoder:
         self.session.run_with_iobinding(self.binding)
         return np.array(self.binding.get_outputs()[0].numpy().ravel())
 
+    def first_logits(self, token: int) -> np.ndarray:
+        """Those after a short prompt, and after `token`."""
+        prompted = self.feed(np.arange(1, CHECKED_TOKENS + 1), CHECKED_TOKENS)
+        return np.stack([prompted, self.feed(np.array([token]), CHECKED_TOKENS + 1)])
+
     def rates(self, prompt: int, new_tokens: int) -> Rates:
         start = time.perf_counter()
         logits = self.feed(np.arange(1, prompt + 1), prompt)
@@ -61,6 +66,13 @@ def eyrie_rates(module: Path, device: str, prompt: int, new_tokens: int, *logits
     return float(prefill), float(decode)
 
 
+def first_logits(module: Path, device: str) -> np.ndarray:
+    """Those after a short prompt, and after the token that they favour."""
+    path = module.with_suffix(".logits")
+    eyrie_rates(module, device, CHECKED_TOKENS, 1, path)
+    return np.fromfile(path, np.float32).reshape(2, -1)
+
+
 def llama_cpp_rates(program: Path, model: Path, threads: int, prompt: int, new: int) -> Rates:
     rates = []
     for sizes in (["-p", str(prompt), "-n", "0"], ["-p", "0", "-n", str(new), "-d", str(prompt)]):
@@ -71,13 +83,9 @@ def llama_cpp_rates(program: Path, model: Path, threads: int, prompt: int, new: 
 
 def check(module: Path, device: str, peer: OnnxDecoder, exact: Path) -> None:
     """Compares both engines' logits, after a prefill and a decode step, with f32 activations'."""
-    path = module.with_suffix(".logits")
-    eyrie_rates(module, device, CHECKED_TOKENS, 1, path)
-    ours = np.fromfile(path, np.float32).reshape(2, -1)
-    steps = [(np.arange(1, CHECKED_TOKENS + 1), CHECKED_TOKENS)]
-    steps.append((np.array([ours[0].argmax()]), CHECKED_TOKENS + 1))
+    ours = first_logits(module, device)
     theirs, expected = (
-        np.stack([decoder.feed(*step) for step in steps])
+        decoder.first_logits(int(ours[0].argmax()))
         for decoder in (peer, OnnxDecoder(exact, llama.Shape(), 2))
     )
     error = relative_error(ours, expected)

@@ -14,7 +14,16 @@ from bench import catalog, networks
 GROUP = 128
 # A chain goes round this many bytes of weights, which is more than twice any L2 cache so far.
 ROTATED_BYTES = 130e6
-Peers = dict[str, Callable[[], object]]
+Peers = dict[str, Callable[[], torch.Tensor | list[torch.Tensor]]]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A call, with PyTorch's results for it in f32 and in f16."""
+
+    inputs: list[np.ndarray]
+    exact: np.ndarray
+    rounded: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,6 @@ class Product:
     columns: int
     repeats: int = 32
     flags = ()
-    tolerance = 1e-2  # every link rounds its weights and its result to 11 bits
 
     @property
     def name(self) -> str:
@@ -40,6 +48,10 @@ class Product:
     @property
     def weight_count(self) -> int:
         return int(np.ceil(ROTATED_BYTES / self.weight_bytes))
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.rows * self.depth * self.columns
 
     def weights(self, index: int) -> list[torch.Tensor]:
         """A matrix [depth, columns], or bytes [columns, groups, GROUP / 2] and their scales."""
@@ -75,8 +87,8 @@ class Product:
         )
         return [cut, product]
 
-    def export(self, path: Path) -> tuple[list[np.ndarray], np.ndarray]:
-        """Writes the model, and returns its inputs and its result in f32."""
+    def export(self, path: Path) -> Sample:
+        """Writes the model."""
         weights = [self.weights(index) for index in range(self.weight_count)]
         constants = {"start": np.array([0]), "end": np.array([self.depth]), "axis": np.array([1])}
         for index, parts in enumerate(weights):
@@ -91,10 +103,12 @@ class Product:
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
         onnx.save(helper.make_model(graph, opset_imports=opsets), path)
         x = torch.randn(self.rows, self.depth, device="cuda").half()
-        y, matrices = x.float(), [self.matrix(parts) for parts in weights]
+        exact, rounded, matrices = x.float(), x, [self.matrix(parts) for parts in weights]
         for index in range(self.repeats):
-            y = y[:, : self.depth] @ matrices[index % self.weight_count]
-        return [x.cpu().numpy()], y.cpu().numpy()
+            matrix = matrices[index % self.weight_count]
+            exact = exact[:, : self.depth] @ matrix
+            rounded = rounded[:, : self.depth] @ matrix.half()
+        return Sample([x.cpu().numpy()], exact.cpu().numpy(), rounded.float().cpu().numpy())
 
     def peers(self) -> Peers:
         x = torch.randn(self.rows, self.depth, device="cuda").half()
@@ -123,7 +137,6 @@ class Network:
     batch: int
     repeats = 1
     flags = ("--precision=f16",)
-    tolerance = 1e-2
 
     @property
     def name(self) -> str:
@@ -135,13 +148,15 @@ class Network:
             torch.cat([x.roll(shift, -1) for shift in range(self.batch)]) for x in inputs.values()
         ]
 
-    def export(self, path: Path) -> tuple[list[np.ndarray], np.ndarray]:
+    def export(self, path: Path) -> Sample:
         network, inputs = self.build()
         network, inputs = network.cuda(), [x.cuda() for x in inputs]
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            expected = network(*inputs).cpu().numpy()
+            exact = network(*inputs).cpu().numpy()
             torch.onnx.export(network, tuple(inputs), path, dynamo=False, opset_version=17)
-        return [x.cpu().numpy() for x in inputs], expected
+            halves = [x.half() if x.is_floating_point() else x for x in inputs]
+            rounded = network.half()(*halves).float().cpu().numpy()
+        return Sample([x.cpu().numpy() for x in inputs], exact, rounded)
 
     def peers(self) -> Peers:
         network, inputs = self.build()

@@ -1,7 +1,8 @@
-"""Times Eyrie and PyTorch in turn on one GPU: python -m bench.gpu [PATTERN]
+"""Times Eyrie and PyTorch in turn on one GPU: python -m bench.gpu [--vulkan] [PATTERN]
 
 A time is the wall time of a whole call, the wait for the device included, over the products in it.
-PyTorch replays a CUDA graph. Eyrie's result is first checked against PyTorch's in f32.
+PyTorch replays a CUDA graph. Eyrie's result is first compared with PyTorch's in f32, and may be at
+most twice as far from that as PyTorch's own in f16.
 """
 
 import argparse
@@ -12,58 +13,70 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
 from bench import catalog
 from bench.commands import Failure, run
-from bench.gpu.cases import CASES, Case, Product
+from bench.engines import relative_error
+from bench.gpu.cases import CASES, Case, Product, Sample
 
 FOLDER = catalog.BUILD / "gpu"
 TRIALS = 3
 TRIAL_SECONDS = 0.1
 
 
-def call_flags(case: Case) -> list[str]:
-    inputs = sorted(FOLDER.glob(f"{case.name}.input*.npy"))
-    module = f"--module={FOLDER / case.name}.eyr"
-    return [module, "--device=cuda", "--function=main", *(f"--input=@{path}" for path in inputs)]
+@dataclass(frozen=True)
+class Ceilings:
+    """What the device does in a microsecond."""
+
+    bytes_read: float
+    operations: float
 
 
-def prepare(case: Case) -> float:
-    """Compiles a case, and returns its result's relative error."""
+def call_flags(case: Case, target: str) -> list[str]:
+    inputs = [f"--input=@{path}" for path in sorted(FOLDER.glob(f"{case.name}.input*.npy"))]
+    module = f"--module={FOLDER / case.name}.{target}.eyr"
+    return [module, f"--device={target}", "--function=main", *inputs]
+
+
+def check(case: Case, target: str, sample: Sample) -> str:
+    """Compiles a case, and describes its result's error."""
     stem = FOLDER / case.name
-    inputs, expected = case.export(Path(f"{stem}.onnx"))
+    flags = [f"--target={target}", *case.flags]
+    if target == "cuda":
+        flags.append("--iree-cuda-target=sm_{}{}".format(*torch.cuda.get_device_capability()))
+    run(catalog.EYRIE, "compile", f"{stem}.onnx", "-o", f"{stem}.{target}.eyr", *flags)
+    run(catalog.EYRIE, "run", *call_flags(case, target), f"--output=@{stem}.output.npy")
+    own = relative_error(np.load(f"{stem}.output.npy").astype(np.float32), sample.exact)
+    peer = relative_error(sample.rounded, sample.exact)
+    if not own <= 2 * peer:
+        raise Failure(f"the result is off by {own:.1e}, and PyTorch's by {peer:.1e}")
+    return f"{own:.1e} ({peer:.1e})"
+
+
+def prepare(case: Case, targets: list[str]) -> dict[str, str | Failure]:
+    sample = case.export(FOLDER / f"{case.name}.onnx")
     torch.cuda.empty_cache()
-    for index, array in enumerate(inputs):
-        np.save(f"{stem}.input{index}.npy", array)
-    target = "--iree-cuda-target=sm_{}{}".format(*torch.cuda.get_device_capability())
-    run(
-        catalog.EYRIE,
-        "compile",
-        f"{stem}.onnx",
-        "-o",
-        f"{stem}.eyr",
-        "--target=cuda",
-        target,
-        *case.flags,
-    )
-    run(catalog.EYRIE, "run", *call_flags(case), f"--output=@{stem}.output.npy")
-    error = float(
-        np.linalg.norm(np.load(f"{stem}.output.npy") - expected) / np.linalg.norm(expected)
-    )
-    if not error < case.tolerance:
-        raise Failure(f"the result is off by {error:.1e}")
-    return error
+    for index, array in enumerate(sample.inputs):
+        np.save(FOLDER / f"{case.name}.input{index}.npy", array)
+    errors: dict[str, str | Failure] = {}
+    for target in targets:
+        try:
+            errors[target] = check(case, target, sample)
+        except Failure as failure:
+            errors[target] = failure
+    return errors
 
 
-def time_eyrie(case: Case) -> float:
+def time_eyrie(case: Case, target: str) -> float:
     report = run(
         catalog.EYRIE,
         "benchmark",
-        *call_flags(case),
+        *call_flags(case, target),
         "--benchmark_format=json",
         "--time_unit=us",
         f"--benchmark_min_time={TRIAL_SECONDS}s",
@@ -95,51 +108,59 @@ def time_torch(work: Callable[[], object]) -> float:
     return statistics.median(time_trial(graph) for _ in range(TRIALS))
 
 
-def read_bandwidth() -> float:
-    """Bytes a microsecond: the better of a large copy and a large sum."""
+def measure_ceilings() -> Ceilings:
+    """The better of a large copy and a large sum, and the best of a few large f16 products."""
     source = torch.ones(1 << 30, device="cuda")
     target = torch.empty_like(source)
     copying, summing = time_torch(lambda: target.copy_(source)), time_torch(source.sum)
-    return float(source.nbytes / min(copying / 2, summing))
+    # Simple values draw little power, so the clock stays at its highest.
+    squares = [torch.ones(size, size, device="cuda").half() for size in (4096, 8192)]
+    peak = max(2 * len(x) ** 3 / time_torch(partial(torch.mm, x, x)) for x in squares)
+    return Ceilings(source.nbytes / min(copying / 2, summing), peak)
 
 
-def row_of(case: Case, error: float, bandwidth: float) -> str:
-    own = time_eyrie(case) / case.repeats
+def share_of(case: Case, microseconds: float, ceilings: Ceilings) -> str:
+    if not isinstance(case, Product):
+        return ""
+    reading = case.weight_bytes / microseconds / ceilings.bytes_read
+    computing = case.operations / microseconds / ceilings.operations
+    return f"{reading:.0%} of bandwidth" if reading > computing else f"{computing:.0%} of peak"
+
+
+def print_rows(case: Case, errors: dict[str, str | Failure], ceilings: Ceilings) -> None:
     peers = {name: time_torch(work) / case.repeats for name, work in case.peers().items()}
-    cells = [case.name, f"{own:.1f}"]
-    cells += [
-        f"{peers[name]:.1f} ({peers[name] / own:.2f}x)" if name in peers else ""
-        for name in ("half", "int4")
-    ]
-    rate = ""
-    if isinstance(case, Product) and case.rows <= 16:
-        rate = f"{case.weight_bytes / own / bandwidth:.0%} of bandwidth"
-    elif isinstance(case, Product):
-        rate = f"{2e-6 * case.rows * case.depth * case.columns / own:.0f} TFLOP/s"
-    return "| " + " | ".join([*cells, rate, f"{error:.0e}"]) + " |"
+    for target, error in errors.items():
+        if isinstance(error, Failure):
+            print(f"{case.name} failed on {target}: {error}", flush=True)
+            continue
+        own = time_eyrie(case, target) / case.repeats
+        cells = [case.name, target, f"{own:.1f}"]
+        cells += [
+            f"{peers[name]:.1f} ({peers[name] / own:.2f}x)" if name in peers else ""
+            for name in ("half", "int4")
+        ]
+        print("| " + " | ".join([*cells, share_of(case, own, ceilings), error]) + " |", flush=True)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
-    pattern = parser.parse_args().pattern
-    cases = [case for case in CASES if re.search(pattern, case.name)]
+    parser.add_argument("--vulkan", action="store_true", help="time the int4 products there too")
+    arguments = parser.parse_args()
+    cases = [case for case in CASES if re.search(arguments.pattern, case.name)]
     FOLDER.mkdir(parents=True, exist_ok=True)
+    for_int4 = ["cuda", "vulkan"] if arguments.vulkan else ["cuda"]
+    targets = [for_int4 if case.name.startswith("int4") else ["cuda"] for case in cases]
     with ProcessPoolExecutor(len(cases), multiprocessing.get_context("spawn")) as pool:
-        errors = [pool.submit(prepare, case) for case in cases]
+        outcomes = list(pool.map(prepare, cases, targets))
     torch.backends.cudnn.benchmark = True
-    bandwidth = read_bandwidth()
+    ceilings = measure_ceilings()
     print(
-        f"{torch.cuda.get_device_name()}, {bandwidth / 1e6:.2f} TB/s, PyTorch {torch.__version__}"
+        f"{torch.cuda.get_device_name()}, {ceilings.bytes_read / 1e6:.2f} TB/s, "
+        f"{ceilings.operations / 1e6:.0f} TFLOP/s, PyTorch {torch.__version__}"
     )
-    print("| Case | Eyrie (µs) | PyTorch f16 | PyTorch int4 | Eyrie's rate | Error |")
-    print("|---|--:|--:|--:|--:|--:|")
-    for case, error in zip(cases, errors, strict=True):
-        failure = error.exception()
-        print(
-            f"{case.name} failed: {failure}"
-            if failure
-            else row_of(case, error.result(), bandwidth),
-            flush=True,
-        )
-    return any(error.exception() for error in errors)
+    print("| Case | On | µs | PyTorch f16 | PyTorch int4 | Eyrie reaches | Error (PyTorch's) |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for case, errors in zip(cases, outcomes, strict=True):
+        print_rows(case, errors, ceilings)
+    return any(isinstance(error, Failure) for errors in outcomes for error in errors.values())

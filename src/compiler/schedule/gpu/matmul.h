@@ -107,6 +107,8 @@ typedef struct {
 ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul, bool may_cluster);
 void ey_emit_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan);
 
+// chunk xor key, both of which lie below EY_LINE_CHUNKS.
+ey_index_t ey_swizzle(ey_threads_t *threads, ey_index_t chunk, ey_index_t key);
 // The offset of a chunk in a stage of the tile, in line `line` + `offset`, a multiple of 8.
 ey_index_t ey_chunk_offset(ey_threads_t *threads, const ey_tile_t *tile, ey_index_t stage,
                            ey_index_t line, ey_index_t offset, ey_index_t chunk);

@@ -18,14 +18,20 @@ static ey_index_t line_offset(ey_graph_t *graph, const ey_tile_t *tile, ey_index
                         (int64_t)EY_LINE_CHUNKS * chunk_elements(tile));
 }
 
+ey_index_t ey_swizzle(ey_threads_t *threads, ey_index_t chunk, ey_index_t key) {
+  ey_index_t swizzled = ey_axis(threads->graph, ey_int(threads->graph, EY_LINE_CHUNKS));
+  ey_value_t *bits = ey_lower_index(threads->lowering, key);
+  ey_lower_bind(
+      threads->lowering, swizzled,
+      ey_k_binary(threads->kernel, EY_OP_xor, ey_lower_index(threads->lowering, chunk), bits));
+  return swizzled;
+}
+
 ey_index_t ey_chunk_offset(ey_threads_t *threads, const ey_tile_t *tile, ey_index_t stage,
                            ey_index_t line, ey_index_t offset, ey_index_t chunk) {
   ey_graph_t *graph = threads->graph;
-  ey_index_t chunks = ey_int(graph, EY_LINE_CHUNKS), swizzled = ey_axis(graph, chunks);
-  ey_value_t *key = ey_lower_index(threads->lowering, ey_index_mod(graph, line, chunks));
-  ey_lower_bind(
-      threads->lowering, swizzled,
-      ey_k_binary(threads->kernel, EY_OP_xor, ey_lower_index(threads->lowering, chunk), key));
+  ey_index_t swizzled =
+      ey_swizzle(threads, chunk, ey_index_mod(graph, line, ey_int(graph, EY_LINE_CHUNKS)));
   return ey_index_step(graph, swizzled, chunk_elements(tile),
                        line_offset(graph, tile, stage, ey_index_add(graph, line, offset)));
 }

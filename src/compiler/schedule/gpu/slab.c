@@ -4,13 +4,8 @@
 
 #define CHUNK 8
 
-// The padding sets the chunks that neighbouring threads write in different banks.
-static int64_t plane_chunks(int rows, int run) {
-  return (int64_t)rows * EY_BLOCK_ACCESSES + EY_LINE_CHUNKS / (run / CHUNK);
-}
-
 int64_t ey_slab_bytes(int rows, int trips, int run) {
-  return plane_chunks(rows, run) * 2 * trips * run * 2;
+  return (int64_t)2 * rows * trips * EY_BLOCK_ACCESSES * run * 2;
 }
 
 ey_slab_t ey_new_slab(const ey_block_t *block, int trips, int run) {
@@ -19,14 +14,25 @@ ey_slab_t ey_new_slab(const ey_block_t *block, int trips, int run) {
                                       ey_slab_bytes(block->rows, trips, run) / 2)};
 }
 
-static ey_index_t chunk_at(const ey_slab_t *slab, ey_index_t lap, ey_index_t trip, ey_index_t row,
-                           ey_index_t access, ey_index_t chunk) {
-  ey_graph_t *graph = slab->block->matmul.threads->graph;
-  trip = ey_index_step(graph, ey_index_mod(graph, lap, ey_int(graph, 2)), slab->trips, trip);
-  ey_index_t plane = ey_index_step(graph, trip, slab->run / CHUNK, chunk);
-  ey_index_t place = ey_index_step(graph, row, EY_BLOCK_ACCESSES, access);
-  return ey_index_scale(
-      graph, ey_index_step(graph, plane, plane_chunks(slab->block->rows, slab->run), place), CHUNK);
+static int64_t chunks_in_row(const ey_slab_t *slab) {
+  return (int64_t)slab->trips * EY_BLOCK_ACCESSES * slab->run / CHUNK;
+}
+
+// The eight threads that read together, four from each of two rows, find their chunks in different
+// banks. A chunk stays within its line, or else each would be fetched from the cache by itself.
+static ey_index_t chunk_at(const ey_slab_t *slab, ey_index_t lap, ey_index_t row,
+                           ey_index_t chunk) {
+  ey_threads_t *threads = slab->block->matmul.threads;
+  ey_graph_t *graph = threads->graph;
+  int64_t lines_in_trip = EY_BLOCK_ACCESSES * slab->run / CHUNK / EY_LINE_CHUNKS;
+  ey_index_t two = ey_int(graph, 2), in_line = ey_int(graph, EY_LINE_CHUNKS);
+  ey_index_t line = ey_index_div(graph, chunk, in_line);
+  ey_index_t key = ey_index_step(graph, ey_index_mod(graph, row, two), lines_in_trip,
+                                 ey_index_mod(graph, line, ey_int(graph, lines_in_trip)));
+  chunk = ey_index_step(graph, line, EY_LINE_CHUNKS,
+                        ey_swizzle(threads, ey_index_mod(graph, chunk, in_line), key));
+  row = ey_index_step(graph, ey_index_mod(graph, lap, two), slab->block->rows, row);
+  return ey_index_scale(graph, ey_index_step(graph, row, chunks_in_row(slab), chunk), CHUNK);
 }
 
 void ey_fill_slab(const ey_slab_t *slab, ey_index_t lap) {
@@ -34,8 +40,7 @@ void ey_fill_slab(const ey_slab_t *slab, ey_index_t lap) {
   ey_threads_t *threads = block->matmul.threads;
   ey_graph_t *graph = threads->graph;
   const ey_factor_t *data = &block->matmul.data;
-  int64_t sizes[] = {block->rows, slab->trips, EY_BLOCK_ACCESSES, slab->run / CHUNK};
-  int64_t in_row = sizes[1] * sizes[2] * sizes[3];
+  int64_t in_row = chunks_in_row(slab);
   int across = (int)EY_MIN(in_row, threads->kernel->threads),
       down = threads->kernel->threads / across;
   int count = (int)(in_row * block->rows / threads->kernel->threads);
@@ -46,8 +51,7 @@ void ey_fill_slab(const ey_slab_t *slab, ey_index_t lap) {
   for (int i = 0, turns = (int)(in_row / across); i < count; i++) {
     ey_index_t row = ey_index_offset(graph, first_row, (int64_t)(i / turns) * down);
     ey_index_t chunk = ey_index_offset(graph, first_chunk, (int64_t)(i % turns) * across);
-    ey_indices_t at = ey_unravel(graph, chunk, ey_static_shape(graph, sizes + 1, 3));
-    offsets[i] = chunk_at(slab, lap, at.at[0], row, at.at[1], at.at[2]);
+    offsets[i] = chunk_at(slab, lap, row, chunk);
     ey_factor_run(
         graph, data,
         ey_clamp_index(threads, ey_index_add(graph, block->first_row, row), ey_extent(data->row)),
@@ -61,9 +65,12 @@ void ey_fill_slab(const ey_slab_t *slab, ey_index_t lap) {
 void ey_slab_run(const ey_slab_t *slab, ey_index_t lap, ey_index_t trip, ey_index_t row,
                  ey_index_t access, ey_expr_t *out) {
   ey_graph_t *graph = slab->block->matmul.threads->graph;
-  for (int i = 0; i < slab->run; i++) {
-    ey_index_t chunk = chunk_at(slab, lap, trip, row, access, ey_int(graph, i / CHUNK));
-    out[i] = ey_flat_access(graph, EY_EXPR_LOAD, slab->memory,
-                            ey_index_offset(graph, chunk, i % CHUNK), NULL, 0);
+  ey_index_t first = ey_index_scale(graph, ey_index_step(graph, trip, EY_BLOCK_ACCESSES, access),
+                                    slab->run / CHUNK);
+  for (int i = 0; i < slab->run / CHUNK; i++) {
+    ey_index_t chunk = chunk_at(slab, lap, row, ey_index_offset(graph, first, i));
+    for (int j = 0; j < CHUNK; j++)
+      *out++ = ey_flat_access(graph, EY_EXPR_LOAD, slab->memory, ey_index_offset(graph, chunk, j),
+                              NULL, 0);
   }
 }

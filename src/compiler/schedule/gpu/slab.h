@@ -1,7 +1,6 @@
 // A few rows of 16-bit data in shared memory, where several teams of streaming threads read them.
 //
-// A slab holds some trips' steps, twice over so that one copy fills while the other is read. The
-// chunks that a team loads at one time lie together.
+// A slab holds some trips' steps, twice over so that one copy fills while the other is read.
 #ifndef EY_COMPILER_SCHEDULE_GPU_SLAB_H
 #define EY_COMPILER_SCHEDULE_GPU_SLAB_H
 

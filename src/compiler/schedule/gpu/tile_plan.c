@@ -6,14 +6,15 @@
 #define MOST_STAGES 6
 #define BUSY_STAGES 4
 #define LEAST_SPLIT_STEPS 2
-// What a processor does in a cycle.
-#define BYTES_FETCHED 40.0
+// What a processor does in a cycle, fitted to the kernels of BERT and ResNet on an H200.
+#define BYTES_FETCHED_ALONE 40.0  // for a single workgroup
+#define BYTES_FETCHED 60.0
+#define RESULTS_EXCHANGED 3.3  // within a cluster
 #define RESULTS_STORED 12.0
 #define OPERATIONS_DONE 100.0
 #define ELEMENTS_CONVERTED 32.0
-// The cycles that it takes to fill a pipeline, and to meet the rest of a cluster.
+// The cycles that it takes to fill a pipeline.
 #define START_CYCLES 2000.0
-#define CLUSTER_CYCLES 1200.0
 
 static const struct {
   int rows, columns;
@@ -71,12 +72,13 @@ static double estimate_cycles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
   double multiplying = results * depth / products_per_cycle(matmul);
   // Threads that multiply by themselves also wait for shared memory, the more so in a small tile.
   if (!matmul->uses_matrix_units) multiplying += (plan.rows + plan.columns) * depth / 8;
+  double waves = ceil(count_workgroups(matmul, plan) / matmul->threads->gpu->processors);
   double fetching =
       (plan.rows * matmul->data.stored_bits + plan.columns * matmul->weights.stored_bits) * depth /
-      8 / BYTES_FETCHED;
+      8 / (waves > 1 && plan.residents > 1 ? BYTES_FETCHED : BYTES_FETCHED_ALONE);
   if (matmul->weights.stored_bits < ey_dtype_bits(matmul->weights.value->dtype))
     fetching += plan.columns * depth / ELEMENTS_CONVERTED;
-  double waves = ceil(count_workgroups(matmul, plan) / matmul->threads->gpu->processors);
+
   double looping = count_steps(matmul, plan) * EY_MAX(multiplying, fetching);
   double ending =
       results / plan.splits *
@@ -84,7 +86,8 @@ static double estimate_cycles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
   // One workgroup's end mostly hides behind another's loop.
   double hidden = waves > 1 && plan.residents > 1 ? EY_MIN(looping, ending) * 2 / 3 : 0;
   return waves * (looping + ending - hidden) +
-         ceil(waves / plan.residents) * (START_CYCLES + (plan.splits > 1 ? CLUSTER_CYCLES : 0));
+         ceil(waves / plan.residents) *
+             (START_CYCLES + (plan.splits > 1 ? results / RESULTS_EXCHANGED : 0));
 }
 
 ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul, bool may_cluster) {
