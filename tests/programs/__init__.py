@@ -1,0 +1,1 @@
+"""Seeded random StableHLO programs over every primitive, element type and kind of control flow."""
