@@ -10,12 +10,14 @@
 #include "compiler/import/import.h"
 #include "compiler/passes/passes.h"
 #include "compiler/toolchain/dump.h"
+#include "compiler/trial.h"
 
 typedef struct {
   ey_arena_t arena;
   const char *source_path, *output_path;
   ey_compile_options_t hooks;
   ey_mapped_file_t file;
+  ey_trial_t *trial;  // NULL unless the module is one for --verify
 } job_t;
 
 typedef enum { PHASE_IMPORTED, PHASE_OPTIMISED, PHASE_KERNELS, PHASE_END } phase_t;
@@ -74,6 +76,7 @@ static void optimise(ey_graph_t *graph, const ey_options_t *options, ey_backends
 static void compile(void *context) {
   job_t *job = context;
   ey_options_t *options = ey_options_parse(&job->arena, &job->hooks);
+  if (job->trial) ey_trial_adjust_options(job->trial, options);
   ey_backends_t backends = ey_select_backends(options);
   if (options->is_static_library) ey_check_static_library(options, backends, job->output_path);
   phase_t phase = last_phase(options);
@@ -83,6 +86,7 @@ static void compile(void *context) {
   ey_progress(options, "reading the model", 0, 0);
   ey_import(graph, open_source(job), options);
   graph->location = job->source_path;
+  if (job->trial) ey_trial_add_probes(job->trial, graph);
   if (options->states.count) ey_pass_state(graph, options);
   if (options->export_benchmarks) ey_pass_entry_benchmarks(graph);
   ey_pass_parameters(graph, options);
@@ -112,15 +116,20 @@ static void compile(void *context) {
     ey_module_write_with_archives(module, job->output_path);
 }
 
-ey_status_t ey_compile(const char *source_path, const char *output_path,
-                       const ey_compile_options_t *options) {
+ey_status_t ey_compile_trial(const char *source_path, const char *output_path,
+                             const ey_compile_options_t *options, ey_trial_t *trial) {
   if (!source_path || !output_path)
     return ey_status_make(EY_INVALID_ARGUMENT, "ey_compile needs a source path and an output path");
-  job_t job = {.source_path = source_path, .output_path = output_path};
+  job_t job = {.source_path = source_path, .output_path = output_path, .trial = trial};
   if (options) memcpy(&job.hooks, options, EY_MIN(options->size, sizeof job.hooks));
   job.arena.heap = job.hooks.heap;
   ey_status_t status = ey_arena_run(&job.arena, compile, &job);
   ey_arena_free(&job.arena);
   ey_file_unmap(&job.file);
   return status;
+}
+
+ey_status_t ey_compile(const char *source_path, const char *output_path,
+                       const ey_compile_options_t *options) {
+  return ey_compile_trial(source_path, output_path, options, NULL);
 }

@@ -7,6 +7,7 @@
 #include "compiler/options.h"
 #include "eyrie/compiler.h"
 #include "tools/verbs.h"
+#include "tools/verify.h"
 
 static const char usage[] =
     "usage: eyrie compile MODEL -o MODULE.eyr [FLAGS]\n\n"
@@ -77,7 +78,7 @@ static request_t parse_request(ey_cli_t *cli) {
     }
     const char *name = argument + (argument[1] == '-' ? 2 : 1);
     if (strcmp(name, "help") == 0 || strcmp(name, "h") == 0) {
-      printf("%s\n%s", usage, ey_compile_flag_help());
+      printf("%s\n%s%s", usage, ey_verifier_flag_help, ey_compile_flag_help());
       ey_cli_finish(cli);
     } else if (strcmp(name, "o") == 0) {
       if (++i == arguments.count) ey_cli_fail(cli, EY_INVALID_ARGUMENT, "-o needs a file name");
@@ -101,6 +102,7 @@ static bool stops_at_text(const request_t *request) {
 
 void ey_verb_compile(ey_cli_t *cli) {
   request_t request = parse_request(cli);
+  ey_verifier_t *verifier = ey_verifier_create(cli, request.source, request.output, &request.flags);
   if (!request.output && isatty(STDOUT_FILENO) && !stops_at_text(&request))
     ey_cli_fail(cli, EY_INVALID_ARGUMENT, "a module is no text for a terminal; add -o MODULE.eyr");
   EY_PUSH(cli->arena, cli->read_paths, request.source);
@@ -119,4 +121,5 @@ void ey_verb_compile(ey_cli_t *cli) {
   ey_status_t status = ey_compile(request.source, request.output ? request.output : "-", &options);
   erase_progress(&line);
   ey_cli_check(cli, status);
+  if (verifier) ey_verifier_run(verifier);
 }

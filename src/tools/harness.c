@@ -107,14 +107,26 @@ static void release_session(void *resource) {
   harness->session = NULL;
 }
 
-void ey_harness_start(ey_cli_t *cli, ey_harness_t *harness) {
-  ey_cli_devices_open(cli, harness->devices);
-  ey_capturing_begin(cli, harness->capturing, harness->devices);
-  ey_capturing_scope(harness->capturing, "init");
+static void create_session(ey_cli_t *cli, ey_harness_t *harness) {
   ey_arena_defer(cli->arena, release_session, harness);
   const ey_cli_devices_t *devices = harness->devices;
   ey_cli_check(cli, ey_session_create(harness->module, devices->items[0], &devices->session_options,
                                       &harness->session));
+}
+
+void ey_harness_start(ey_cli_t *cli, ey_harness_t *harness) {
+  ey_cli_devices_open(cli, harness->devices);
+  ey_capturing_begin(cli, harness->capturing, harness->devices);
+  ey_capturing_scope(harness->capturing, "init");
+  create_session(cli, harness);
+}
+
+ey_harness_t *ey_harness_open(ey_cli_t *cli, const char *path, ey_cli_devices_t *devices) {
+  ey_harness_t *harness = EY_NEW(cli->arena, ey_harness_t);
+  harness->devices = devices;
+  harness->module = load_module(cli, path, MAPPED);
+  create_session(cli, harness);
+  return harness;
 }
 
 static _Noreturn void refuse_count(ey_cli_t *cli, const ey_callable_t *callable, int given) {

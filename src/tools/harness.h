@@ -39,6 +39,8 @@ void ey_harness_load(ey_cli_t *cli, ey_harness_t *harness);
 ey_callable_t *ey_harness_find(ey_cli_t *cli, ey_harness_t *harness, const char *name);
 // Opens the devices, begins any replay, and creates the session.
 void ey_harness_start(ey_cli_t *cli, ey_harness_t *harness);
+// For a verb with flags of its own: a session of the module at `path`, on devices that are open.
+ey_harness_t *ey_harness_open(ey_cli_t *cli, const char *path, ey_cli_devices_t *devices);
 // Puts the values of `texts`, which are as for `--input`, on the first device.
 void ey_harness_set_inputs(ey_cli_t *cli, ey_harness_t *harness, ey_callable_t *callable,
                            ey_strings_t texts);

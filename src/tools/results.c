@@ -71,7 +71,7 @@ void ey_results_prepare(ey_cli_t *cli, ey_results_t *results, const ey_function_
     check_destination(cli, results->destinations.items[i], function->outputs[i]);
 }
 
-static ey_array_t map_tensor(ey_cli_t *cli, ey_tensor_t *tensor) {
+ey_array_t ey_tensor_as_array(ey_cli_t *cli, ey_tensor_t *tensor) {
   ey_array_t array = {.dtype = ey_tensor_dtype(tensor), .rank = ey_tensor_rank(tensor)};
   for (size_t i = 0; i < array.rank; i++) array.shape[i] = ey_tensor_shape(tensor)[i];
   ey_cli_check(cli, ey_tensor_map(tensor, &array.data));
@@ -161,7 +161,7 @@ static bool compare_all(ey_cli_t *cli, const ey_results_t *results, ey_tensor_t 
   for (size_t i = 0; i < results->count; i++) {
     if (results->expected.items[i].is_null) continue;
     const ey_array_t *expected = &results->expected.items[i].array;
-    ey_array_t actual = map_tensor(cli, outputs[i]);
+    ey_array_t actual = ey_tensor_as_array(cli, outputs[i]);
     const char *mismatch = describe_mismatch(cli->arena, results, &actual, expected);
     if (!mismatch) continue;
     all_match = false;
@@ -187,7 +187,7 @@ void ey_results_process(ey_cli_t *cli, const ey_results_t *results, ey_tensor_t 
   for (size_t i = 0; i < results->count; i++) {
     const char *destination = results->destinations.count ? results->destinations.items[i] : NULL;
     if (destination && !*destination) continue;
-    ey_array_t array = map_tensor(cli, outputs[i]);
+    ey_array_t array = ey_tensor_as_array(cli, outputs[i]);
     if (!destination) printf("result[%zu]: %s", i, is_scalar[i] ? "" : "hal.buffer_view\n");
     if (!destination || *destination == '-') {
       print_array(cli, &array, is_scalar[i], results->element_limit);

@@ -15,4 +15,7 @@ void ey_results_prepare(ey_cli_t *cli, ey_results_t *results, const ey_function_
 void ey_results_process(ey_cli_t *cli, const ey_results_t *results, ey_tensor_t *const *outputs,
                         const bool *is_scalar);
 
+// The tensor's elements in host memory, for as long as it lives.
+ey_array_t ey_tensor_as_array(ey_cli_t *cli, ey_tensor_t *tensor);
+
 #endif  // EY_TOOLS_RESULTS_H

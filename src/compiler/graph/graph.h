@@ -102,6 +102,15 @@ typedef struct {
   const ey_port_info_t *outputs;  // one for each of its results
 } ey_graph_function_t;
 
+// A tensor as the source knows it.
+typedef struct {
+  ey_node_t *node;
+  const char *location, *name;
+  int next_id;  // nodes from this id on were made after it was named
+} ey_source_value_t;
+
+typedef EY_LIST(ey_source_value_t) ey_source_values_t;
+
 struct ey_graph {
   ey_arena_t *arena;
   const char *name;  // the module's
@@ -113,6 +122,7 @@ struct ey_graph {
   // (Gemm)`.
   const char *location;
   const char *origin;  // given to each new node
+  ey_source_values_t source_values;
 
   ey_region_t *region;   // where new arguments and effects go
   int64_t folded_loads;  // how many have been replaced by a constant's element
@@ -127,6 +137,9 @@ ey_graph_t *ey_graph_create(ey_arena_t *arena);
 // Ends the compilation with "LOCATION: error: MESSAGE".
 _Noreturn void ey_fail(ey_graph_t *graph, ey_status_code_t code, const char *format, ...)
     EY_PRINTF(3, 4);
+
+// Records a result of the source node at `location`, unless that is inside a loop or a branch.
+void ey_name_source_value(ey_graph_t *graph, ey_node_t *node, const char *name);
 
 // Borrows `data` for as long as the arena lives. The shape is static.
 ey_node_t *ey_constant(ey_graph_t *graph, ey_dtype_t dtype, ey_indices_t shape, const void *data);

@@ -22,6 +22,11 @@ void ey_fail(ey_graph_t *graph, ey_status_code_t code, const char *format, ...) 
                                               location ? ": " : "", message));
 }
 
+void ey_name_source_value(ey_graph_t *graph, ey_node_t *node, const char *name) {
+  if (!graph->region || graph->region->parent) return;
+  EY_PUSH(graph->arena, graph->source_values, {node, graph->location, name, graph->next_id});
+}
+
 ey_index_t ey_byte_size(ey_graph_t *graph, const ey_node_t *node) {
   ey_index_t count = ey_product(graph, node->shape);
   int bits = ey_dtype_bits(node->dtype);

@@ -132,7 +132,10 @@ static void define_results(const ey_mlir_call_t *call) {
     const ey_mlir_type_t *type = is_typed ? operation->result_types.items[i] : NULL;
     if (type && type->quantisation && !keeps_quantised(call))
       value = ey_mlir_quantise(graph, value, type);
-    operation->results.items[i]->value = ey_mlir_conform(graph, value, type);
+    ey_mlir_definition_t *result = operation->results.items[i];
+    result->value = ey_mlir_conform(graph, value, type);
+    for (int part = 0; part < 2 && result->value->parts[part]; part++)
+      ey_name_source_value(graph, result->value->parts[part], result->name);
   }
 }
 

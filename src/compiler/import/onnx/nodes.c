@@ -126,8 +126,10 @@ static void define_outputs(ey_onnx_scope_t *scope, const ey_onnx_call_t *call) {
     if (!*name) continue;
     if (!value)
       ey_fail(call->graph, EY_UNIMPLEMENTED, "output %d, \"%s\", is not supported", i, name);
-    if (value->kind == EY_ONNX_TENSOR)
+    if (value->kind == EY_ONNX_TENSOR) {
       ey_require_rank(call->graph, value->tensor, 0, EY_MAX_RANK, "a tensor");
+      ey_name_source_value(call->graph, value->tensor, name);
+    }
     define(scope, name, value);
   }
 }
