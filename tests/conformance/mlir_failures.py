@@ -25,7 +25,6 @@ KNOWN_FAILURES = {
     "iree-e2e/linalg/fp4_f32_conversion.mlir": NO_SUCH_TYPE.format("`f4E2M1FN`"),
     "iree-e2e/linalg/fp_to_subbyte.mlir": NO_SUCH_TYPE.format("`i2`"),
     "iree-e2e/linalg/small_float_arith.mlir": NO_SUCH_TYPE.format("`f4E2M1FN`"),
-    "iree-e2e/regression/large_reduction.mlir": "Rounding: a long f32 sum drifts past 1e-4",
     "iree-e2e/stablehlo_ops/rng_normal.mlir": HIDDEN_STATE,
     "iree-e2e/stablehlo_ops/rng_uniform.mlir": HIDDEN_STATE,
 }

@@ -222,4 +222,26 @@ SUMS = [
     ),
 ]
 
-GROUPS = {"float_edges": ELEMENTS, "float_reductions": REDUCTIONS, "float_sums": SUMS}
+LONG_SUMS = [
+    # One running total would be off by up to 3e-3.
+    case(
+        "long_sums_do_not_drift",
+        "y0 = ReduceSum(x, last)  y1 = ReduceSum(z)  y2 = ReduceMean(columns, first)",
+        x=Given(np.full((2, 300_001), 0.1, np.float32)),
+        z=dynamic(np.full((30_001, 10), 0.1, np.float32)),
+        columns=Given(np.full((30_001, 20), 0.1, np.float32), 0),
+        last=LAST,
+        first=i64(0),
+        y0=f32([30_000.1], [30_000.1]),
+        y1=f32([30_001]),
+        y2=f32([0.1] * 20),
+        tolerance=3e-6,
+    ),
+]
+
+GROUPS = {
+    "float_edges": ELEMENTS,
+    "float_reductions": REDUCTIONS,
+    "float_sums": SUMS,
+    "long_sums": LONG_SUMS,
+}

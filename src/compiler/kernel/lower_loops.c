@@ -2,6 +2,11 @@
 #include "compiler/kernel/lower.h"
 
 #define MOST_UNROLLED_TRIPS 4
+// A float sum of more steps is taken in blocks, and blocks of blocks. Otherwise each small term is
+// rounded to the precision of a large total, and those errors do not cancel.
+#define LONGEST_PLAIN_SUM 256
+#define MOST_BLOCKED_SUMS 16
+static const int64_t block_steps[] = {4096, 64};
 
 // Reductions over the same axes, which run in one nest of loops.
 typedef struct {
@@ -11,9 +16,15 @@ typedef struct {
   ey_value_t **variables;
   ey_value_t **latest;  // where straight-line code has not yet written a variable back
   bool has_prefetch;    // then the bodies end with that load
+  bool may_drift;       // they are f32 sums, which are worth taking in blocks
   int step_cost;
   int steps_emitted;  // in the current loop body
 } jam_t;
+
+static ey_value_t *total(const jam_t *jam, int position) {
+  return jam->latest[position] ? jam->latest[position]
+                               : ey_k_read(jam->lowering->kernel, jam->variables[position]);
+}
 
 static void write_back(jam_t *jam) {
   for (int i = 0; i < jam->reductions.count; i++) {
@@ -40,8 +51,7 @@ static void emit_step(jam_t *jam, const ey_expr_t *bodies) {
   ey_lower_loops(lowering, bodies, jam->reductions.count);
   for (int i = 0; i < jam->reductions.count; i++) {
     ey_op_t op = jam->reductions.items[i]->op;
-    ey_value_t *so_far =
-        jam->latest[i] ? jam->latest[i] : ey_k_read(lowering->kernel, jam->variables[i]);
+    ey_value_t *so_far = total(jam, i);
     jam->latest[i] = op == EY_OP_add
                          ? ey_lower_sum(lowering, so_far, bodies[i])
                          : ey_k_binary(lowering->kernel, op, so_far, ey_lower(lowering, bodies[i]));
@@ -91,23 +101,19 @@ static void emit_trips(jam_t *jam, const ey_expr_t *bodies, int level, ey_index_
   ey_lower_end_loop(jam->lowering, trip);
 }
 
-static void emit_level(jam_t *jam, const ey_expr_t *bodies, int level) {
-  if (level == jam->axes.count) {
-    emit_step(jam, bodies);
-    return;
-  }
+static void emit_run(jam_t *jam, const ey_expr_t *bodies, int level, ey_index_t start,
+                     ey_index_t extent) {
   ey_graph_t *graph = jam->lowering->graph;
-  ey_index_t extent = ey_extent(jam->axes.at[level]), zero = ey_int(graph, 0);
   int64_t copies = copies_that_fit(jam, level);
   if (ey_is_static(extent) && extent->constant <= copies) {
-    emit_trips(jam, bodies, level, zero, ey_int(graph, 1), extent->constant);
+    emit_trips(jam, bodies, level, start, ey_int(graph, 1), extent->constant);
     return;
   }
   copies = level == jam->axes.count - 1 ? EY_MAX(EY_MIN(copies, MOST_UNROLLED_TRIPS), 1) : 1;
   if (copies == 3) copies = 2;
   ey_index_t trips = ey_index_div(graph, extent, ey_int(graph, copies));
-  emit_trips(jam, bodies, level, zero, trips, copies);
-  emit_trips(jam, bodies, level, ey_index_scale(graph, trips, copies),
+  emit_trips(jam, bodies, level, start, trips, copies);
+  emit_trips(jam, bodies, level, ey_index_add(graph, start, ey_index_scale(graph, trips, copies)),
              ey_index_mod(graph, extent, ey_int(graph, copies)), 1);
 }
 
@@ -117,30 +123,78 @@ static ey_value_t *start_variable(ey_lowering_t *lowering, ey_expr_t initial, ey
   return ey_k_variable(lowering->kernel, value);
 }
 
+static void start_totals(jam_t *jam) {
+  ey_graph_t *graph = jam->lowering->graph;
+  jam->variables = EY_NEW_ARRAY(graph->arena, ey_value_t *, jam->reductions.count);
+  jam->latest = EY_NEW_ARRAY(graph->arena, ey_value_t *, jam->reductions.count);
+  for (int i = 0; i < jam->reductions.count; i++) {
+    ey_expr_t reduction = jam->reductions.items[i];
+    jam->variables[i] = start_variable(
+        jam->lowering, ey_identity(graph, reduction->op, reduction->dtype), reduction);
+  }
+}
+
+// How many positions along `level` make a block of about that many steps.
+static int64_t block_length(const jam_t *jam, int level, int64_t steps) {
+  for (int i = level + 1; i < jam->axes.count; i++)
+    steps /= EY_MAX(ey_estimate(ey_extent(jam->axes.at[i])), 1);
+  return EY_MAX(steps, 1);
+}
+
+static void emit_blocks(jam_t *jam, const ey_expr_t *bodies, int level, ey_index_t start,
+                        ey_index_t extent, size_t tier) {
+  ey_lowering_t *lowering = jam->lowering;
+  ey_graph_t *graph = lowering->graph;
+  while (tier < EY_COUNT_OF(block_steps) &&
+         extent->high <= block_length(jam, level, EY_MAX(block_steps[tier], LONGEST_PLAIN_SUM)))
+    tier++;
+  if (!jam->may_drift || tier == EY_COUNT_OF(block_steps)) {
+    emit_run(jam, bodies, level, start, extent);
+    return;
+  }
+  write_back(jam);
+  ey_index_t size = ey_int(graph, block_length(jam, level, block_steps[tier]));
+  ey_index_t block = ey_lower_loop(lowering, ey_index_ceil_div(graph, extent, size));
+  ey_index_t done = ey_index_mul(graph, block, size);
+  ey_index_t left = ey_index_max(graph, ey_index_sub(graph, extent, done), ey_int(graph, 0));
+  if (!ey_is_int(ey_index_mod(graph, extent, size), 0)) size = ey_index_min(graph, size, left);
+  jam_t part = *jam;
+  start_totals(&part);
+  emit_blocks(&part, bodies, level, ey_index_add(graph, start, done), size, tier + 1);
+  for (int i = 0; i < jam->reductions.count; i++)
+    jam->latest[i] =
+        ey_k_binary(lowering->kernel, jam->reductions.items[i]->op, total(jam, i), total(&part, i));
+  write_back(jam);
+  ey_lower_end_loop(lowering, block);
+}
+
+static void emit_level(jam_t *jam, const ey_expr_t *bodies, int level) {
+  if (level == jam->axes.count)
+    emit_step(jam, bodies);
+  else
+    emit_blocks(jam, bodies, level, ey_int(jam->lowering->graph, 0), ey_extent(jam->axes.at[level]),
+                0);
+}
+
 static void lower_reductions(ey_lowering_t *lowering, ey_exprs_t reductions) {
   ey_graph_t *graph = lowering->graph;
   int count = reductions.count;
-  jam_t jam = {lowering,
-               ey_expr_indices(reductions.items[0]),
-               reductions,
-               .variables = EY_NEW_ARRAY(graph->arena, ey_value_t *, count),
-               .latest = EY_NEW_ARRAY(graph->arena, ey_value_t *, count),
+  jam_t jam = {lowering, ey_expr_indices(reductions.items[0]), reductions,
                .has_prefetch = lowering->prefetch != NULL};
+  start_totals(&jam);
   ey_expr_t *bodies = EY_NEW_ARRAY(graph->arena, ey_expr_t, count + 1);
   for (int i = 0; i < count; i++) {
-    ey_expr_t reduction = reductions.items[i];
-    bodies[i] = reduction->operands[0];
-    jam.variables[i] =
-        start_variable(lowering, ey_identity(graph, reduction->op, reduction->dtype), reduction);
+    bodies[i] = reductions.items[i]->operands[0];
+    jam.may_drift |= reductions.items[i]->op == EY_OP_add && bodies[i]->dtype == EY_F32;
   }
+  // A contraction's tile has no registers for more totals, and takes each sum as BLAS would.
+  jam.may_drift &= !lowering->is_in_tile && !jam.has_prefetch && count <= MOST_BLOCKED_SUMS;
   bodies[count] = lowering->prefetch;
   lowering->prefetch = NULL;
   jam.step_cost =
       bodies[0]->has_loop ? INT32_MAX : count * (1 + ey_expr_cost(graph, bodies[0]) / 24);
   emit_level(&jam, bodies, 0);
-  for (int i = 0; i < count; i++)
-    ey_lower_bind(lowering, reductions.items[i],
-                  jam.latest[i] ? jam.latest[i] : ey_k_read(lowering->kernel, jam.variables[i]));
+  for (int i = 0; i < count; i++) ey_lower_bind(lowering, reductions.items[i], total(&jam, i));
 }
 
 static void lower_horizontal(ey_lowering_t *lowering, ey_expr_t reduction) {
