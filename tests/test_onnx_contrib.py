@@ -262,3 +262,16 @@ def test_quantised_network_agrees_with_onnxruntime(eyrie, form):
             source, result, Samples(), quantization.QuantFormat[form], **settings
         )
     check(eyrie, onnx.load(result), [floats(2, 3, 8, 8)])
+
+
+def test_quantised_addition_rounds_wrongly_only_beside_a_tie(eyrie):
+    """Every pair of bytes, against exact arithmetic. ONNX Runtime errs at other ties."""
+    a, b = (grid.astype(np.uint8) for grid in np.meshgrid(range(256), range(256)))
+    scales, zeros = np.float32([0.0371, 0.0893, 0.1147]), np.uint8([3, 140, 77])
+    operands = Given(a), scales[0], zeros[0], Given(b), scales[1], zeros[1], scales[2], zeros[2]
+    model, inputs = one_node("com.microsoft.QLinearAdd", *operands)
+    (y,) = eyrie.run(eyrie.compile(model), inputs)
+    scales, zeros = scales.astype(np.float64), zeros.astype(np.float64)
+    exact = ((a - zeros[0]) * scales[0] + (b - zeros[1]) * scales[1]) / scales[2] + zeros[2]
+    three_roundings = 3 * 256 * 2.0**-24
+    assert np.abs(y - np.clip(exact, 0, 255)).max() <= 0.5 + three_roundings
