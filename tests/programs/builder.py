@@ -26,7 +26,7 @@ from programs.values import (
 )
 
 SIZES = [0, *[1, 2, 3, 4] * 4, *[5, 6, 7, 8, 9, 12, 16] * 2, 17, 24, 31, 32, 33, 48, 64, 67, 130]
-MAX_ELEMENTS = 6000
+LARGE_SIZES = [40, 56, 64, 96, 100, 128, 197, 256, 515]
 STEPS = []
 
 
@@ -59,6 +59,10 @@ def types_of(values):
 class Builder:
     def __init__(self, name, largest_size):
         self.name, self.largest_size = name, largest_size
+        # Large programs are those that a schedule tiles, packs and splits.
+        self.is_large = largest_size > max(SIZES)
+        self.max_elements = 120_000 if self.is_large else 6000
+        self.max_products = 32 * self.max_elements
         self.lines, self.globals, self.inputs, self.arrays, self.values = [], [], [], [], []
         self.serial = self.depth = 0
         self.has_f64_functions = False
@@ -73,6 +77,8 @@ class Builder:
         return self.random.random() < probability
 
     def size(self, at_most=130):
+        if self.is_large and at_most > 16 and self.chance(0.6):
+            return self.pick(*(size for size in LARGE_SIZES if size <= 4 * at_most))
         return min(self.pick(*(size for size in SIZES if size <= at_most)), self.largest_size)
 
     def axis(self, value):
@@ -86,7 +92,7 @@ class Builder:
         return self.random.choice(WEIGHTED_TYPES)
 
     def value(self, shape, kind, **traits):
-        need(len(shape) <= 6 and math.prod(max(size, 1) for size in shape) <= MAX_ELEMENTS)
+        need(len(shape) <= 6 and math.prod(max(size, 1) for size in shape) <= self.max_elements)
         self.serial += 1
         return Value(f"%v{self.serial}", shape, kind, **traits)
 
@@ -256,7 +262,7 @@ class Builder:
     def take_step(self):
         """Tries steps until one applies. Each value that it keeps is a possible result."""
         while True:
-            lists = (self.lines, self.globals, self.inputs, self.arrays)
+            lists = (self.lines, self.globals, self.inputs, self.arrays, self.values)
             counts = [len(items) for items in lists]
             x = self.values[-1] if self.chance(0.8) else self.random.choice(self.values)
             function = self.random.choice(STEPS)

@@ -15,12 +15,21 @@ def can_run(program, target):
     return not (target == "vulkan" and program.has_f64_functions)
 
 
-def run_all(programs, flags, device):
+def source_for_target(programs):
     """All share one module, since starting the C compiler takes longer than most programs do."""
-    model = ey.compile("".join(program.text for program in programs), flags=flags, device=device)
-    for program in programs:
-        results = model.functions[program.name](*program.inputs)
-        yield list(map(np.asarray, results if isinstance(results, tuple) else [results]))
+    return "".join(program.text for program in programs)
+
+
+def source_for_reference(programs):
+    """Constants are hidden, since the simplifier works even when no pass runs."""
+    source = "".join(program.text for program in programs)
+    return source.replace("stablehlo.constant", "util.unfoldable_constant")
+
+
+def run_all(programs, source, flags, device):
+    model = ey.compile(source, flags=flags, device=device)
+    calls = [model.functions[program.name](*program.inputs) for program in programs]
+    return [list(map(np.asarray, call if isinstance(call, tuple) else [call])) for call in calls]
 
 
 def describe_difference(value, actual, expected):
@@ -48,13 +57,13 @@ def find_faults(recipes, target, flags=()):
     built = {recipe: program for recipe, program in built.items() if can_run(program, target)}
     if not built:
         return {}
-    programs, device = (
-        list(built.values()),
-        target if target in ("vulkan", "cuda") else "local-sync",
-    )
+    programs = list(built.values())
+    device = target if target in ("vulkan", "cuda") else "local-sync"
     try:
-        expected = list(run_all(programs, REFERENCE_FLAGS, "local-sync"))
-        actual = list(run_all(programs, [f"--target={target}", *flags], device))
+        expected = run_all(programs, source_for_reference(programs), REFERENCE_FLAGS, "local-sync")
+        actual = run_all(
+            programs, source_for_target(programs), [f"--target={target}", *flags], device
+        )
     except ey.Error as error:
         if len(built) == 1:
             return dict.fromkeys(built, str(error))

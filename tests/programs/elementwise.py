@@ -10,7 +10,7 @@ SHIFTS = ["shift_left", "shift_right_logical", "shift_right_arithmetic"]
 ROUNDINGS = "floor ceil math.trunc round_nearest_even round_nearest_afz".split()
 FUNCTIONS = """exponential exponential_minus_one log log_plus_one tanh logistic sine cosine tan cbrt
     rsqrt chlo.erf chlo.erfc chlo.asin chlo.acos chlo.atan chlo.sinh chlo.cosh chlo.asinh chlo.acosh
-    chlo.atanh chlo.lgamma power atan2""".split()
+    chlo.atanh chlo.lgamma power power power atan2""".split()
 
 
 @step(5)
@@ -90,9 +90,14 @@ def reduce_precision(builder, x):
 
 
 @step(3)
-def function(builder, x):
+def functions(builder, x):
     need(x.kind in WIDE_FLOATS and not builder.depth)
-    name = builder.pick(*FUNCTIONS)
+    *others, last = (function(builder, name, x) for name in builder.random.sample(FUNCTIONS, 4))
+    builder.values += others
+    return last
+
+
+def function(builder, name, x):
     operands = [x, builder.operand(x.shape, x.kind)] if name in ("power", "atan2") else [x]
     low, high = builder.constant(-8, x.kind), builder.constant(8, x.kind)
     operands = [builder.op("clamp", [low, operand, high], x.shape) for operand in operands]

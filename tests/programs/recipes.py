@@ -4,20 +4,22 @@ import random
 from dataclasses import dataclass, replace
 
 from programs import control, elementwise, movement, reductions  # noqa: F401 (they add the steps)
-from programs.builder import Builder, DoesNotApply
+from programs.builder import LARGE_SIZES, SIZES, Builder, DoesNotApply
+from support.random_graphs import FIRST_LARGE_SEED
 
 
 @dataclass(frozen=True)
 class Recipe:
     seed: int
     steps: tuple  # a seed for each
-    largest_size: int = 130
+    largest_size: int
     only_result: int | None = None
 
     @classmethod
     def of(cls, seed):
         source = random.Random(seed)
-        return cls(seed, tuple(source.getrandbits(32) for _ in range(source.randint(2, 8))))
+        steps = tuple(source.getrandbits(32) for _ in range(source.randint(2, 8)))
+        return cls(seed, steps, max(LARGE_SIZES if seed >= FIRST_LARGE_SEED else SIZES))
 
 
 @dataclass
@@ -59,7 +61,7 @@ def simpler_recipes(recipe):
     if recipe.only_result is None:
         for position in reversed(range(len(recipe.steps) + 1)):
             yield replace(recipe, only_result=position)
-    for size in (1, 2, 3, 5, 9, 17, 33):
+    for size in (1, 2, 3, 5, 9, 17, 33, 130):
         if size < recipe.largest_size:
             yield replace(recipe, largest_size=size)
 

@@ -6,8 +6,6 @@ from programs.builder import array_attributes, listed, need, replaced, step
 from programs.elementwise import LOGIC, combine
 from programs.values import FLOATS, INTEGERS, WIDE_FLOATS, derived, is_open
 
-MAX_PRODUCTS = 200_000
-
 
 def reducer(builder, x):
     """Gives `x` made fit for some operation, a start, that operation's region, and its name."""
@@ -161,7 +159,7 @@ def dot_general(builder, x):
     summed = builder.pick([x.rank - 1], [x.rank - 1], builder.axes(x))
     batch = [axis for axis in range(x.rank) if axis not in summed and builder.chance(0.25)]
     own = [builder.size(67) for _ in range(builder.pick(0, 1, 1, 1, 1))]
-    need(math.prod(x.shape) * math.prod(own) <= MAX_PRODUCTS)
+    need(math.prod(x.shape) * math.prod(own) <= builder.max_products)
     sizes = [x.shape[axis] for axis in batch + summed] + own
     order = builder.random.sample(range(len(sizes)), len(sizes))
     paired = [order.index(i) for i in range(len(batch) + len(summed))]
@@ -192,7 +190,7 @@ def convolution(builder, x):
     rows, spatial = windows(builder, [sizes[number] for number in numbers])
     extents, strides, pads, dilations, spacings = zip(*rows, strict=True)
     kernel = (features, channels // groups, *extents)
-    need(sizes["b"] * math.prod(spatial) * math.prod(kernel) <= MAX_PRODUCTS)
+    need(sizes["b"] * math.prod(spatial) * math.prod(kernel) <= builder.max_products)
     operands, kind = factors(builder, x, kernel)
     sizes |= {"f": features, **dict(enumerate(spatial))}
     attributes = [
