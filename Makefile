@@ -4,6 +4,7 @@
 #   make demo      compile a small trained model and show its predictions
 #   make test      all tests
 #   make test-adoption  the slow tests: PyTorch, JAX, clean installs, and other processors
+#   make test-answers   100,000 random programs, and the other long checks of results
 #   make lint      formatting, clang-tidy, ruff and mypy
 #   make sanitize  the C tests under the address, undefined-behaviour and thread sanitizers
 #   make soak      eight threads and failing semaphores, for ten minutes under the thread sanitizer
@@ -26,7 +27,7 @@ PYTHON = .venv/bin/python
 python_packages = .venv/$(1).installed
 endif
 
-.PHONY: all demo test-build test test-adoption lint format sanitize soak fuzz conformance-onnx conformance-onnx-models conformance-mlir bench gpu clean
+.PHONY: all demo test-build test test-answers test-adoption lint format sanitize soak fuzz conformance-onnx conformance-onnx-models conformance-mlir bench gpu clean
 
 all:
 	@scripts/install-packages build
@@ -46,6 +47,17 @@ test-build: $(call python_packages,tests)
 test: test-build
 	cd $(BUILD) && ctest --output-on-failure --timeout 300 -j 2
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m pytest -n auto $(PYTEST_FLAGS)
+
+random_programs = EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.random_programs
+test-answers: test-build
+	EYRIE_BUILD=$(BUILD) EYRIE_SLOW=1 $(PYTHON) -m pytest tests/test_hazards.py
+	$(random_programs) vmvx 0 97000
+	$(random_programs) vmvx 1000000 1003000
+	$(random_programs) cpu 0 3000
+	$(random_programs) cpu 1000000 1001000
+	$(random_programs) cpu 3000 3500 --iree-llvmcpu-target-cpu=x86-64
+	$(random_programs) vulkan 0 500
+	$(random_programs) vulkan 1000000 1000150
 
 test-adoption: test-build $(call python_packages,tests/adoption)
 	@scripts/install-packages extra adoption
@@ -88,7 +100,7 @@ bench: all $(call python_packages,bench)
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench peers --update-docs
 
 gpu: all $(call python_packages,tests) $(call python_packages,bench)
-	EYRIE_BUILD=$(BUILD) $(PYTHON) -m pytest tests/test_cuda.py tests/test_differential.py -k cuda
+	EYRIE_BUILD=$(BUILD) $(PYTHON) -m pytest tests/test_cuda.py tests/test_differential.py tests/test_hazards.py -k cuda
 	EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.onnx_nodes --target=cuda --device=cuda
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench.gpu
 
