@@ -168,12 +168,31 @@ static void emit_blocks(jam_t *jam, const ey_expr_t *bodies, int level, ey_index
   ey_lower_end_loop(lowering, block);
 }
 
+// Rows of a dynamic length are mostly short, and would feel the loops over blocks.
+static void emit_short_or_long(jam_t *jam, const ey_expr_t *bodies, ey_index_t extent) {
+  ey_lowering_t *lowering = jam->lowering;
+  ey_graph_t *graph = lowering->graph;
+  ey_expr_t is_short = ey_at_most(graph, extent, ey_int(graph, LONGEST_PLAIN_SUM));
+  ey_k_if(lowering->kernel, ey_lower(lowering, is_short));
+  emit_run(jam, bodies, 0, ey_int(graph, 0), extent);
+  write_back(jam);
+  ey_k_else(lowering->kernel);
+  emit_blocks(jam, bodies, 0, ey_int(graph, 0), extent, 0);
+  ey_k_end(lowering->kernel);
+}
+
 static void emit_level(jam_t *jam, const ey_expr_t *bodies, int level) {
-  if (level == jam->axes.count)
+  if (level == jam->axes.count) {
     emit_step(jam, bodies);
+    return;
+  }
+  ey_index_t extent = ey_extent(jam->axes.at[level]);
+  bool may_repeat_body = jam->lowering->unroll_budget > 0;  // the interpreter has no branch either
+  if (jam->may_drift && may_repeat_body && jam->axes.count == 1 && !bodies[0]->has_loop &&
+      extent->low <= LONGEST_PLAIN_SUM && extent->high > LONGEST_PLAIN_SUM)
+    emit_short_or_long(jam, bodies, extent);
   else
-    emit_blocks(jam, bodies, level, ey_int(jam->lowering->graph, 0), ey_extent(jam->axes.at[level]),
-                0);
+    emit_blocks(jam, bodies, level, ey_int(jam->lowering->graph, 0), extent, 0);
 }
 
 static void lower_reductions(ey_lowering_t *lowering, ey_exprs_t reductions) {
