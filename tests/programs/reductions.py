@@ -4,7 +4,7 @@ import math
 
 from programs.builder import array_attributes, listed, need, replaced, step
 from programs.elementwise import LOGIC, combine
-from programs.values import FLOATS, INTEGERS, WIDE_FLOATS, derived, is_open
+from programs.values import FLOATS, INTEGERS, WIDE_FLOATS, derived, is_open, small_numbers
 
 
 def reducer(builder, x):
@@ -136,12 +136,23 @@ def select_and_scatter(builder, x):
     return builder.op("select_and_scatter", operands, None, None, attributes, regions)
 
 
+def dequantised(builder, stored, zero):
+    centred = builder.op(
+        "subtract", [builder.convert(stored, "f32"), builder.splat(zero, stored.shape, "f32")]
+    )
+    return builder.op("multiply", [centred, builder.splat(0.25, stored.shape, "f32")])
+
+
 def factors(builder, x, shape):
     """Gives both factors, and the type of their products' sums."""
     need(x.kind in INTEGERS or x.kind in WIDE_FLOATS)
     if x.kind in INTEGERS:
         wide = "i32" if x.kind in ("i4", "ui4", "i8", "ui8", "i16") else x.kind
         return [x, builder.operand(shape, x.kind)], builder.pick(x.kind, wide, wide)
+    if x.kind == "f32" and not is_open(*shape) and builder.chance(0.25):  # a QDQ model's product
+        stored = builder.constant(small_numbers(builder.numbers, shape, "i8"), "i8")
+        data = dequantised(builder, builder.convert(x, "i8"), builder.pick(0, 3, -128))
+        return [data, dequantised(builder, stored, builder.pick(0, 1))], "f32"
     if builder.chance(0.25):  # weights that are stored narrow
         stored = builder.fresh(shape, builder.pick("i4", "ui4", "i8"), is_small=True)
         weights = builder.op("convert", [stored], kind=x.kind, bound=4)
