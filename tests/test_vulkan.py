@@ -62,6 +62,13 @@ def test_narrow_floats_round_to_nearest_even(eyrie, name, dtype):
         np.testing.assert_array_equal(y, x.astype(dtype).astype(np.float32))
 
 
+def on_vulkan_and_the_interpreter(eyrie, model, inputs, count):
+    return (
+        eyrie.run(eyrie.compile(model, "--target=vulkan"), inputs, DEVICE, output_count=count),
+        eyrie.run(eyrie.compile(model, "--target=vmvx"), inputs, output_count=count),
+    )
+
+
 def test_functions_keep_their_meaning_at_the_edges(eyrie):
     names = (
         "Exp Log Tanh Erf Sqrt Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Floor Ceil Round".split()
@@ -73,10 +80,7 @@ def test_functions_keep_their_meaning_at_the_edges(eyrie):
         [np.linspace(-12, 12, 997), [0, 1, -1, 1e-5, 1e20, np.inf, -np.inf, np.nan]],
         dtype=np.float32,
     )
-    actual = eyrie.run(
-        eyrie.compile(model, "--target=vulkan"), [x], DEVICE, output_count=len(names)
-    )
-    expected = eyrie.run(eyrie.compile(model, "--target=vmvx"), [x], output_count=len(names))
+    actual, expected = on_vulkan_and_the_interpreter(eyrie, model, [x], len(names))
     for name, result, wanted in zip(names, actual, expected, strict=True):
         np.testing.assert_allclose(result, wanted, rtol=1e-5, err_msg=name)
 
@@ -130,9 +134,43 @@ def test_a_bad_option_is_refused(eyrie):
     assert "'slice=-1' is no option" in error
 
 
-def test_a_missing_function_is_refused_by_name(eyrie):
-    source = eyrie.source(one_node("Exp", Given(np.ones(3)))[0])
-    assert "no exp for f64" in eyrie.error("compile", source, "-o", "m.eyr", "--target=vulkan")
+F64_FUNCTIONS = {
+    **{name: f"math.{name} %x" for name in "exp expm1 log log1p cbrt sin cos tan erf erfc".split()},
+    **{
+        name: f"math.{name} %x"
+        for name in "asin acos atan sinh cosh tanh asinh acosh atanh".split()
+    },
+    **{name: f"math.{name} %x, %y" for name in ("powf", "atan2")},
+}
+
+
+def test_f64_functions_are_within_a_few_units_in_the_last_place(eyrie):
+    edges = [0, -0.0, 1, -1, 1e-310, 1e-9, 709.9, -740, 1e22, 1e300, np.inf, -np.inf, np.nan]
+    x = np.concatenate([np.linspace(-27, 27, 1001), np.linspace(-1.1, 1.1, 301), edges])
+    y = np.resize([2, -1.5, 0.37, 3, -7, 0, np.inf], x.shape)
+    tensor = f"tensor<{x.size}xf64>"
+    types = ", ".join([tensor] * len(F64_FUNCTIONS))
+    body = "\n".join(f"%{name} = {call} : {tensor}" for name, call in F64_FUNCTIONS.items())
+    model = f"""func.func @main(%x: {tensor}, %y: {tensor}) -> ({types}) {{
+        {body}
+        return {", ".join(f"%{name}" for name in F64_FUNCTIONS)} : {types} }}"""
+    actual, expected = on_vulkan_and_the_interpreter(eyrie, model, [x, y], len(F64_FUNCTIONS))
+    for name, result, wanted in zip(F64_FUNCTIONS, actual, expected, strict=True):
+        # Subtracting erf from 1 costs erfc a few bits.
+        units = 16 if name == "erfc" else 4
+        np.testing.assert_allclose(result, wanted, rtol=units * 2**-52, atol=1e-307, err_msg=name)
+
+
+def test_the_gamma_function(eyrie):
+    x = np.concatenate([np.linspace(-9.3, 30, 300), [0, 1, 2, -3, 1e-6, np.nan]])
+    tensor = f"tensor<{x.size}xf64>"
+    model = f"""func.func @main(%x: {tensor}) -> {tensor} {{
+        %y = chlo.lgamma %x : {tensor} -> {tensor}
+        return %y : {tensor} }}"""
+    (actual,), (expected,) = on_vulkan_and_the_interpreter(eyrie, model, [x], 1)
+    # An error in the logarithm is a relative one in the function.
+    rounding = 32 * 2**-52
+    np.testing.assert_allclose(actual, expected, rtol=rounding, atol=rounding)
 
 
 def test_dispatches_are_timed(eyrie):

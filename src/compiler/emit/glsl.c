@@ -245,7 +245,8 @@ ey_text_t ey_glsl_finish(const printer_t *printer, uint64_t state_bytes) {
   define(&shader, "ROWS", sizes.rows);
   define(&shader, "COLUMNS", sizes.columns);
   define(&shader, "STEPS", sizes.steps);
-  ey_text_printf(&shader, "%s%s%s%s", ey_prelude_vulkan, ey_prelude_vulkan_scalar,
+  ey_text_printf(&shader, "%s%s%s%s%s", ey_prelude_vulkan, ey_prelude_vulkan_scalar,
+                 printer->uses_f64 ? ey_prelude_vulkan_f64 : "",
                  state_bytes ? ey_prelude_vulkan_resumable : "",
                  matrices ? ey_prelude_vulkan_matrices : "");
   ey_text_printf(&shader,

@@ -27,8 +27,8 @@ typedef struct {
 static int64_t hidden_trips(const ey_value_t *value) {
   if (value->kind != EY_K_OP || !ey_dtype_is_float(value->dtype)) return 0;
   if (value->op == EY_OP_rem) return value->dtype == EY_F64 ? 4200 : 560;
-  if (value->op == EY_OP_erfc || value->op == EY_OP_tgamma) return 200;
-  if (value->dtype == EY_F64 && value->op >= EY_OP_exp) return 200;
+  if (value->op == EY_OP_erfc || value->op == EY_OP_tgamma) return 300;
+  if (value->dtype == EY_F64 && value->op >= EY_OP_exp) return value->op == EY_OP_erf ? 300 : 100;
   return (value->op >= EY_OP_asin && value->op <= EY_OP_atan) || value->op == EY_OP_atan2 ? 3 : 0;
 }
 

@@ -86,7 +86,7 @@ const char *ey_glsl_op(ey_graph_t *graph, ey_op_t op, ey_dtype_t result_type,
     return ey_glsl_from_bits(arena, result_type, ey_glsl_to_bits(arena, operand_type, x));
   if (op == EY_OP_select) return FORMAT("%s ? %s : %s", x, y, operands[2]);
   if (operand_type == EY_BOOL) return logic(arena, op, x, y);
-  if (op == EY_OP_tgamma || ey_op_is_dot(op) || (operand_type == EY_F64 && op >= EY_OP_exp))
+  if (ey_op_is_dot(op) || (op == EY_OP_tgamma && operand_type != EY_F64))
     ey_fail(graph, EY_UNIMPLEMENTED, "Vulkan has no %s for %s", ey_ops[op].name,
             ey_dtype_name(operand_type));
   return ey_c_wrap(arena, result_type, arithmetic(arena, op, operand_type, x, y));

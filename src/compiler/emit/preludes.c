@@ -9,6 +9,7 @@ EMBED(ey_prelude_vulkan, "vulkan.glsl");
 EMBED(ey_prelude_vulkan_scalar, "vulkan_scalar.glsl");
 EMBED(ey_prelude_vulkan_resumable, "vulkan_resumable.glsl");
 EMBED(ey_prelude_vulkan_matrices, "vulkan_matrices.glsl");
+EMBED(ey_prelude_vulkan_f64, "vulkan_f64.glsl");
 EMBED(ey_prelude_cpu, "cpu.h");
 EMBED(ey_prelude_cpu_math, "cpu_math.h");
 EMBED(ey_prelude_cuda, "cuda.cuh");

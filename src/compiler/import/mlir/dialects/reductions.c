@@ -62,12 +62,24 @@ static ey_op_t match_step(ey_graph_t *graph, ey_expr_t accumulator, ey_expr_t ne
   return EY_OP_COUNT;
 }
 
+// A product need not be rounded to a narrow float before it is summed, and is then a contraction.
+static ey_expr_t without_rounding_of_product(ey_expr_t term) {
+  if (!ey_is_op(term, EY_OP_cast)) return term;
+  ey_expr_t narrow = term->operands[0];
+  if (!ey_is_op(narrow, EY_OP_cast) || !ey_dtype_is_float(narrow->dtype) ||
+      ey_dtype_bits(narrow->dtype) != 16)
+    return term;
+  ey_expr_t product = narrow->operands[0];
+  return ey_is_op(product, EY_OP_mul) && product->dtype == term->dtype ? product : term;
+}
+
 // NULL unless the step is one that ey_reduce can take in any order.
 static ey_expr_t try_reduce(ey_graph_t *graph, ey_indices_t axes, ey_expr_t accumulator,
                             ey_expr_t initial, ey_expr_t next) {
   ey_expr_t term;
   ey_op_t op = match_step(graph, accumulator, next, &term);
   if (op == EY_OP_COUNT || term->has_accumulator || next->dtype != initial->dtype) return NULL;
+  if (op == EY_OP_add) term = without_rounding_of_product(term);
   ey_expr_t total = ey_reduce(graph, op, axes, term), start = ey_widen(graph, initial);
   if (start != ey_identity(graph, op, start->dtype)) total = ey_binary(graph, op, start, total);
   return ey_cast(graph, total, initial->dtype);
