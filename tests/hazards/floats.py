@@ -1,5 +1,7 @@
 """NaN, infinity, signed zero, and sums that overflow, cancel or drift."""
 
+import math
+
 import numpy as np
 
 from hazards.cases import (
@@ -71,7 +73,38 @@ def comparison(direction, expected):
     return mlir_case(f"not_{direction}", body, x=x, z=z, y0=repeated(np.array(expected, bool)))
 
 
+FAR_AND_NEAR = f32(1e-20, -1e-5, 0.3, -0.99, 1.01, 5, -8, 80, 89, -89, 1e10, -1e30)
+FUNCTIONS = {
+    "stablehlo.exponential_minus_one": np.expm1,
+    "stablehlo.log": np.log,
+    "stablehlo.log_plus_one": np.log1p,
+    "stablehlo.cbrt": np.cbrt,
+    "stablehlo.tanh": np.tanh,
+    "math.sinh": np.sinh,
+    "math.cosh": np.cosh,
+    "math.asin": np.arcsin,
+    "math.acos": np.arccos,
+    "math.atan": np.arctan,
+    "math.asinh": np.arcsinh,
+    "math.acosh": np.arccosh,
+    "math.atanh": np.arctanh,
+    "math.erf": np.vectorize(math.erf),
+    "math.erfc": np.vectorize(math.erfc),
+}
+
+
+def functions_far_and_near():
+    """Naive formulas cancel near zero, and overflow before their results do."""
+    with np.errstate(all="ignore"):
+        table = {
+            f"{name} %x : $x": function(FAR_AND_NEAR.astype(np.float64)).astype(np.float32)
+            for name, function in FUNCTIONS.items()
+        }
+    return side_by_side("far_and_near", table, np.float32, tolerance=1e-5, x=FAR_AND_NEAR)
+
+
 ELEMENTS = [
+    functions_far_and_near(),
     *edge_cases(np.float32, 2e-6),
     *edge_cases(np.float16, 1e-3),
     side_by_side(

@@ -74,6 +74,15 @@ POOLS = [
         y=signal(67, 678, 780),
     ),
     case(
+        "what_is_cropped_does_not_wrap_round",
+        'y0 = Pad<mode="wrap">(x, fixed)  y1 = Pad<mode="wrap">(x, given)',
+        x=dynamic(RISING),
+        fixed=i64(0, 0, -2, 0, 0, 4),
+        given=Given(i64(0, 0, 2, 0, 0, -1)),
+        y0=signal(3, 4, 5, 3, 4, 5, 3),
+        y1=signal(3, 4, 1, 2, 3, 4),
+    ),
+    case(
         "same_padding_puts_the_odd_one_where_asked",
         """y0 = Conv<auto_pad="SAME_UPPER", strides=[2]>(x, w)
            y1 = Conv<auto_pad="SAME_LOWER", strides=[2]>(x, w)""",

@@ -300,8 +300,21 @@ static ey_index_t inside_border(ey_graph_t *graph, ey_index_t index, ey_index_t 
   return ey_index_min(graph, phase, ey_index_sub(graph, period, phase));
 }
 
+// Applies the amounts that are negative, and leaves the others in the lists.
+static ey_node_t *crop(ey_graph_t *graph, ey_node_t *x, ey_indices_t *before, ey_indices_t *after) {
+  ey_indices_t cuts[] = {*before, *after}, *rests[] = {before, after};
+  for (int side = 0; side < 2; side++)
+    for (int i = 0; i < cuts[side].count; i++) {
+      cuts[side].at[i] = ey_index_min(graph, cuts[side].at[i], ey_int(graph, 0));
+      rests[side]->at[i] = ey_index_positive_part(graph, rests[side]->at[i]);
+    }
+  return ey_pad(graph, x, cuts[0], cuts[1], NULL);
+}
+
 ey_node_t *ey_pad_from_border(ey_graph_t *graph, ey_node_t *x, ey_indices_t before,
                               ey_indices_t after, ey_border_t border) {
+  // What is cut from one end must not come round to the other.
+  if (border == EY_BORDER_WRAP) x = crop(graph, x, &before, &after);
   ey_indices_t shape = padded_shape(graph, x->shape, before, after);
   ey_indices_t position = ey_axes(graph, shape);
   for (int i = 0; i < shape.count; i++) {
