@@ -85,8 +85,10 @@ f32 ey_tanh(f32 x) {
   f32 growth = ey_expm1(2.0 * ey_min(abs(x), 10.0));
   return ey_like(growth / (growth + 2.0), x);
 }
-f32 ey_sinh(f32 x) { return 0.5 * (ey_expm1(x) - ey_expm1(-x)); }
-f32 ey_cosh(f32 x) { return 0.5 * (ey_exp(x) + ey_exp(-x)); }
+// Half of exp(|x|), which is still finite where the whole is not.
+f32 ey_half_exp(f32 x) { return ey_exp(abs(x) - 1.0) * 1.35914091; }
+f32 ey_sinh(f32 x) { return ey_like(abs(x) > 16.0 ? ey_half_exp(x) : 0.5 * (ey_expm1(x) - ey_expm1(-x)), x); }
+f32 ey_cosh(f32 x) { return abs(x) > 16.0 ? ey_half_exp(x) : 0.5 * (ey_exp(x) + ey_exp(-x)); }
 f32 ey_asinh(f32 x) {
   f32 size = abs(x);
   return ey_like(size > 4096.0 ? ey_log(size) + 0.693147181 : ey_log1p(size + x * x / (1.0 + sqrt(1.0 + x * x))), x);
