@@ -33,7 +33,6 @@ def test_programs_agree_with_the_interpreter(target, seeds):
     require_target(target)
     find = functools.partial(find_faults, target=target)
     faults = find([Recipe.of(seed) for seed in seeds])
-    assert faults
     for recipe, fault in faults.items():
         if fault:
             pytest.fail(f"seed {recipe.seed}: {fault}\n{explain(recipe, find)}", pytrace=False)

@@ -93,18 +93,26 @@ FUNCTIONS = {
 }
 
 
-def functions_far_and_near():
+def functions_far_and_near(dtype, tolerance):
     """Naive formulas cancel near zero, and overflow before their results do."""
     with np.errstate(all="ignore"):
         table = {
-            f"{name} %x : $x": function(FAR_AND_NEAR.astype(np.float64)).astype(np.float32)
+            f"{name} %x : $x": function(FAR_AND_NEAR.astype(np.float64)).astype(dtype)
             for name, function in FUNCTIONS.items()
         }
-    return side_by_side("far_and_near", table, np.float32, tolerance=1e-5, x=FAR_AND_NEAR)
+    return side_by_side(
+        f"far_and_near_{np.dtype(dtype).name}",
+        table,
+        dtype,
+        tolerance=tolerance,
+        x=FAR_AND_NEAR.astype(dtype),
+    )
 
 
 ELEMENTS = [
-    functions_far_and_near(),
+    functions_far_and_near(np.float32, 1e-5),
+    functions_far_and_near(np.float64, 1e-13),
+    *edge_cases(np.float64, 1e-8),  # the tables have nine digits
     *edge_cases(np.float32, 2e-6),
     *edge_cases(np.float16, 1e-3),
     side_by_side(

@@ -65,7 +65,6 @@ class Builder:
         self.max_products = 32 * self.max_elements
         self.lines, self.globals, self.inputs, self.arrays, self.values = [], [], [], [], []
         self.serial = self.depth = 0
-        self.has_f64_functions = False
 
     def reseed(self, seed):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)

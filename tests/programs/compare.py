@@ -11,10 +11,6 @@ from support.targets import REFERENCE_FLAGS
 TOLERANCES = {"f16": 2**-10, "bf16": 2**-7, "f32": 1e-5, "f64": 1e-13}
 
 
-def can_run(program, target):
-    return not (target == "vulkan" and program.has_f64_functions)
-
-
 def source_for_target(programs):
     """All share one module, since starting the C compiler takes longer than most programs do."""
     return "".join(program.text for program in programs)
@@ -52,11 +48,8 @@ def describe_difference(value, actual, expected):
 
 
 def find_faults(recipes, target, flags=()):
-    """Maps each recipe that ran to what is wrong with it, or to None."""
+    """Maps each recipe to what is wrong with it, or to None."""
     built = {recipe: build(recipe) for recipe in recipes}
-    built = {recipe: program for recipe, program in built.items() if can_run(program, target)}
-    if not built:
-        return {}
     programs = list(built.values())
     device = target if target in ("vulkan", "cuda") else "local-sync"
     try:

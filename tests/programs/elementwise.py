@@ -101,7 +101,6 @@ def function(builder, name, x):
     operands = [x, builder.operand(x.shape, x.kind)] if name in ("power", "atan2") else [x]
     low, high = builder.constant(-8, x.kind), builder.constant(8, x.kind)
     operands = [builder.op("clamp", [low, operand, high], x.shape) for operand in operands]
-    builder.has_f64_functions |= x.kind == "f64" or name == "chlo.lgamma"
     return builder.op(name, operands, is_rounded=True)
 
 

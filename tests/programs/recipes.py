@@ -28,7 +28,6 @@ class Program:
     text: str
     inputs: list
     results: list
-    has_f64_functions: bool
 
 
 def build(recipe):
@@ -52,7 +51,7 @@ def build(recipe):
     if recipe.only_result is not None:
         results = [builder.values[-1 - recipe.only_result % len(builder.values)]]
     text = builder.text(results)
-    return Program(builder.name, text, builder.arrays, results, builder.has_f64_functions)
+    return Program(builder.name, text, builder.arrays, results)
 
 
 def simpler_recipes(recipe):
