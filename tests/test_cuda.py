@@ -185,7 +185,7 @@ def test_int4_is_dequantised_within_the_one_dispatch(eyrie, tmp_path, spelling, 
     [source] = [path.read_text() for path in tmp_path.glob("*.cu")]
     [kernel] = source.split("#define EY_KERNEL")[1:]
     assert module.stat().st_size < 0.7 * depth * columns
-    assert "ey_pair_mul_f16" in kernel
+    assert "ey_mask_xor" in kernel
     assert "ey_multiply_f16" in kernel
     # The two factors' tiles, if there are any, and the sums, which reuse their memory.
     buffers = sorted(re.findall(r"\((\w+) \*\)\(ey_shared \+ \d+\)", kernel))

@@ -16,6 +16,7 @@
 typedef struct {
   uint32_t kernel_count;
   uint32_t unit_count;
+  uint64_t capability;  // that the cubins were built for, such as 86
 } ey_cuda_header_t;
 
 #define EY_CUDA_MAY_FAULT 1u
@@ -42,7 +43,7 @@ typedef struct {
 } ey_cuda_kernel_t;
 
 // Offsets are multiples of 8, from the start of the executable. The PTX ends with a NUL. It serves
-// where the cubin does not load, and either may be empty.
+// where the cubin is of another generation or does not load. Either may be empty.
 typedef struct {
   uint64_t cubin_offset, cubin_size;
   uint64_t ptx_offset, ptx_size;

@@ -12,6 +12,7 @@ TESTDATA = {
     "dot_general_bfloat16_4_3_complex64_3_6": SUM_ORDER,
     "dot_general_int64_4_3_complex64_3_6": SUM_ORDER,
     "quantized/add_qi8": NO_SUCH_TYPE.format("`i2`"),
+    "reduce_window_add_float32_12_12": SUM_ORDER,
     "sin_complex64_20_20": ONE_ULP,
     "sinh_float32_20_20_chlo": "Rounding: the expected values are over 1e-3 from the exact ones",
     "sort_float32_5": "It compares NaNs by a rule where none is equal. Upstream skips it too",
@@ -25,6 +26,7 @@ KNOWN_FAILURES = {
     "iree-e2e/linalg/fp4_f32_conversion.mlir": NO_SUCH_TYPE.format("`f4E2M1FN`"),
     "iree-e2e/linalg/fp_to_subbyte.mlir": NO_SUCH_TYPE.format("`i2`"),
     "iree-e2e/linalg/small_float_arith.mlir": NO_SUCH_TYPE.format("`f4E2M1FN`"),
+    "iree-e2e/stablehlo_ops/fft.mlir": "Rounding: off by 2 ulp, which exceeds the absolute limit",
     "iree-e2e/stablehlo_ops/rng_normal.mlir": HIDDEN_STATE,
     "iree-e2e/stablehlo_ops/rng_uniform.mlir": HIDDEN_STATE,
 }

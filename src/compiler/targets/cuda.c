@@ -99,7 +99,8 @@ static ey_text_t link_units(const ey_backend_t *backend, const ey_text_t *kernel
     units[i].arena = options->arena;
     ey_print_cuda_prelude(&units[i]);
   }
-  ey_cuda_header_t header = {(uint32_t)count, (uint32_t)unit_count};
+  ey_cuda_header_t header = {(uint32_t)count, (uint32_t)unit_count,
+                             (uint64_t)cuda_of(backend)->capability};
   ey_text_append(&executable, &header, sizeof header);
   for (int i = 0; i < count; i++) {
     ey_cuda_kernel_t record;

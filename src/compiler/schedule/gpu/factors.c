@@ -91,6 +91,19 @@ void ey_prepare_factors(ey_matmul_t *matmul) {
   measure(matmul->threads->graph, &matmul->weights);
 }
 
+ey_expr_t ey_take_out_scale(ey_graph_t *graph, ey_factor_t *weights, int steps) {
+  dequantisation_t found;
+  if (!match_dequantisation(weights->value, &found) || !found.scale) return NULL;
+  ey_index_t group = ey_axis(graph, ey_count_runs(graph, ey_extent(weights->step), steps)),
+             within = ey_axis(graph, ey_int(graph, steps));
+  ey_index_t step = ey_index_step(graph, group, steps, within);
+  if (ey_expr_uses(ey_substitute_one(graph, found.scale, weights->step, step), within)) return NULL;
+  ey_expr_t centred = ey_cast(graph, found.values, EY_F32);
+  if (found.zero) centred = ey_sub(graph, centred, ey_cast(graph, found.zero, EY_F32));
+  weights->value = ey_cast(graph, centred, weights->value->dtype);
+  return ey_cast(graph, found.scale, EY_F32);
+}
+
 bool ey_factor_is_invariant(ey_graph_t *graph, const ey_factor_t *factor) {
   ey_exprs_t loads = ey_parts_of_kind(graph, factor->value, EY_EXPR_LOAD);
   for (int i = 0; i < loads.count; i++)

@@ -46,6 +46,9 @@ ey_expr_t ey_without_float_casts(ey_expr_t expr);
 ey_expr_t ey_as_half(ey_graph_t *graph, ey_expr_t expr, ey_dtype_t half);
 // Gives the factors the type that matrix units take, if there is one, and packs constant weights.
 void ey_prepare_factors(ey_matmul_t *matmul);
+// Takes the scale out of dequantised weights, if one serves every `steps` of them from the first
+// on, and returns it as an f32; else NULL.
+ey_expr_t ey_take_out_scale(ey_graph_t *graph, ey_factor_t *weights, int steps);
 // Whether it may be read before EY_K_AWAIT_EARLIER.
 bool ey_factor_is_invariant(ey_graph_t *graph, const ey_factor_t *factor);
 // `count` elements from `step`, a multiple of that count, on. They are zero past the last step.

@@ -16,18 +16,23 @@
 // The registers that loads in flight may fill.
 #define WORDS_IN_FLIGHT 80
 #define MOST_TEAMS 8
+#define BUSY_THREADS 512  // on a processor
 #define LEAST_SLAB_ROWS 3
 #define MOST_TEAMS_ACROSS 4
 #define MOST_SLAB_BYTES 73728
 #define SLAB_RING 2
-#define SLAB_WORKGROUPS 0.8  // for each processor
+#define PREFETCH_LEAD 0
+#define SLAB_WORKGROUPS 1.5  // for each processor
 
 typedef struct {
   ey_block_t block;
   int run;          // steps of a thread in one trip
   int counts[2];    // runs of data, and of weights, that a thread has in one trip
   ey_index_t trip;  // an axis
-  ey_expr_t *values[2];
+  // Those runs. If a column has one scale throughout a sum, the weights lack it, and the scales
+  // follow.
+  ey_exprs_t values[2];
+  bool has_scales;
   ey_value_t **sums;
   int teams;                      // along the depth
   ey_index_t team, first_column;  // the column within the block
@@ -91,28 +96,34 @@ int ey_streaming_threads(const ey_matmul_t *matmul) {
          ey_power_of_two(teams, EY_MIN(matmul->threads->gpu->max_threads / TEAM, MOST_TEAMS));
 }
 
-// A thread's runs of a factor, at rows `spacing` apart.
-static ey_expr_t *runs_of(const stream_t *stream, const ey_factor_t *factor, ey_index_t first_row,
-                          int count, int spacing) {
+// A thread's runs of a factor, at rows `spacing` apart, and then its `scale`, if any, at each row.
+static ey_exprs_t runs_of(const stream_t *stream, const ey_factor_t *factor, ey_expr_t scale,
+                          ey_index_t first_row, int count, int spacing) {
   ey_threads_t *threads = stream->block.matmul.threads;
   ey_graph_t *graph = threads->graph;
   ey_index_t access = ey_index_step(graph, stream->trip, EY_BLOCK_ACCESSES,
                                     ey_thread_digit(threads, 1, EY_BLOCK_ACCESSES));
-  ey_expr_t *values = EY_NEW_ARRAY(graph->arena, ey_expr_t, count * stream->run);
+  ey_index_t step = ey_index_scale(graph, access, stream->run);
+  int total = count * (stream->run + (scale != NULL));
+  ey_expr_t *values = EY_NEW_ARRAY(graph->arena, ey_expr_t, total);
   for (int i = 0; i < count; i++) {
     ey_index_t row = ey_clamp_index(
         threads, ey_index_offset(graph, first_row, (int64_t)i * spacing), ey_extent(factor->row));
-    ey_factor_run(graph, factor, row, ey_index_scale(graph, access, stream->run), stream->run,
-                  values + (ptrdiff_t)i * stream->run);
+    ey_factor_run(graph, factor, row, step, stream->run, values + (ptrdiff_t)i * stream->run);
+    if (scale)
+      values[count * stream->run + i] =
+          ey_substitute(graph, scale, (ey_indices_t){2, {factor->row, factor->step}},
+                        (ey_indices_t){2, {row, step}});
   }
-  return values;
+  return (ey_exprs_t){values, total};
 }
 
-static void multiply_on_units(const stream_t *stream, ey_expr_t *const values[2]) {
+static void multiply_on_units(const stream_t *stream, ey_expr_t *const values[2],
+                              ey_value_t **all_sums) {
   const ey_matmul_t *matmul = &stream->block.matmul;
   int part = 64 / ey_dtype_bits(matmul->data.value->dtype);
   for (int step = 0; step < stream->run; step += part) {
-    ey_value_t *words[2][2 * MOST_BLOCKS][2] = {{{0}}}, **sums = stream->sums;
+    ey_value_t *words[2][2 * MOST_BLOCKS][2] = {{{0}}}, **sums = all_sums;
     for (int side = 0; side < 2; side++)
       for (int i = 0; i < stream->counts[side]; i++)
         ey_factor_words(matmul->threads, values[side] + (ptrdiff_t)i * stream->run + step, part,
@@ -126,27 +137,51 @@ static void multiply_on_units(const stream_t *stream, ey_expr_t *const values[2]
   }
 }
 
-static void multiply_in_threads(const stream_t *stream, ey_expr_t *const values[2]) {
+static void multiply_in_threads(const stream_t *stream, ey_expr_t *const values[2],
+                                ey_value_t **sums) {
   ey_threads_t *threads = stream->block.matmul.threads;
   for (int i = 0; i < stream->counts[0] * stream->counts[1]; i++) {
-    ey_value_t *sum = ey_k_read(threads->kernel, stream->sums[i]);
+    ey_value_t *sum = ey_k_read(threads->kernel, sums[i]);
     for (int step = 0; step < stream->run; step++)
       sum =
           ey_lower_sum(threads->lowering, sum,
                        ey_mul(threads->graph, values[0][i / stream->counts[1] * stream->run + step],
                               values[1][i % stream->counts[1] * stream->run + step]));
-    ey_k_assign(threads->kernel, stream->sums[i], sum);
+    ey_k_assign(threads->kernel, sums[i], sum);
+  }
+}
+
+// A thread has far fewer sums than weights, so scaling those is cheaper.
+static void multiply(const stream_t *stream, ey_expr_t *const values[2]) {
+  const ey_matmul_t *matmul = &stream->block.matmul;
+  ey_kernel_t *kernel = matmul->threads->kernel;
+  int together = 1 + matmul->uses_matrix_units,
+      count = together * stream->counts[0] * stream->counts[1];
+  ey_value_t **sums = stream->has_scales ? ey_zeroed_sums(matmul, count) : stream->sums;
+  if (matmul->uses_matrix_units)
+    multiply_on_units(stream, values, sums);
+  else
+    multiply_in_threads(stream, values, sums);
+  const ey_expr_t *scales = values[1] + (ptrdiff_t)stream->counts[1] * stream->run;
+  for (int i = 0; i < count && stream->has_scales; i++) {
+    ey_value_t model = {EY_K_FMA, .dtype = EY_F32};
+    model.operands[0] = ey_k_read(kernel, sums[i]);
+    model.operands[1] =
+        ey_lower(matmul->threads->lowering, scales[i / together % stream->counts[1]]);
+    model.operands[2] = ey_k_read(kernel, stream->sums[i]);
+    ey_k_assign(kernel, stream->sums[i], ey_k_emit(kernel, model));
   }
 }
 
 static ey_expr_t *fetched_runs(const stream_t *stream, int side, const ey_fetch_t *fetch,
                                ey_index_t trip) {
   ey_threads_t *threads = stream->block.matmul.threads;
-  int count = stream->counts[side] * stream->run;
+  int count = stream->values[side].count;
   ey_finish_fetch(threads, fetch, trip);
   ey_expr_t *values = EY_NEW_ARRAY(threads->graph->arena, ey_expr_t, count);
   for (int i = 0; i < count; i++)
-    values[i] = ey_substitute_one(threads->graph, stream->values[side][i], stream->trip, trip);
+    values[i] =
+        ey_substitute_one(threads->graph, stream->values[side].items[i], stream->trip, trip);
   return values;
 }
 
@@ -191,7 +226,7 @@ static void put_sums(stream_t *stream) {
 static void start_ring(const stream_t *stream, int side, ey_fetch_t (*ring)[2], int size) {
   ey_threads_t *threads = stream->block.matmul.threads;
   for (int i = 0; i < size; i++) {
-    ring[i][side] = ey_plan_fetch(threads, stream->values[side], stream->counts[side] * stream->run,
+    ring[i][side] = ey_plan_fetch(threads, stream->values[side].items, stream->values[side].count,
                                   stream->trip);
     ring[i][side].is_streamed = side == 1;
     ey_index_t trip = ey_index_offset(threads->graph, stream->team, (int64_t)i * stream->teams);
@@ -230,6 +265,19 @@ static void turn_slab(const stream_t *stream, ey_index_t lap, ey_index_t laps) {
   ey_k_end(threads->kernel);
 }
 
+// Calls a later trip's weights into the cache, which hides more delay than the registers could.
+static void prefetch_weights(const stream_t *stream, const ey_fetch_t *fetch, ey_index_t trip) {
+  ey_threads_t *threads = stream->block.matmul.threads;
+  trip = if_trip_exists(stream, trip);
+  for (int i = 0; i < fetch->runs.count; i++) {
+    ey_expr_t load = fetch->runs.items[i].loads[0];
+    if (fetch->runs.items[i].word_count == 4 && !ey_guard_of(load))
+      ey_lower_prefetch(threads->lowering,
+                        ey_substitute_one(threads->graph, load, stream->trip, trip));
+  }
+  ey_k_end(threads->kernel);
+}
+
 static void run_lap(const stream_t *stream, ey_fetch_t (*ring)[2], int size, ey_index_t lap) {
   const ey_matmul_t *matmul = &stream->block.matmul;
   ey_threads_t *threads = matmul->threads;
@@ -242,14 +290,15 @@ static void run_lap(const stream_t *stream, ey_fetch_t (*ring)[2], int size, ey_
     values[0] = stream->slab.memory ? slab_runs(stream, lap, i)
                                     : fetched_runs(stream, 0, &ring[i][0], named);
     values[1] = fetched_runs(stream, 1, &ring[i][1], named);
-    if (matmul->uses_matrix_units)
-      multiply_on_units(stream, values);
-    else
-      multiply_in_threads(stream, values);
+    multiply(stream, values);
     ey_k_end(threads->kernel);
     named = if_trip_exists(stream, ey_index_offset(graph, trip, (int64_t)size * stream->teams));
     for (int side = 1; side >= 0; side--) ey_start_fetch(threads, &ring[i][side], named);
     ey_k_end(threads->kernel);
+    if (PREFETCH_LEAD && threads->gpu->has_asynchronous_copies)
+      prefetch_weights(
+          stream, &ring[i][1],
+          ey_index_offset(graph, trip, (int64_t)(size + PREFETCH_LEAD) * stream->teams));
   }
 }
 
@@ -261,6 +310,9 @@ static void run_ring(stream_t *stream, bool has_slab) {
   ey_fetch_t ring[MOST_RING][2] = {0};
   bool starts_early = ey_factor_is_invariant(graph, &matmul->weights);
   if (starts_early) start_ring(stream, 1, ring, size);
+  for (int i = 0; starts_early && threads->gpu->has_asynchronous_copies && i < PREFETCH_LEAD; i++)
+    prefetch_weights(stream, &ring[0][1],
+                     ey_index_offset(graph, stream->team, (int64_t)(size + i) * stream->teams));
   ey_emit_marker(threads, EY_K_AWAIT_EARLIER, 0);
   if (!starts_early) start_ring(stream, 1, ring, size);
   if (has_slab) {
@@ -296,12 +348,19 @@ void ey_emit_streaming(const ey_matmul_t *matmul) {
   stream.team = ey_thread_digit(threads, (int64_t)TEAM * across, teams);
   stream.first_column = ey_index_step(graph, ey_thread_digit(threads, TEAM, across),
                                       (int64_t)blocks * EY_BLOCK_ROWS, line);
-  if (across > 1) threads->kernel->residents = 2;
+  if (matmul->uses_matrix_units && ey_is_static(ey_extent(matmul->data.row)))
+    threads->kernel->residents = BUSY_THREADS / threads->kernel->threads;
   ey_index_t first_row =
       matmul->uses_matrix_units ? ey_index_add(graph, block->first_row, line) : block->first_row;
-  stream.values[0] = runs_of(&stream, &block->matmul.data, first_row, stream.counts[0], spacing);
+  stream.values[0] =
+      runs_of(&stream, &block->matmul.data, NULL, first_row, stream.counts[0], spacing);
+  ey_factor_t weights = block->matmul.weights;
+  // Matrix units add up the runs of all four threads of a column.
+  ey_expr_t scale = ey_take_out_scale(
+      graph, &weights, stream.run * (matmul->uses_matrix_units ? EY_BLOCK_ACCESSES : 1));
+  stream.has_scales = scale != NULL;
   stream.values[1] =
-      runs_of(&stream, &block->matmul.weights,
+      runs_of(&stream, &weights, scale,
               ey_index_add(graph, block->first_column, stream.first_column), blocks, EY_BLOCK_ROWS);
   stream.sums =
       ey_zeroed_sums(matmul, stream.counts[0] * blocks * (matmul->uses_matrix_units ? 2 : 1));

@@ -35,14 +35,14 @@ static bool holds(const ey_executable_info_t *info, uint64_t offset, uint64_t si
 }
 
 static ey_status_t load_unit(const ey_executable_info_t *info, const ey_cuda_unit_t *unit,
-                             ey_cuda_handle_t *module) {
+                             bool cubin_suits, ey_cuda_handle_t *module) {
   const char *bytes = info->data;
   if (!holds(info, unit->cubin_offset, unit->cubin_size) ||
       !holds(info, unit->ptx_offset, unit->ptx_size) ||
       (unit->ptx_size ? bytes[unit->ptx_offset + unit->ptx_size - 1] != 0 : !unit->cubin_size)) {
     return damaged();
   }
-  if (unit->cubin_size) {
+  if (unit->cubin_size && (cubin_suits || !unit->ptx_size)) {
     ey_status_t status = EY_CUDA(ModuleLoadData, module, bytes + unit->cubin_offset);
     if (!status || !unit->ptx_size) return status;
     ey_status_free(status);
@@ -50,7 +50,8 @@ static ey_status_t load_unit(const ey_executable_info_t *info, const ey_cuda_uni
   return EY_CUDA(ModuleLoadData, module, bytes + unit->ptx_offset);
 }
 
-static ey_status_t load_units(const ey_executable_info_t *info, executable_t *executable) {
+static ey_status_t load_units(const ey_cuda_device_t *device, const ey_executable_info_t *info,
+                              executable_t *executable) {
   const ey_cuda_header_t *header = info->data;
   if (info->data_size < sizeof *header || header->kernel_count != info->kernel_count ||
       header->unit_count > MAX_UNITS ||
@@ -61,8 +62,9 @@ static ey_status_t load_units(const ey_executable_info_t *info, executable_t *ex
   }
   const ey_cuda_kernel_t *kernels = (const void *)(header + 1);
   const ey_cuda_unit_t *units = (const void *)(kernels + header->kernel_count);
+  bool cubin_suits = header->capability / 10 == (uint64_t)device->capability / 10;
   for (uint32_t i = 0; i < header->unit_count; i++) {
-    EY_TRY(load_unit(info, &units[i], &executable->modules[i]));
+    EY_TRY(load_unit(info, &units[i], cubin_suits, &executable->modules[i]));
   }
   for (uint32_t i = 0; i < header->kernel_count; i++) {
     ey_cuda_function_t *function = &executable->functions[i];
@@ -84,7 +86,7 @@ ey_status_t ey_cuda_load_executable(void *state, const ey_executable_info_t *inf
       device->heap, 1, sizeof *executable + info->kernel_count * sizeof(ey_cuda_function_t));
   if (!executable) return ey_out_of_memory("an executable");
   ey_cuda_enter(device);
-  ey_status_t status = load_units(info, executable);
+  ey_status_t status = load_units(device, info, executable);
   ey_cuda_leave();
   if (status) ey_cuda_unload_executable(state, executable);
   return status;
