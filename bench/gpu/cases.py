@@ -9,7 +9,7 @@ import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
-from bench import catalog, networks
+from bench import catalog
 
 GROUP = 128
 # A chain goes round this many bytes of weights, which is more than twice any L2 cache so far.
@@ -143,6 +143,8 @@ class Network:
         return f"{self.model}-{self.batch}"
 
     def build(self) -> tuple[torch.nn.Module, list[torch.Tensor]]:
+        from bench import networks  # slow to import, and of no use to the products
+
         network, inputs, _ = networks.build(catalog.MODELS[self.model], seeded=True)
         return network, [
             torch.cat([x.roll(shift, -1) for shift in range(self.batch)]) for x in inputs.values()

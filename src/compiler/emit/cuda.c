@@ -250,7 +250,7 @@ static void print_value(printer_t *printer, const ey_value_t *value) {
       line(printer, "ey_copy(%s, %s, %s);", address(printer, value, 3), address(printer, value, 0),
            value->operands[2] ? operand(printer, value, 2) : "true");
       break;
-    case EY_K_PREFETCH: line(printer, "ey_prefetch(%s);", address(printer, value, 0)); break;
+
     case EY_K_COPY_BOX: print_box_copy(printer, value); break;
     case EY_K_PREFETCH_VIEW:
       line(printer, "ey_prefetch_view(%s);", operand(printer, value, 0));

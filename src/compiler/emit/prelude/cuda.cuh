@@ -65,10 +65,6 @@ EY_INLINE uint4 ey_load_streamed(const void *source) {
   return words;
 }
 
-EY_INLINE void ey_prefetch(const void *source) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
-}
-
 // Written as two operators with constants, this often stays two instructions.
 EY_INLINE u32 ey_mask_xor(u32 x, u32 mask, u32 pattern) {
   asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(x) : "r"(mask), "r"(pattern));

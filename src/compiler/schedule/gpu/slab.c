@@ -4,14 +4,10 @@
 
 #define CHUNK 8
 
-int64_t ey_slab_bytes(int rows, int trips, int run) {
-  return (int64_t)2 * rows * trips * EY_BLOCK_ACCESSES * run * 2;
-}
-
 ey_slab_t ey_new_slab(const ey_block_t *block, int trips, int run) {
   return (ey_slab_t){block, trips, run,
                      ey_shared_tensor(block->matmul.threads, block->matmul.data.value->dtype,
-                                      ey_slab_bytes(block->rows, trips, run) / 2)};
+                                      (int64_t)2 * block->rows * trips * EY_BLOCK_ACCESSES * run)};
 }
 
 static int64_t chunks_in_row(const ey_slab_t *slab) {

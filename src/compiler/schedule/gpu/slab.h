@@ -13,7 +13,6 @@ typedef struct {
   ey_node_t *memory;
 } ey_slab_t;
 
-int64_t ey_slab_bytes(int rows, int trips, int run);
 ey_slab_t ey_new_slab(const ey_block_t *block, int trips, int run);
 // Brings the trips from `lap` * trips on, for every thread to read after a barrier.
 void ey_fill_slab(const ey_slab_t *slab, ey_index_t lap);

@@ -19,9 +19,7 @@
 #define BUSY_THREADS 512  // on a processor
 #define LEAST_SLAB_ROWS 3
 #define MOST_TEAMS_ACROSS 4
-#define MOST_SLAB_BYTES 73728
-#define SLAB_RING 2
-#define PREFETCH_LEAD 0
+#define SLAB_RING 2          // a longer one spills registers
 #define SLAB_WORKGROUPS 1.5  // for each processor
 
 typedef struct {
@@ -242,17 +240,13 @@ static ey_index_t if_trip_exists(const stream_t *stream, ey_index_t trip) {
 }
 
 // How many trips of a team are in flight.
-static int ring_size(const stream_t *stream, bool has_slab) {
+static int ring_size(const stream_t *stream) {
   const ey_matmul_t *matmul = &stream->block.matmul;
-  int words = 5 * stream->counts[1];
-  if (!has_slab) words += stream->counts[0] * stream->run * matmul->data.stored_bits / 32;
+  int words =
+      stream->counts[0] * stream->run * matmul->data.stored_bits / 32 + 5 * stream->counts[1];
   int size = EY_MIN(WORDS_IN_FLIGHT / words, MOST_RING);
   int64_t rounds = ey_ceil_div(ey_estimate(count_trips(matmul)), stream->teams);
-  if (!has_slab) return (int)EY_MAX(EY_MIN(size, rounds), 1);
-  size = SLAB_RING;
-  while (ey_slab_bytes(stream->block.rows, size * stream->teams, stream->run) > MOST_SLAB_BYTES)
-    size /= 2;
-  return size;
+  return (int)EY_MAX(EY_MIN(size, rounds), 1);
 }
 
 static void turn_slab(const stream_t *stream, ey_index_t lap, ey_index_t laps) {
@@ -262,19 +256,6 @@ static void turn_slab(const stream_t *stream, ey_index_t lap, ey_index_t laps) {
   ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_WORKGROUP);
   ey_k_if(threads->kernel, ey_lower(threads->lowering, ey_within(threads->graph, next, laps)));
   ey_fill_slab(&stream->slab, ey_name_index(threads, next, laps));
-  ey_k_end(threads->kernel);
-}
-
-// Calls a later trip's weights into the cache, which hides more delay than the registers could.
-static void prefetch_weights(const stream_t *stream, const ey_fetch_t *fetch, ey_index_t trip) {
-  ey_threads_t *threads = stream->block.matmul.threads;
-  trip = if_trip_exists(stream, trip);
-  for (int i = 0; i < fetch->runs.count; i++) {
-    ey_expr_t load = fetch->runs.items[i].loads[0];
-    if (fetch->runs.items[i].word_count == 4 && !ey_guard_of(load))
-      ey_lower_prefetch(threads->lowering,
-                        ey_substitute_one(threads->graph, load, stream->trip, trip));
-  }
   ey_k_end(threads->kernel);
 }
 
@@ -295,10 +276,6 @@ static void run_lap(const stream_t *stream, ey_fetch_t (*ring)[2], int size, ey_
     named = if_trip_exists(stream, ey_index_offset(graph, trip, (int64_t)size * stream->teams));
     for (int side = 1; side >= 0; side--) ey_start_fetch(threads, &ring[i][side], named);
     ey_k_end(threads->kernel);
-    if (PREFETCH_LEAD && threads->gpu->has_asynchronous_copies)
-      prefetch_weights(
-          stream, &ring[i][1],
-          ey_index_offset(graph, trip, (int64_t)(size + PREFETCH_LEAD) * stream->teams));
   }
 }
 
@@ -306,13 +283,10 @@ static void run_ring(stream_t *stream, bool has_slab) {
   const ey_matmul_t *matmul = &stream->block.matmul;
   ey_threads_t *threads = matmul->threads;
   ey_graph_t *graph = threads->graph;
-  int size = ring_size(stream, has_slab);
+  int size = has_slab ? SLAB_RING : ring_size(stream);
   ey_fetch_t ring[MOST_RING][2] = {0};
   bool starts_early = ey_factor_is_invariant(graph, &matmul->weights);
   if (starts_early) start_ring(stream, 1, ring, size);
-  for (int i = 0; starts_early && threads->gpu->has_asynchronous_copies && i < PREFETCH_LEAD; i++)
-    prefetch_weights(stream, &ring[0][1],
-                     ey_index_offset(graph, stream->team, (int64_t)(size + i) * stream->teams));
   ey_emit_marker(threads, EY_K_AWAIT_EARLIER, 0);
   if (!starts_early) start_ring(stream, 1, ring, size);
   if (has_slab) {
