@@ -27,6 +27,8 @@ func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
 A, B = np.float32([5, 7]), np.float32([1, 2])
 SAVINGS = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "colour code in a comment": lambda text: text.replace("gation", "\x1b[0m"),
     "bom": lambda text: "\ufeff" + text,
     "no final newline": str.rstrip,
 }

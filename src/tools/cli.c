@@ -126,7 +126,9 @@ static void expand_file(ey_cli_t *cli, const char *path, int depth, ey_strings_t
   const uint8_t *data = ey_cli_read_file(cli, path, &size);
   if (memchr(data, 0, size))
     ey_cli_fail(cli, EY_INVALID_ARGUMENT, "flag file '%s' is not UTF-8 text", path);
-  const char *text = ey_arena_string(cli->arena, (const char *)data, size);
+  char *text = ey_arena_string(cli->arena, (const char *)data, size);
+  for (char *end = text; (end = strchr(end, '\r')); end++)
+    if (end[1] != '\n') *end = '\n';
   if (strncmp(text, "\xEF\xBB\xBF", 3) == 0) text += 3;
   ey_strings_t lines = ey_cli_split(cli, text, '\n');
   for (int i = 0; i < lines.count; i++) {

@@ -6,6 +6,8 @@
 #include "compiler/import/mlir/mlir.h"
 #include "compiler/import/onnx/onnx.h"
 
+enum { IR_VERSION_TAG = 0x08 };
+
 // Files that people mistake for a model, known by the bytes at an offset.
 typedef struct {
   size_t offset;
@@ -57,11 +59,13 @@ static char first_visible(ey_source_t source) {
   return 0;
 }
 
+static bool is_control(uint8_t byte) { return byte < ' ' && (!byte || !strchr("\t\r\n", byte)); }
+
+// A stray control character, such as a terminal's colour code, does not make text binary.
 static bool is_text(ey_source_t source) {
-  for (size_t i = 0; i < EY_MIN(source.size, 256); i++)
-    if (source.data[i] < ' ' && (!source.data[i] || !strchr("\t\r\n", source.data[i])))
-      return false;
-  return true;
+  size_t size = EY_MIN(source.size, 256), control_count = 0;
+  for (size_t i = 0; i < size; i++) control_count += is_control(source.data[i]);
+  return source.data[0] != IR_VERSION_TAG && control_count <= size / 32;
 }
 
 // What the file is and what to do about it, if it is plainly no model; otherwise NULL.
@@ -72,7 +76,7 @@ static const char *explain_impostor(ey_source_t source) {
     return "this is a zip archive; unpack it or, if PyTorch wrote it, use torch.onnx.export";
   }
   // An ONNX file begins with its IR version, and the producer's name after that could be anything.
-  if (source.size > 2 && source.data[0] == 0x08 && source.data[1] != 0) return NULL;
+  if (source.size > 2 && source.data[0] == IR_VERSION_TAG && source.data[1] != 0) return NULL;
   for (size_t i = 0; i < EY_COUNT_OF(impostors); i++)
     if (has_at(source, impostors[i].offset, impostors[i].magic)) return impostors[i].explanation;
   if (!is_text(source)) return NULL;

@@ -18,18 +18,18 @@
 #include "eyrie/compiler.h"
 #include "eyrie/hal.h"
 
-enum { THREAD_COUNT = 8, WIDTH = 32, MAX_ROWS = 40, DEVICE_COUNT = 3, LEAST_ROUNDS = 20 };
+enum { THREAD_COUNT = 8, WIDTH = 4, MAX_ROWS = 100, DEVICE_COUNT = 3, LEAST_ROUNDS = 20 };
 // Long enough that only a hang runs into it.
 #define PATIENCE_NS 60000000000u
 
 // Each row becomes twice its own sum. The interpreter runs it, so the sanitizer sees its kernels.
 static const char model[] =
-    "func.func @main(%x: tensor<?x32xf32>) -> tensor<?x32xf32> {"
-    "  %ones = stablehlo.constant dense<1.0> : tensor<32x32xf32>"
-    "  %sums = stablehlo.dot %x, %ones : (tensor<?x32xf32>, tensor<32x32xf32>) -> tensor<?x32xf32>"
-    "  %kept = stablehlo.optimization_barrier %sums : tensor<?x32xf32>"
-    "  %y = stablehlo.add %kept, %kept : tensor<?x32xf32>"
-    "  return %y : tensor<?x32xf32> }";
+    "func.func @main(%x: tensor<?x4xf32>) -> tensor<?x4xf32> {"
+    "  %ones = stablehlo.constant dense<1.0> : tensor<4x4xf32>"
+    "  %sums = stablehlo.dot %x, %ones : (tensor<?x4xf32>, tensor<4x4xf32>) -> tensor<?x4xf32>"
+    "  %kept = stablehlo.optimization_barrier %sums : tensor<?x4xf32>"
+    "  %y = stablehlo.add %kept, %kept : tensor<?x4xf32>"
+    "  return %y : tensor<?x4xf32> }";
 
 typedef struct {
   ey_allocator_t heap;

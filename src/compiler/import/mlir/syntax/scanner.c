@@ -45,8 +45,8 @@ void ey_mlir_descend(ey_mlir_scanner_t *scanner) {
 }
 
 static void skip_comment(ey_mlir_scanner_t *scanner) {
-  const char *newline = memchr(scanner->at, '\n', (size_t)(scanner->end - scanner->at));
-  const char *end = newline ? newline : scanner->end;
+  const char *end = scanner->at;
+  while (end < scanner->end && *end != '\n' && *end != '\r') end++;
   if (memmem(scanner->at, (size_t)(end - scanner->at), "// -----", 8)) scanner->piece++;
   scanner->at = end;
 }
