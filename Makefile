@@ -13,7 +13,7 @@
 #   make conformance-onnx-models  export real architectures, and compare with ONNX Runtime
 #   make conformance-mlir  the StableHLO and IREE suites, and rewrite the tables of docs/mlir.md
 #   make bench     time real models against the peers, and rewrite docs/performance.md
-#   make gpu       on an NVIDIA machine: test CUDA, and time it against PyTorch
+#   make gpu       on an NVIDIA machine: test CUDA and Vulkan, and time them against PyTorch
 #
 # Python packages go into .venv. To use an interpreter that already has them, set PYTHON.
 
@@ -99,10 +99,14 @@ bench: all $(call python_packages,bench)
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench export
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench peers --update-docs
 
-gpu: all $(call python_packages,tests) $(call python_packages,bench)
-	EYRIE_BUILD=$(BUILD) $(PYTHON) -m pytest tests/test_cuda.py tests/test_differential.py tests/test_hazards.py -k cuda
+gpu: test-build $(call python_packages,bench)
+	cd $(BUILD) && ctest --output-on-failure --timeout 300 -R 'conformance|collective'
+	EYRIE_BUILD=$(BUILD) $(PYTHON) -m pytest -n auto -k 'cuda or vulkan or nvidia'
 	EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.onnx_nodes --target=cuda --device=cuda
-	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench.gpu
+	test ! -d "$${EYRIE_CONFORMANCE:-../shared/conformance}" || \
+	  EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.mlir_suites --target=cuda
+	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench.gpu --vulkan
+	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench.gpu.decoder
 
 clean:
 	rm -rf $(BUILD)
