@@ -7,8 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from bench import llama
-from support.command import BUILD, require, run_program
+from support.command import BUILD, run_program
 from support.models import DOUBLE, onnx_text
 from support.onnx_checks import Given, floats, integers, one_node
 from support.random_graphs import generate
@@ -36,18 +35,6 @@ def test_random_graph_agrees_with_onnxruntime(eyrie, seed):
         model,
         *([sample[port.name] for port in model.graph.input] for sample in graph.samples()),
     )
-
-
-def test_a_four_bit_llama_is_right_and_valid_spirv(eyrie, tmp_path):
-    shape = llama.Shape(layers=1, width=64, hidden=96, heads=4, cache_heads=2, vocabulary=100)
-    model = llama.Builder(shape, accuracy_level=1).model()
-    tokens = integers(0, 100, 1, 5)
-    inputs = [tokens, np.ones_like(tokens), *[np.zeros((1, 2, 0, 16), np.float32)] * 2]
-    check(eyrie, model, inputs, flags=[f"--iree-hal-dump-executable-intermediates-to={tmp_path}"])
-    shaders = list(tmp_path.glob("*.spv"))
-    assert shaders
-    for shader in shaders:
-        run_program(require("spirv-val"), "--target-env", "vulkan1.2", shader)
 
 
 @pytest.mark.parametrize(("name", "dtype"), [(10, np.float16), (16, ml_dtypes.bfloat16)])

@@ -13,6 +13,7 @@ import numpy as np
 import onnxruntime
 
 from support.command import BUILD, Eyrie
+from support.targets import device_of
 
 TOLERANCE = 1e-4
 # ONNX Runtime runs these alike at every level, which leaves no room for one rounding tie. They are
@@ -64,7 +65,10 @@ def measure(path, calls, target):
     with tempfile.TemporaryDirectory() as folder:
         eyrie = Eyrie(folder)
         module = eyrie.compile(path, f"--target={target}")
-        actual = [eyrie.run(module, inputs, output_count=len(expected[0])) for inputs in calls]
+        device = f"--device={device_of(target)}"
+        actual = [
+            eyrie.run(module, inputs, device, output_count=len(expected[0])) for inputs in calls
+        ]
     return worst_error(actual, expected), allowed
 
 
