@@ -156,6 +156,26 @@ def loops(trips):
 
 FAR_OUT = i64(-1, 3, 4, 2**31, 2**32 + 1, 2**63 - 1, -(2**63), 1)
 
+# The sort's positions come from data, and reach the padding's guard, which is under the gather's.
+NESTED_GUARDS = mlir_case(
+    "a_gather_from_sorted_padding",
+    """%nine = stablehlo.constant dense<9> : tensor<i32>
+       %negated = stablehlo.negate %x : $x
+       %padded = stablehlo.pad %negated, %nine, low = [0, 1], high = [0, 0], interior = [0, 1]
+           : ($x, tensor<i32>) -> tensor<?x4xi32>
+       %sorted = "stablehlo.sort"(%padded) ({
+         ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+           %less = stablehlo.compare LT, %a, %b : (tensor<i32>, tensor<i32>) -> tensor<i1>
+           stablehlo.return %less : tensor<i1>
+       }) {dimension = 1 : i64} : (tensor<?x4xi32>) -> tensor<?x4xi32>
+       %y = "stablehlo.gather"(%sorted, %at) {slice_sizes = array<i64: 1, 4>, dimension_numbers =
+           #stablehlo.gather<offset_dims = [1], collapsed_slice_dims = [0], start_index_map = [0],
+                             index_vector_dim = 1>} : (tensor<?x4xi32>, $at) -> $y""",
+    x=Given(i32([1, 2], [3, 4]), 0),
+    at=i32(1, 0),
+    y=i32([-4, -3, 9, 9], [-2, -1, 9, 9]),
+)
+
 CLAMPED = [
     *(
         mlir_case(
@@ -196,6 +216,6 @@ CLAMPED = [
 
 GROUPS = {
     "fusion": FUSION,
-    "updates": IN_PLACE + CLAMPED,
+    "updates": [*IN_PLACE, *CLAMPED, NESTED_GUARDS],
     "loops": [one for trips in (0, 1, 5) for one in loops(trips)],
 }

@@ -133,20 +133,28 @@ static ey_expr_t guard_load(ey_rewriter_t *rewriter, ey_expr_t expr) {
                                     : expr;
 }
 
-ey_expr_t ey_guarded(ey_graph_t *graph, ey_expr_t expr, ey_expr_t guard) {
-  if (!guard || ey_is_bits(guard, true)) return expr;
+// Substitutes and guards at once, so that loads within `values` stay as they are. The guard may
+// read those very loads, and then guarding them too would make it grow each time that one is
+// inlined.
+static ey_expr_t guarded_at(ey_graph_t *graph, ey_expr_t expr, ey_indices_t axes,
+                            ey_indices_t values, ey_expr_t guard) {
+  if (!guard || ey_is_bits(guard, true)) return ey_substitute(graph, expr, axes, values);
   ey_rewriter_t rewriter = ey_rewriter(graph, (void *)guard);
   rewriter.after = guard_load;
+  for (int i = 0; i < axes.count; i++) ey_rewriter_bind(&rewriter, axes.at[i], values.at[i]);
   ey_expr_t safe = ey_rewrite(&rewriter, expr);
   return ey_select(graph, guard, safe, ey_bits(graph, expr->dtype, 0));
+}
+
+ey_expr_t ey_guarded(ey_graph_t *graph, ey_expr_t expr, ey_expr_t guard) {
+  return guarded_at(graph, expr, (ey_indices_t){0}, (ey_indices_t){0}, guard);
 }
 
 ey_expr_t ey_inline_load(ey_graph_t *graph, ey_expr_t load) {
   const ey_node_t *node = load->node;
   ey_indices_t position =
       load->is_flat ? ey_unravel(graph, load->indices[0], node->shape) : ey_expr_indices(load);
-  ey_expr_t value = ey_substitute(graph, ey_body(node), ey_axes(graph, node->shape), position);
-  return ey_guarded(graph, value, ey_guard_of(load));
+  return guarded_at(graph, ey_body(node), ey_axes(graph, node->shape), position, ey_guard_of(load));
 }
 
 typedef struct {
