@@ -167,6 +167,17 @@ REDUCTIONS = [
         y1=column(-0.0),
     ),
     case(
+        "a_sum_starts_at_positive_zero_at_any_length",
+        "y0 = ReduceSum(one, last)  y1 = ReduceSum(open, last)  y2 = ReduceSum(vector, last)",
+        one=Given(f32([-0.0])),
+        open=dynamic(f32([-0.0])),
+        vector=Given(np.full((1, 32), -0.0, np.float32)),
+        last=LAST,
+        y0=f32([0.0]),
+        y1=f32([0.0]),
+        y2=f32([0.0]),
+    ),
+    case(
         "a_tail_adds_nothing",
         "y0 = MatMul(x, w)  r = Reciprocal(x)  y1 = ReduceSum(r, last)",
         x=Given(NEIGHBOURS),

@@ -312,6 +312,10 @@ ey_expr_t ey_reduce(ey_graph_t *graph, ey_op_t op, ey_indices_t axes, ey_expr_t 
     else
       kept.at[kept.count++] = axes.at[i];
   }
+  // A sum starts at +0 even if it has one term, or a -0 would tell a static size from a dynamic
+  // one.
+  if (!kept.count && axes.count && op == EY_OP_add)
+    return ey_add(graph, body, ey_identity(graph, op, body->dtype));
   if (!kept.count) return body;
   ey_expr_t wide = ey_cast(graph, body, arithmetic_type(body->dtype));
   struct ey_expr reduce = {EY_EXPR_REDUCE,

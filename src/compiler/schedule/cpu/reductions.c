@@ -76,8 +76,11 @@ static ey_expr_t reduce_span(ey_lowering_t *lowering, ey_expr_t reduction, ey_in
       body = ey_select(graph, exists, ey_mask_accesses(graph, body, lowering->lane, exists),
                        ey_identity(graph, reduction->op, body->dtype));
     }
-    halves[i % 2] =
-        combine(graph, reduction->op, halves[i % 2], ey_reduce(graph, reduction->op, axes, body));
+    // Of the vectors of a single trip, only the first need start from the identity.
+    body = i && axes.count == 1 && ey_is_int(trips, 1)
+               ? ey_substitute_one(graph, body, trip, ey_int(graph, 0))
+               : ey_reduce(graph, reduction->op, axes, body);
+    halves[i % 2] = combine(graph, reduction->op, halves[i % 2], body);
   }
   return combine(graph, reduction->op, halves[0], halves[1]);
 }
