@@ -1,4 +1,7 @@
 // The vector operations that have a fast spelling in prelude/cpu.h.
+#include <math.h>
+#include <string.h>
+
 #include "compiler/emit/c.h"
 #include "compiler/emit/c_scalar.h"
 
@@ -90,6 +93,27 @@ static const char *cast_from_f32(ey_arena_t *arena, ey_dtype_t to, const char *x
   return ey_arena_format(arena, "ey_saturate_vf32(%s, %d, %d)", x, low, low + (1 << bits) - 1);
 }
 
+static bool is_op(const ey_value_t *value, ey_op_t op) {
+  return value->kind == EY_K_OP && value->op == op;
+}
+
+// Whether an f32 is sure to have no fraction.
+static bool is_whole(const ey_value_t *value) {
+  if (value->kind == EY_K_SPLAT) return is_whole(value->operands[0]);
+  if (is_op(value, EY_OP_add))
+    return is_op(value->operands[0], EY_OP_round_even) && is_whole(value->operands[1]);
+  if (value->kind != EY_K_CONSTANT) return is_op(value, EY_OP_round_even);
+  float constant;
+  memcpy(&constant, &(uint32_t){(uint32_t)value->bits}, sizeof constant);
+  return constant == truncf(constant);
+}
+
+// A quantised value that is dequantised at once need not leave the floats.
+static bool is_requantised(const ey_value_t *byte) {
+  return byte->dtype == EY_U8 && is_op(byte, EY_OP_cast) && byte->operands[0]->dtype == EY_F32 &&
+         is_whole(byte->operands[0]);
+}
+
 static const char *cast_form(ey_arena_t *arena, ey_dtype_t to, const ey_value_t *source) {
   ey_dtype_t from = source->dtype;
   const char *x = ey_c_name(arena, source), *type = ey_c_value_type(to);
@@ -97,6 +121,10 @@ static const char *cast_form(ey_arena_t *arena, ey_dtype_t to, const ey_value_t 
   if (from == EY_F32) return cast_from_f32(arena, to, x);
   if (from == EY_F64 && to == EY_F32) return ey_arena_format(arena, "EY_CONVERT(vf32, %s)", x);
   if (ey_dtype_is_float(from)) return NULL;
+  if (to == EY_F32 && is_requantised(source))
+    return ey_arena_format(arena, "ey_confine_vf32(%s, 0, 255)",
+                           ey_c_name(arena, source->operands[0]));
+  if (from == EY_U8 && to == EY_I16) return x;
   if (to == EY_BOOL) return is_wide(from) ? NULL : ey_arena_format(arena, "%s != 0", x);
   if (from == EY_BOOL) x = ey_arena_format(arena, "-%s", x);
   if (is_half(to) && ey_dtype_bits(from) <= 16)

@@ -208,8 +208,14 @@ EY_INLINE vf32 ey_min_vf32(vf32 x, vf32 y) {
   return (vf32)((vi32)ey_lesser(x, y) | (vi32)ey_lesser(y, x));
 }
 
+#if defined(__AVX2__) && EY_LANES == 8
+#define ey_either_is_nan(x, y) ((vi32)__builtin_ia32_cmpps256(x, y, 3))
+#else
+#define ey_either_is_nan(x, y) (((x) != (x)) | ((y) != (y)))
+#endif
+
 EY_INLINE vf32 ey_max_vf32(vf32 x, vf32 y) {
-  return (vf32)(((vi32)ey_greater(x, y) & (vi32)ey_greater(y, x)) | (x != x) | (y != y));
+  return (vf32)(((vi32)ey_greater(x, y) & (vi32)ey_greater(y, x)) | ey_either_is_nan(x, y));
 }
 
 EY_INLINE vf32 ey_accumulate_dot2_bf16(vi32 x, vi32 y, vf32 sum) {
@@ -250,10 +256,15 @@ EY_INLINE vi32 ey_encode_vbf16(vf32 x) {
   return EY_SELECT(vi32, x != x, bits >> 16 | 0x40, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
+// A NaN becomes `low`.
+EY_INLINE vf32 ey_confine_vf32(vf32 x, f32 low, f32 high) {
+  return ey_lesser(ey_greater(x, EY_SPLAT(vf32, low)), EY_SPLAT(vf32, high));
+}
+
 // `high` is the greatest float that fits; only for an i32 is the greatest integer above it.
 EY_INLINE vi32 ey_saturate_vf32(vf32 x, f32 low, f32 high) {
-  vf32 clamped = ey_lesser(ey_greater(x, EY_SPLAT(vf32, low)), EY_SPLAT(vf32, high));
-  vi32 result = EY_CONVERT(vi32, clamped) & (x == x);
+  vi32 result = EY_CONVERT(vi32, ey_confine_vf32(x, low, high));
+  if (low < 0) result &= x == x;
   return high > 65536 ? result | ((x > high) & 0x7FFFFFFF) : result;
 }
 
