@@ -1,5 +1,9 @@
 # The extension module. It uses only the stable ABI, so one build serves Python 3.11 and later.
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+if(NOT Python_Development.Module_FOUND)
+  message(FATAL_ERROR "${Python_EXECUTABLE} has no C headers. "
+                      "Install python3-dev on Debian or Ubuntu, or python3-devel on Fedora.")
+endif()
 file(GLOB sources CONFIGURE_DEPENDS native/*.c)
 add_library(eyrie_python MODULE ${sources})
 target_compile_definitions(eyrie_python PRIVATE Py_LIMITED_API=0x030B0000)

@@ -29,7 +29,10 @@ static void load(void) {
   VkInstanceCreateInfo info = {VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                                .pApplicationInfo = &application};
   VkResult result = *load_failure ? VK_SUCCESS : ey_vk.CreateInstance(&info, NULL, &ey_vk.instance);
-  if (result)
+  if (result == VK_ERROR_INCOMPATIBLE_DRIVER)
+    snprintf(load_failure, sizeof load_failure,
+             "no Vulkan driver is installed; Debian's open ones are in mesa-vulkan-drivers");
+  else if (result)
     snprintf(load_failure, sizeof load_failure, "no Vulkan driver started (error %d)", result);
 }
 
