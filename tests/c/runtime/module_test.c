@@ -58,7 +58,8 @@ static void other_files_are_told_apart(void **state) {
   uint8_t *data = assemble(assemble_increment(fixture), &size);
   assert_fails(try_session(fixture, (const uint8_t *)"\4\0\0\0\4\0\0\0IREE....", 16),
                EY_INVALID_ARGUMENT, "recompile");
-  assert_fails(try_session(fixture, data, 0), EY_INVALID_ARGUMENT, "not an Eyrie module");
+  assert_fails(try_session(fixture, data, 0), EY_INVALID_ARGUMENT, "is empty");
+  assert_fails(try_session(fixture, data, 4), EY_INVALID_ARGUMENT, "not an Eyrie module");
   for (size_t cut = sizeof(ey_module_header_t); cut < size; cut += 7) {
     assert_fails(try_session(fixture, data, cut), EY_DATA_LOSS, "cut short");
   }
