@@ -5,9 +5,9 @@ import sys
 
 import numpy as np
 import pytest
-from test_collectives import LAUNCHERS, run
 
-from support.command import EYRIE, ROOT, require
+from support import ranks
+from support.command import EYRIE, ROOT
 from support.jax_programs import assert_matches, jax, lower, lower_symbolic, random
 
 jnp, lax, special, P = jax.numpy, jax.lax, jax.scipy.special, jax.sharding.PartitionSpec
@@ -210,8 +210,7 @@ def test_each_shard_runs_on_a_rank(eyrie):
     assert "mpirun -np" in eyrie.error(*command)
     flags = eyrie.input_flags([np.asarray(part) for part in function(*arguments)])
     expected = [flag.replace("--input", "--expected_output") for flag in flags]
-    program, *options = LAUNCHERS["openmpi"]
-    job = run([require(program), *options, "-n", "4", EYRIE, *command, *expected])
+    job = ranks.launch("openmpi", 4, command=[EYRIE, *command, *expected])
     assert job.returncode == 0, job.stdout + job.stderr
     assert job.stdout.count("[SUCCESS]") == 4
 
@@ -225,8 +224,7 @@ def test_the_tensor_parallel_example_matches_one_process(eyrie):
     )
     result = eyrie.folder / "y.npy"
     eyrie("run", f"--module={single}", *inputs, f"--output=@{result}")
-    program, *options = LAUNCHERS["openmpi"]
     command = [EYRIE, "run", f"--module={sharded}", *inputs, f"--expected_output=@{result}"]
-    job = run([require(program), *options, "-np", "2", *command])
+    job = ranks.launch("openmpi", 2, command=command)
     assert job.returncode == 0, job.stdout + job.stderr
     assert job.stdout.count("[SUCCESS]") == 2

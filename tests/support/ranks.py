@@ -1,4 +1,4 @@
-"""Runs the C tests of the collectives as a job of several ranks."""
+"""Runs a command, by default the C tests of the collectives, as a job of several ranks."""
 
 import os
 import subprocess
@@ -20,12 +20,11 @@ SETTINGS = {
 }
 
 
-def launch(launcher, ranks, folder=None, **settings):
-    """With no launcher, the program is started directly."""
-    command = [PROGRAM]
+def launch(launcher, ranks, folder=None, command=(PROGRAM,), **settings):
+    """With no launcher, the command is started directly."""
     if launcher:
         program, *flags = LAUNCHERS[launcher]
-        command = [require(program), *flags, "-n", str(ranks), PROGRAM]
+        command = [require(program), *flags, "-n", str(ranks), *command]
     environment = {**os.environ, **SETTINGS, "EXPECTED_RANKS": str(ranks), **settings}
     return subprocess.run(
         command, env=environment, cwd=folder, capture_output=True, text=True, timeout=240
