@@ -74,6 +74,10 @@ EXCESSES = {
     "onnx inlining": (onnx_doubling(40), "nodes once functions are inlined"),
     "mlir regions": ("module {" * DEEP + "}" * DEEP, "nest"),
     "mlir attributes": ("#a = " + "[" * DEEP + "]" * DEEP, "nest"),
+    "mlir aliases": (
+        "#a0 = [1]\n" + "".join(f"#a{i + 1} = [{', '.join([f'#a{i}'] * 30)}]\n" for i in range(7)),
+        "aliases expand",
+    ),
     "mlir affine maps": ("#m = affine_map<(d) -> (" + "(" * DEEP + "d" + ")" * DEEP + ")>", "nest"),
     "mlir recursion": (main(f"%y = func.call @main(%x) : ({SCALAR}) -> {SCALAR}"), "recursive"),
     "mlir inlining": (mlir_doubling(40), "once its functions are inlined"),

@@ -4,7 +4,7 @@
 
 #include "compiler/import/mlir/syntax/scanner.h"
 
-enum { MAX_RESULTS = 1 << 20 };
+enum { MAX_RESULTS = 1 << 20, MAX_ALIASED_ITEMS = 1 << 24 };
 
 // What a value's name stands for, until its region closes.
 typedef struct binding {
@@ -19,9 +19,16 @@ typedef struct {
   ey_arena_t *arena;
   ey_map_t visible;
   EY_LIST(const binding_t *) bindings;
-  ey_mlir_operation_t *operation;  // NULL in an alias
-  ey_mlir_definitions_t declared;  // by the operation, for a region with no block header
+  ey_mlir_operation_t *operation;        // NULL in an alias
+  ey_mlir_definitions_t declared;        // by the operation, for a region with no block header
+  int64_t written_count, aliased_count;  // of the items in groups so far
 } parser_t;
+
+// Aliases of aliases can stand for exponentially many items, which a search would go through.
+typedef struct {
+  ey_mlir_item_t item;  // first, since the scanner's map holds items
+  int64_t size;
+} alias_t;
 
 static void parse_operation(parser_t *parser, ey_mlir_region_t *region);
 static bool parse_item(parser_t *parser, ey_mlir_item_t *item);
@@ -187,6 +194,7 @@ static void parse_items(parser_t *parser, ey_mlir_item_t *group, const char *clo
     char c = ey_mlir_peek(scanner);
     if (close && (!c || strchr(")]}>", c))) ey_mlir_syntax_error(scanner, "expected '%s'", close);
     ey_mlir_item_t item = {0};
+    parser->written_count++;
     if (!parse_item(parser, &item)) continue;
     if (!close && separator == ':' && item.kind == EY_MLIR_WORD)
       ey_mlir_syntax_error(scanner, "'%s' is not a type", item.text);
@@ -270,9 +278,11 @@ static bool parse_named(parser_t *parser, ey_mlir_item_t *item) {
 static void parse_hashed(parser_t *parser, ey_mlir_item_t *item) {
   ey_mlir_scanner_t *scanner = parser->scanner;
   const char *start = scanner->at, *name = ey_mlir_name(scanner);
-  const ey_mlir_item_t *alias = ey_map_get_string(&scanner->aliases, name);
+  const alias_t *alias = ey_map_get_string(&scanner->aliases, name);
   if (alias) {
-    *item = *alias;
+    *item = alias->item;
+    if ((parser->aliased_count += alias->size) > MAX_ALIASED_ITEMS)
+      ey_mlir_syntax_error(scanner, "the aliases expand to over %d items", MAX_ALIASED_ITEMS);
   } else if (ey_mlir_sees(scanner, "<")) {
     parse_group(parser, item);
     item->key = item->text = name;
@@ -397,10 +407,12 @@ static void parse_name(parser_t *parser, ey_mlir_operation_t *operation) {
 static void parse_alias(parser_t *parser) {
   const char *name = ey_mlir_name(parser->scanner);
   ey_mlir_expect(parser->scanner, "=");
-  ey_mlir_item_t *item = EY_NEW(parser->arena, ey_mlir_item_t);
-  parse_item(parser, item);
+  alias_t *alias = EY_NEW(parser->arena, alias_t);
+  int64_t before = parser->written_count + parser->aliased_count;
+  parse_item(parser, &alias->item);
+  alias->size = parser->written_count + parser->aliased_count - before;
   if (ey_mlir_accept(parser->scanner, ":")) ey_mlir_parse_type(parser->scanner);
-  ey_map_put_string(&parser->scanner->aliases, name, item);
+  ey_map_put_string(&parser->scanner->aliases, name, &alias->item);
 }
 
 static void parse_operation(parser_t *parser, ey_mlir_region_t *region) {
