@@ -1,7 +1,6 @@
 """Small files that ask for too much are refused quickly, and no name in a model becomes code."""
 
 import os
-import resource
 
 import numpy as np
 import onnx
@@ -13,12 +12,8 @@ from support.models import onnx_text, two_layers
 from support.reference import assert_close
 
 SCALAR = "tensor<f32>"
-
-
-def cap():
-    """Going over the time ends the process with a signal, which no test accepts."""
-    resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
-    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+# Going over the time ends the process with a signal, which no test accepts.
+CAP = ["prlimit", f"--as={4 << 30}", "--cpu=20"]
 
 
 def main(body, result=SCALAR):
@@ -101,7 +96,7 @@ def test_an_excess_is_refused_by_name_within_4_gb_and_20_seconds(eyrie, excess):
     if isinstance(model, bytes):
         (path := eyrie.path(".onnx")).write_bytes(model)
         model = path
-    assert cause in eyrie.error("compile", eyrie.source(model), "-o", "m.eyr", preexec_fn=cap)
+    assert cause in eyrie.error("compile", eyrie.source(model), "-o", "m.eyr", under=CAP)
 
 
 def test_a_large_computed_constant_is_left_for_run_time(eyrie):
@@ -117,7 +112,7 @@ def test_external_data_cannot_be_an_endless_device(eyrie):
     model, _, _ = two_layers()
     onnx.external_data_helper.set_external_data(model.graph.initializer[0], "weights")
     (eyrie.folder / "weights").symlink_to("/dev/zero")
-    message = eyrie.error("compile", eyrie.source(model), "-o", "m.eyr", preexec_fn=cap)
+    message = eyrie.error("compile", eyrie.source(model), "-o", "m.eyr", under=CAP)
     assert "not a regular file" in message
 
 

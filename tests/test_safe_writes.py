@@ -1,7 +1,6 @@
 """A full disk, a kill or another process never costs a file that was whole."""
 
 import os
-import resource
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -69,13 +68,8 @@ def words(command, given):
 
 def disk_of(size, kills=False):
     """No file can grow past `size`. The write that tries fails, or else kills the process."""
-
-    def limit():
-        signal.signal(signal.SIGXFSZ, signal.SIG_DFL if kills else signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
-
-    return limit
+    # Python ignores SIGXFSZ, and a child does too unless its signals are restored.
+    return {"under": ["prlimit", "--core=0", f"--fsize={size}"], "restore_signals": kills}
 
 
 def contents(folder):
@@ -91,9 +85,7 @@ def test_an_interrupted_write_leaves_the_old_files_whole(eyrie, given, writer, k
     for name in names:
         (eyrie.folder / name).write_bytes(OLD)
     for size in (0, largest // 2, largest * 9 // 10):
-        process = eyrie(
-            *command, preexec_fn=disk_of(size, kills), code=-signal.SIGXFSZ if kills else 1
-        )
+        process = eyrie(*command, **disk_of(size, kills), code=-signal.SIGXFSZ if kills else 1)
         left = contents(eyrie.folder)
         assert [left.pop(name) for name in names] == [OLD] * len(names)
         assert kills or ("cannot write" in process.stderr and not left)
@@ -103,7 +95,7 @@ def test_a_full_disk_leaves_no_part_of_an_appended_array(eyrie, given):
     command = words(f"run {CALL} --output=+y.npy", given)
     eyrie(*command)
     before = contents(eyrie.folder)
-    assert "cannot write" in eyrie.error(*command, preexec_fn=disk_of(len(before["y.npy"]) + 200))
+    assert "cannot write" in eyrie.error(*command, **disk_of(len(before["y.npy"]) + 200))
     assert contents(eyrie.folder) == before
 
 
@@ -113,7 +105,7 @@ def test_a_killed_compile_leaves_nothing_behind(eyrie, given):
     except OSError:
         pytest.skip("this file system has no nameless files")
     command = words(WRITERS["module and archive"][0], given)
-    eyrie(*command, preexec_fn=disk_of(1000, kills=True), code=-signal.SIGXFSZ)
+    eyrie(*command, **disk_of(1000, kills=True), code=-signal.SIGXFSZ)
     assert not contents(eyrie.folder)
 
 

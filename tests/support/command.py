@@ -40,9 +40,12 @@ class Eyrie:
         self.folder = Path(folder)
         self.serial = 0
 
-    def __call__(self, *arguments, code=0, **options):
-        """Returns the finished process, having checked its exit code unless `code` is None."""
-        command = [str(word) for word in (EYRIE, *arguments)]
+    def __call__(self, *arguments, code=0, under=(), **options):
+        """Returns the finished process, having checked its exit code unless `code` is None.
+
+        `under` is a command that starts it, such as prlimit.
+        """
+        command = [str(word) for word in (*under, EYRIE, *arguments)]
         options = {"text": True, "timeout": 300, "cwd": self.folder, **options}
         process = subprocess.run(command, capture_output=True, **options)
         assert code in (None, process.returncode), (
