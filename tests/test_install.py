@@ -42,11 +42,23 @@ def test_pkg_config_links_the_whole_library(prefix, eyrie):
     assert run_program(program, *arguments) == "2\n4\n6\n"
 
 
+def exported_symbols(prefix, name):
+    (library,) = prefix.rglob(name)
+    return set(run_program("nm", "-D", "--defined-only", "--just-symbols", library).split())
+
+
 def test_the_shared_library_exports_what_the_headers_declare_and_no_more(prefix):
-    (library,) = prefix.rglob("libeyrie.so")
-    exported = run_program("nm", "-D", "--defined-only", "--just-symbols", library).split()
+    exported = exported_symbols(prefix, "libeyrie.so")
     headers = "".join(path.read_text() for path in (prefix / "include/eyrie").iterdir())
-    assert set(exported) == set(re.findall(r"^EY_API [^(;]*?(\w+)\(", headers, re.MULTILINE))
+    assert exported == set(re.findall(r"^EY_API [^(;]*?(\w+)\(", headers, re.MULTILINE))
+
+
+def test_the_exported_symbols_are_the_promised_ones(prefix):
+    """Add a new function to the list. Never take one off: programs are linked to it."""
+    promised = (ROOT / "tests/golden/symbols.txt").read_text().split()
+    assert exported_symbols(prefix, "libeyrie.so") == set(promised)
+    needs_the_compiler = {name for name in promised if re.match("ey_(compile|parameters_)", name)}
+    assert exported_symbols(prefix, "libeyrie-runtime.so") == set(promised) - needs_the_compiler
 
 
 def test_manual_pages_and_completion_follow_the_help(prefix):

@@ -154,7 +154,6 @@ typedef struct ey_driver {
 EY_API ey_status_t ey_driver_register(const ey_driver_t *driver);
 // The built-in drivers and then the registered ones; NULL past the last.
 EY_API const ey_driver_t *ey_driver_at(size_t index);
-EY_API ey_status_t ey_driver_find(const char *name, const ey_driver_t **out);
 
 // Ends an operation and consumes `status`. It may call the driver's `submit`, `free`, `unload` and
 // `discard`, so hold no lock.

@@ -29,8 +29,6 @@ typedef struct ey_cleanup {
 // ---- Devices ----
 
 EY_API void ey_device_retain(ey_device_t *device);
-// The URI that the device was opened with.
-EY_API const char *ey_device_uri(const ey_device_t *device);
 // Wraps the device's allocator in "debug", "caching" or "caching:POOLS". Call it before the device
 // is otherwise used.
 EY_API ey_status_t ey_device_add_allocator(ey_device_t *device, const char *specification);
@@ -82,9 +80,9 @@ typedef struct ey_timepoints {
 EY_API ey_status_t ey_wait_all(ey_timepoints_t timepoints, uint64_t timeout_ns);
 EY_API ey_status_t ey_wait_any(ey_timepoints_t timepoints, uint64_t timeout_ns);
 
-// A set of timepoints, one to a semaphore. A NULL or empty fence is already reached.
+// A set of timepoints, one to a semaphore. A NULL or empty fence is already reached. A fence has
+// one owner: a call that is given one keeps its semaphores, and not the fence.
 EY_API ey_status_t ey_fence_create(ey_allocator_t heap, ey_fence_t **out);
-EY_API void ey_fence_retain(ey_fence_t *fence);
 EY_API void ey_fence_release(ey_fence_t *fence);
 // These two keep a semaphore's larger value. No other thread may be using `fence`.
 EY_API ey_status_t ey_fence_insert(ey_fence_t *fence, ey_semaphore_t *semaphore, uint64_t value);

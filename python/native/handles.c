@@ -1,6 +1,7 @@
 // Devices, modules and sessions as Python objects.
 #include "eyrie/parameters.h"
 #include "native.h"
+#include "runtime/hal/device.h"
 #include "runtime/vm/module.h"
 
 // ---- Device(uri) ----
@@ -24,7 +25,7 @@ static void destroy_device(ey_py_device_t *device) {
 
 static PyObject *device_uri(PyObject *device, PyObject *nothing) {
   (void)nothing;
-  return PyUnicode_FromString(ey_device_uri(((ey_py_device_t *)device)->handle));
+  return PyUnicode_FromString(((ey_py_device_t *)device)->handle->uri);
 }
 
 static PyMethodDef device_methods[] = {{"uri", device_uri, METH_NOARGS}, {0}};

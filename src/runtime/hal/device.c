@@ -95,8 +95,6 @@ void ey_device_release(ey_device_t *device) {
   ey_status_free(status);
 }
 
-const char *ey_device_uri(const ey_device_t *device) { return device->uri; }
-
 ey_memory_statistics_t ey_device_statistics(ey_device_t *device, ey_memory_kind_t kind) {
   ey_memory_statistics_t statistics = {0};
   if ((unsigned)kind >= EY_MEMORY_KIND_COUNT) return statistics;

@@ -40,6 +40,9 @@ struct ey_device {
 ey_status_t ey_device_open(const ey_driver_t *driver, const char *uri,
                            const ey_device_request_t *request, ey_device_t **out);
 
+// Fails with NOT_FOUND, listing the drivers that there are.
+ey_status_t ey_driver_find(const char *name, const ey_driver_t **out);
+
 // Brackets code that may be running on a driver's thread, where that driver cannot be closed.
 void ey_device_enter_callback(void);
 void ey_device_leave_callback(void);

@@ -2,7 +2,6 @@
 #include "runtime/hal/object.h"
 
 struct ey_fence {
-  ey_references_t references;
   ey_allocator_t heap;
   ey_timepoint_t *members;
   size_t count;
@@ -10,15 +9,12 @@ struct ey_fence {
 
 ey_status_t ey_fence_create(ey_allocator_t heap, ey_fence_t **out) {
   if (!(*out = ey_allocate(heap, 1, sizeof **out))) return ey_out_of_memory("a fence");
-  (*out)->references = 1;
   (*out)->heap = heap;
   return NULL;
 }
 
-void ey_fence_retain(ey_fence_t *fence) { ey_retain(&fence->references); }
-
 void ey_fence_release(ey_fence_t *fence) {
-  if (!fence || !ey_drop(&fence->references)) return;
+  if (!fence) return;
   for (size_t i = 0; i < fence->count; i++) ey_semaphore_release(fence->members[i].semaphore);
   ey_free(fence->heap, fence->members);
   ey_free(fence->heap, fence);
