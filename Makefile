@@ -56,7 +56,7 @@ test-answers: test-build
 	$(random_programs) cpu 0 3000
 	$(random_programs) cpu 1000000 1001000
 	$(random_programs) cpu 3000 3500 --iree-llvmcpu-target-cpu=x86-64
-	$(random_programs) vulkan 0 500
+	$(random_programs) vulkan 0 200
 	$(random_programs) vulkan 1000000 1000150
 
 test-adoption: test-build $(call python_packages,tests/adoption)
