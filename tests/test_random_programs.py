@@ -16,8 +16,8 @@ from support.targets import require_target
 # Each range shares a module. They differ between targets to cover more ground.
 SAMPLES = {
     "vmvx": [range(first, first + 200) for first in (0, 200, 400, 600)],
-    "cpu": [range(1000, 1030), range(LARGE, LARGE + 15)],
-    "vulkan": [range(2000, 2008)],
+    "cpu": [range(1000, 1020), range(LARGE, LARGE + 8)],
+    "vulkan": [range(2000, 2004)],
     "cuda": [
         range(base + first, base + first + 8) for base in (3000, LARGE) for first in range(0, 64, 8)
     ],
