@@ -16,6 +16,7 @@ static inline bool ey_dtype_is_float(ey_dtype_t type) {
 static inline bool ey_dtype_is_narrow_float(ey_dtype_t type) {
   return ey_dtype_is_float(type) && type != EY_F32 && type != EY_F64;
 }
+static inline bool ey_dtype_is_half(ey_dtype_t type) { return type == EY_F16 || type == EY_BF16; }
 static inline bool ey_dtype_is_complex(ey_dtype_t type) {
   return type == EY_C64 || type == EY_C128;
 }

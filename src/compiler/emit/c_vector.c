@@ -7,8 +7,6 @@
 
 static bool is_wide(ey_dtype_t dtype) { return ey_dtype_bits(dtype) == 64; }
 
-static bool is_half(ey_dtype_t dtype) { return dtype == EY_F16 || dtype == EY_BF16; }
-
 static bool is_plain_access(const ey_value_t *access) {
   return ey_k_is_constant(access->operands[3], 1) && !access->operands[2];
 }
@@ -84,7 +82,8 @@ static const char *cast_from_f32(ey_arena_t *arena, ey_dtype_t to, const char *x
   if (to == EY_F32) return x;
   if (to == EY_BOOL) return ey_arena_format(arena, "%s != 0.0f", x);
   if (to == EY_F64) return ey_arena_format(arena, "EY_CONVERT(vf64, %s)", x);
-  if (is_half(to)) return ey_arena_format(arena, "ey_encode_v%s(%s)", ey_dtype_name(to), x);
+  if (ey_dtype_is_half(to))
+    return ey_arena_format(arena, "ey_encode_v%s(%s)", ey_dtype_name(to), x);
   if (to == EY_I32)
     return ey_arena_format(arena, "ey_saturate_vf32(%s, -0x1p31f, 2147483520.0f)", x);
   int bits = ey_dtype_bits(to);
@@ -93,16 +92,12 @@ static const char *cast_from_f32(ey_arena_t *arena, ey_dtype_t to, const char *x
   return ey_arena_format(arena, "ey_saturate_vf32(%s, %d, %d)", x, low, low + (1 << bits) - 1);
 }
 
-static bool is_op(const ey_value_t *value, ey_op_t op) {
-  return value->kind == EY_K_OP && value->op == op;
-}
-
 // Whether an f32 is sure to have no fraction.
 static bool is_whole(const ey_value_t *value) {
   if (value->kind == EY_K_SPLAT) return is_whole(value->operands[0]);
-  if (is_op(value, EY_OP_add))
-    return is_op(value->operands[0], EY_OP_round_even) && is_whole(value->operands[1]);
-  if (value->kind != EY_K_CONSTANT) return is_op(value, EY_OP_round_even);
+  if (ey_k_is_op(value, EY_OP_add))
+    return ey_k_is_op(value->operands[0], EY_OP_round_even) && is_whole(value->operands[1]);
+  if (value->kind != EY_K_CONSTANT) return ey_k_is_op(value, EY_OP_round_even);
   float constant;
   memcpy(&constant, &(uint32_t){(uint32_t)value->bits}, sizeof constant);
   return constant == truncf(constant);
@@ -110,14 +105,14 @@ static bool is_whole(const ey_value_t *value) {
 
 // A quantised value that is dequantised at once need not leave the floats.
 static bool is_requantised(const ey_value_t *byte) {
-  return byte->dtype == EY_U8 && is_op(byte, EY_OP_cast) && byte->operands[0]->dtype == EY_F32 &&
-         is_whole(byte->operands[0]);
+  return byte->dtype == EY_U8 && ey_k_is_op(byte, EY_OP_cast) &&
+         byte->operands[0]->dtype == EY_F32 && is_whole(byte->operands[0]);
 }
 
 static const char *cast_form(ey_arena_t *arena, ey_dtype_t to, const ey_value_t *source) {
   ey_dtype_t from = source->dtype;
   const char *x = ey_c_name(arena, source), *type = ey_c_value_type(to);
-  if (is_half(from)) return cast_from_f32(arena, to, widened_half(arena, source));
+  if (ey_dtype_is_half(from)) return cast_from_f32(arena, to, widened_half(arena, source));
   if (from == EY_F32) return cast_from_f32(arena, to, x);
   if (from == EY_F64 && to == EY_F32) return ey_arena_format(arena, "EY_CONVERT(vf32, %s)", x);
   if (ey_dtype_is_float(from)) return NULL;
@@ -127,7 +122,7 @@ static const char *cast_form(ey_arena_t *arena, ey_dtype_t to, const ey_value_t 
   if (from == EY_U8 && to == EY_I16) return x;
   if (to == EY_BOOL) return is_wide(from) ? NULL : ey_arena_format(arena, "%s != 0", x);
   if (from == EY_BOOL) x = ey_arena_format(arena, "-%s", x);
-  if (is_half(to) && ey_dtype_bits(from) <= 16)
+  if (ey_dtype_is_half(to) && ey_dtype_bits(from) <= 16)
     return cast_from_f32(arena, to, ey_arena_format(arena, "EY_CONVERT(vf32, %s)", x));
   if (ey_dtype_is_narrow_float(to)) return NULL;
   return ey_c_wrap(arena, to, ey_arena_format(arena, "EY_CONVERT(v%s, %s)", type, x));

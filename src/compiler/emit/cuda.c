@@ -62,13 +62,11 @@ static const char *address(printer_t *printer, const ey_value_t *value, int posi
                 operand(printer, value, position + 1));
 }
 
-static bool is_half(ey_dtype_t dtype) { return dtype == EY_F16 || dtype == EY_BF16; }
-
 static const char *native_cast(printer_t *printer, ey_dtype_t to, ey_dtype_t from, const char *x) {
   bool is_byte = ey_dtype_is_integer(from) && ey_dtype_bits(from) <= 8;
-  if (!is_byte && !is_half(from) && from != EY_F32) return NULL;
+  if (!is_byte && !ey_dtype_is_half(from) && from != EY_F32) return NULL;
   if (from != EY_F32) x = FORMAT("ey_f32_from_%s(%s)", is_byte ? "byte" : ey_dtype_name(from), x);
-  if (is_half(to)) return FORMAT("ey_%s_from_f32(%s)", ey_dtype_name(to), x);
+  if (ey_dtype_is_half(to)) return FORMAT("ey_%s_from_f32(%s)", ey_dtype_name(to), x);
   return to == EY_F32 ? x : NULL;
 }
 

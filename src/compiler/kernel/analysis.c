@@ -49,18 +49,14 @@ static range_t range_of(const ranger_t *ranger, const ey_value_t *value) {
 
 static bool fits_i32(range_t range) { return range.low > INT32_MIN && range.high < INT32_MAX; }
 
-static bool is_op(const ey_value_t *value, ey_op_t op) {
-  return value->kind == EY_K_OP && value->op == op;
-}
-
 static const ey_value_t *uncast(const ey_value_t *value) {
-  return is_op(value, EY_OP_cast) ? value->operands[0] : value;
+  return ey_k_is_op(value, EY_OP_cast) ? value->operands[0] : value;
 }
 
 // The y of x - x / y * y, as indices are lowered; else NULL.
 static const ey_value_t *modulus_of(const ranger_t *ranger, const ey_value_t *difference) {
   const ey_value_t *x = difference->operands[0], *product = difference->operands[1];
-  if (!is_op(product, EY_OP_mul)) return NULL;
+  if (!ey_k_is_op(product, EY_OP_mul)) return NULL;
   const ey_value_t *quotient = uncast(product->operands[0]), *y = product->operands[1];
   if (quotient->kind != EY_K_OP || uncast(quotient->operands[0]) != uncast(x)) return NULL;
   const ey_value_t *by = quotient->operands[1];

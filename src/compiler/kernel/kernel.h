@@ -191,6 +191,9 @@ static inline ey_matrix_sizes_t ey_unpack_matrix_sizes(uint64_t bits) {
 static inline bool ey_k_is_pointer(const ey_value_t *value) {
   return value->kind >= EY_K_BINDING && value->kind <= EY_K_ZEROS;
 }
+static inline bool ey_k_is_op(const ey_value_t *value, ey_op_t op) {
+  return value->kind == EY_K_OP && value->op == op;
+}
 static inline bool ey_k_is_constant(const ey_value_t *value, uint64_t bits) {
   return value && value->kind == EY_K_CONSTANT && value->bits == bits;
 }

@@ -3,7 +3,7 @@
 //
 // The threads fetch a trip ahead, and evaluate both factors into one pair of shared tiles. How the
 // subgroups share out the product is left to EY_K_ACCUMULATE.
-#include "compiler/schedule/gpu/matmul.h"
+#include "compiler/schedule/gpu/fillers.h"
 
 // Eight f16 values make one wide access. A row has one to spare, so that rows start in other banks.
 #define CHUNK 8
@@ -87,18 +87,10 @@ static filler_t plan_filler(ey_threads_t *threads, ey_factor_t factor, ey_index_
 static void fill_tile(ey_threads_t *threads, const filler_t *filler, ey_index_t trip) {
   ey_graph_t *graph = threads->graph;
   ey_finish_fetch(threads, &filler->fetch, trip);
-  for (int i = 0; i < filler->offsets.count; i++) {
-    ey_expr_t values[CHUNK];
-    ey_value_t *words[CHUNK / 2];
-    for (int j = 0; j < CHUNK; j++)
-      values[j] =
-          ey_substitute_one(graph, filler->values.items[i * CHUNK + j], filler->fetch.axis, trip);
-    ey_factor_words(threads, values, CHUNK, words);
-    ey_store_words(
-        threads,
-        ey_flat_access(graph, EY_EXPR_LOAD, filler->tile, filler->offsets.items[i], NULL, 0), words,
-        CHUNK / 2);
-  }
+  ey_expr_t *values = EY_NEW_ARRAY(graph->arena, ey_expr_t, filler->values.count);
+  for (int i = 0; i < filler->values.count; i++)
+    values[i] = ey_substitute_one(graph, filler->values.items[i], filler->fetch.axis, trip);
+  ey_fill_chunks(threads, filler->tile, filler->offsets.items, values, filler->offsets.count);
 }
 
 static void start_fetches(ey_threads_t *threads, filler_t fillers[2], ey_index_t turn) {

@@ -93,11 +93,9 @@ void ey_prepare_factors(ey_matmul_t *matmul) {
 
 ey_expr_t ey_take_out_scale(ey_graph_t *graph, ey_factor_t *weights, int steps) {
   dequantisation_t found;
-  if (!match_dequantisation(weights->value, &found) || !found.scale) return NULL;
-  ey_index_t group = ey_axis(graph, ey_count_runs(graph, ey_extent(weights->step), steps)),
-             within = ey_axis(graph, ey_int(graph, steps));
-  ey_index_t step = ey_index_step(graph, group, steps, within);
-  if (ey_expr_uses(ey_substitute_one(graph, found.scale, weights->step, step), within)) return NULL;
+  if (!match_dequantisation(weights->value, &found) || !found.scale ||
+      !ey_is_same_in_groups(graph, found.scale, weights->step, steps))
+    return NULL;
   ey_expr_t centred = ey_cast(graph, found.values, EY_F32);
   if (found.zero) centred = ey_sub(graph, centred, ey_cast(graph, found.zero, EY_F32));
   weights->value = ey_cast(graph, centred, weights->value->dtype);

@@ -37,6 +37,8 @@ ey_index_t ey_join_axes(ey_graph_t *graph, ey_indices_t axes, ey_expr_t *const *
 // ---- packing.c ----
 
 ey_expr_t ey_largest_load(ey_graph_t *graph, ey_expr_t expr);
+// Whether `expr` stays the same along each aligned run of `size` values of the axis `step`.
+bool ey_is_same_in_groups(ey_graph_t *graph, ey_expr_t expr, ey_index_t step, int64_t size);
 // Has constant weights read from copies that suit the schedule.
 void ey_pack_weights(ey_matmul_t *matmul);
 

@@ -37,6 +37,14 @@ static bool can_pack(const ey_matmul_t *matmul, ey_expr_t part) {
   return (double)count->constant * ey_dtype_bits(part->dtype) / 8 <= MOST_GROWTH * source_bytes;
 }
 
+// A constant that the module stores whole, with zeros where `exists` is false.
+static ey_node_t *stored_copy(ey_graph_t *graph, ey_indices_t shape, ey_expr_t body,
+                              ey_expr_t exists) {
+  ey_node_t *copy = ey_compute(graph, shape, ey_guarded(graph, body, exists));
+  copy->source_bytes = ey_byte_size(graph, copy)->constant;
+  return copy;
+}
+
 // A load, at `step`, of a copy of `part` in blocks. Within a word the even steps come first, so
 // that one shift brings a step and the next to the bottoms of the two halves.
 static ey_expr_t pack(const ey_matmul_t *matmul, ey_expr_t part, ey_index_t step) {
@@ -66,8 +74,7 @@ static ey_expr_t pack(const ey_matmul_t *matmul, ey_expr_t part, ey_index_t step
                             ey_within(graph, source.at[2], matmul->depth));
   ey_expr_t body = ey_substitute(
       graph, part, (ey_indices_t){3, {matmul->batch, weights->row, weights->step}}, source);
-  ey_node_t *packed = ey_compute(graph, shape, ey_guarded(graph, body, exists));
-  packed->source_bytes = ey_byte_size(graph, packed)->constant;
+  ey_node_t *packed = stored_copy(graph, shape, body, exists);
 
   ey_indices_t row = ey_unravel(graph, weights->row, row_digits),
                digits = ey_unravel(graph, step, step_digits);
@@ -87,12 +94,17 @@ static ey_expr_t pack_rows(const ey_matmul_t *matmul, ey_index_t step) {
   ey_indices_t at = ey_axes(graph, shape),
                position = {3, {matmul->batch, weights->row, weights->step}};
   ey_expr_t body = ey_substitute(graph, weights->value, position, at);
-  ey_node_t *packed =
-      ey_compute(graph, shape, ey_guarded(graph, body, ey_within(graph, at.at[2], matmul->depth)));
-  packed->source_bytes = ey_byte_size(graph, packed)->constant;
+  ey_node_t *packed = stored_copy(graph, shape, body, ey_within(graph, at.at[2], matmul->depth));
   if (ey_is_int(shape.at[0], 1)) position.at[0] = ey_int(graph, 0);
   position.at[2] = step;
   return ey_flat_access(graph, EY_EXPR_LOAD, packed, ey_ravel(graph, position, shape), NULL, 0);
+}
+
+bool ey_is_same_in_groups(ey_graph_t *graph, ey_expr_t expr, ey_index_t step, int64_t size) {
+  ey_index_t group = ey_axis(graph, ey_count_runs(graph, ey_extent(step), size)),
+             within = ey_axis(graph, ey_int(graph, size));
+  ey_index_t split = ey_index_step(graph, group, size, within);
+  return !ey_expr_uses(ey_substitute_one(graph, expr, step, split), within);
 }
 
 // How many steps in turn share an element of a load, such as a scale; 0 if that is not fixed.
@@ -100,11 +112,8 @@ static int64_t group_size(ey_graph_t *graph, ey_expr_t load, ey_index_t step) {
   ey_atoms_t atoms = ey_expr_atoms(graph, &load, 1);
   for (int i = 0; i < atoms.count; i++) {
     const ey_atom_t *atom = atoms.items[i];
-    if (atom->kind != EY_ATOM_DIV || atom->x != step || !ey_is_static(atom->y)) continue;
-    ey_index_t group = ey_axis(graph, ey_count_runs(graph, ey_extent(step), atom->y->constant)),
-               within = ey_axis(graph, atom->y);
-    ey_index_t split = ey_index_step(graph, group, atom->y->constant, within);
-    if (!ey_expr_uses(ey_substitute_one(graph, load, step, split), within))
+    if (atom->kind == EY_ATOM_DIV && atom->x == step && ey_is_static(atom->y) &&
+        ey_is_same_in_groups(graph, load, step, atom->y->constant))
       return atom->y->constant;
   }
   return 0;
@@ -128,9 +137,7 @@ static ey_expr_t pack_groups(const ey_matmul_t *matmul, ey_expr_t load) {
                           ey_index_scale(graph, at.at[1], size)}};
   ey_expr_t body =
       ey_substitute(graph, load, (ey_indices_t){2, {weights->row, weights->step}}, source);
-  ey_node_t *packed =
-      ey_compute(graph, shape, ey_guarded(graph, body, ey_within(graph, source.at[0], rows)));
-  packed->source_bytes = ey_byte_size(graph, packed)->constant;
+  ey_node_t *packed = stored_copy(graph, shape, body, ey_within(graph, source.at[0], rows));
   ey_indices_t position = {3,
                            {ey_index_div(graph, weights->row, across),
                             ey_index_div(graph, weights->step, ey_int(graph, size)),
