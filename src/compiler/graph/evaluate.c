@@ -25,6 +25,7 @@ typedef struct {
 // A node that only rearranges another, with zeros where a condition fails.
 typedef struct {
   ey_node_t *source;
+  const char *bytes;  // the source's
   int condition_count;
   affine_t forms[1 + MAX_CONDITIONS];  // the source offset, then each condition's margin
 } copy_t;
@@ -53,9 +54,9 @@ static bool match_guard(ey_graph_t *graph, ey_expr_t guard, ey_indices_t axes, c
          match_affine(graph, guard->indices[0], axes, &copy->forms[++copy->condition_count]);
 }
 
-static bool match_copy(ey_graph_t *graph, const ey_node_t *node, copy_t *copy) {
-  if (ey_body(node)->kind != EY_EXPR_LOAD || !node->shape.count) return false;
-  ey_expr_t load = ey_flatten(graph, ey_body(node));
+static bool match_copy(ey_graph_t *graph, const ey_node_t *node, ey_expr_t expr, copy_t *copy) {
+  if (expr->kind != EY_EXPR_LOAD || !node->shape.count) return false;
+  ey_expr_t load = ey_flatten(graph, expr);
   ey_indices_t axes = ey_axes(graph, node->shape);
   *copy = (copy_t){load->node};
   return load->kind == EY_EXPR_LOAD && match_affine(graph, load->indices[0], axes, copy->forms) &&
@@ -80,7 +81,8 @@ static void copy_run(const copy_t *copy, const char *source, int axis, int64_t f
     uintptr_t later = (uintptr_t)source + 4 * (uintptr_t)(offset + ahead);
     __builtin_prefetch((const void *)later);
     __builtin_prefetch((const void *)(later + 63));
-    for (int64_t i = 0; i < count; i++)
+    if (step == 1) memcpy(target + 4 * at, source + 4 * offset, 4 * (size_t)count);
+    for (int64_t i = 0; step != 1 && i < count; i++)
       memcpy(target + 4 * (at + i), source + 4 * (offset + i * step), 4);
     return;
   }
@@ -149,10 +151,10 @@ static void gather_block(const block_t *block, int bits, const char *source, int
                              nibble_at(source, start + offsets[i + 1]) << 4);
 }
 
-static void stream_blocks(ey_graph_t *graph, const ey_node_t *node, copy_t *copy,
-                          const block_t *block, sink_t sink, void *context) {
+static void stream_blocks(const ey_node_t *node, copy_t *copy, const block_t *block, sink_t sink,
+                          void *context) {
   char chunk[CHUNK_BYTES];
-  const char *source = bytes_of(graph, copy->source);
+  const char *source = copy->bytes;
   size_t size = ey_dtype_bytes(node->dtype, (uint64_t)block->count), filled = 0;
   int64_t position[EY_MAX_AXES] = {0};
   do {
@@ -166,15 +168,14 @@ static void stream_blocks(ey_graph_t *graph, const ey_node_t *node, copy_t *copy
   if (filled) sink(context, chunk, filled);
 }
 
-static void stream_copy(ey_graph_t *graph, const ey_node_t *node, copy_t *copy, sink_t sink,
-                        void *context) {
+static void stream_copy(const ey_node_t *node, copy_t *copy, sink_t sink, void *context) {
   block_t block;
   if (plan_block(node, copy, &block)) {
-    stream_blocks(graph, node, copy, &block, sink, context);
+    stream_blocks(node, copy, &block, sink, context);
     return;
   }
   char chunk[CHUNK_BYTES] = {0};
-  const char *source = bytes_of(graph, copy->source);
+  const char *source = copy->bytes;
   int last = node->shape.count - 1;
   int64_t room = (int64_t)CHUNK_BYTES * 8 / ey_dtype_bits(node->dtype), filled = 0;
   int64_t length = node->shape.at[last]->constant, position[EY_MAX_AXES] = {0};
@@ -219,16 +220,46 @@ static void append_bytes(void *context, const void *bytes, size_t size) {
   *next += size;
 }
 
-// Evaluates a computed node whose inputs are all known.
+static void multiply_floats(void *context, const void *bytes, size_t size) {
+  float **next = context;
+  float *products = *next;
+  for (size_t i = 0; i < size / sizeof *products; i++) {
+    float factor;
+    memcpy(&factor, (const char *)bytes + i * sizeof factor, sizeof factor);
+    products[i] *= factor;
+  }
+  *next += size / sizeof *products;
+}
+
+// A copy, times any number of others, as when a scale is folded into weights. False if `expr` is
+// anything else.
+static bool copy_and_scale(ey_graph_t *graph, const ey_node_t *node, ey_expr_t expr, void *data) {
+  bool is_product = ey_is_op(expr, EY_OP_mul) && expr->dtype == EY_F32;
+  int last = is_product && expr->operands[1]->kind == EY_EXPR_LOAD;
+  copy_t copy;
+  if (!match_copy(graph, node, is_product ? expr->operands[last] : expr, &copy) ||
+      (is_product && !copy_and_scale(graph, node, expr->operands[!last], data)))
+    return false;
+  copy.bytes = bytes_of(graph, copy.source);
+  char *bytes = data;
+  float *floats = data;
+  if (is_product)
+    stream_copy(node, &copy, multiply_floats, &floats);
+  else
+    stream_copy(node, &copy, append_bytes, &bytes);
+  return true;
+}
+
+// For a computed node whose inputs are all known.
+static void evaluate(ey_graph_t *graph, ey_node_t *node, void *data) {
+  if (!copy_and_scale(graph, node, ey_body(node), data)) interpret(graph, node, data);
+}
+
 static void keep(ey_graph_t *graph, ey_node_t *node) {
   int64_t size = ey_byte_size(graph, node)->constant;
   ey_charge_for_folding(graph, node);
-  char *data = ey_arena_allocate(graph->arena, (size_t)size + 1, 1), *next = data;
-  copy_t copy;
-  if (size && match_copy(graph, node, &copy))
-    stream_copy(graph, node, &copy, append_bytes, &next);
-  else if (size)
-    interpret(graph, node, data);
+  char *data = ey_arena_allocate(graph->arena, (size_t)size + 1, 1);
+  if (size) evaluate(graph, node, data);
   ey_map_put(&graph->evaluated, node, data);
 }
 
@@ -252,6 +283,21 @@ static void evaluate_inputs(ey_graph_t *graph, ey_node_t *node) {
   }
 }
 
+bool ey_can_evaluate(ey_graph_t *graph, ey_node_t *node) {
+  ey_map_t seen = {graph->arena};
+  ey_nodes_t found = {0};
+  EY_PUSH(graph->arena, found, node);
+  for (int i = 0; i < found.count; i++) {
+    node = found.items[i];
+    if (!node->is_constant || node->kind == EY_NODE_PARAMETER) return false;
+    if (ey_map_get(&seen, node)) continue;
+    ey_map_put(&seen, node, node);
+    for (int j = 0; j < node->inputs.count; j++)
+      EY_PUSH(graph->arena, found, node->inputs.items[j]);
+  }
+  return true;
+}
+
 const void *ey_constant_data(ey_graph_t *graph, ey_node_t *node) {
   if (!node->is_constant) ey_fail(graph, EY_INTERNAL, "a value is not known while compiling");
   const void *known = node->data ? ey_map_get(&graph->evaluated, node) : bytes_of(graph, node);
@@ -269,41 +315,61 @@ const void *ey_constant_data(ey_graph_t *graph, ey_node_t *node) {
   return known;
 }
 
-typedef struct {
-  ey_allocator_t heap;
-  void *memory;
-} temporary_t;
-
-static void free_temporary(void *resource) {
-  temporary_t *temporary = resource;
-  ey_free(temporary->heap, temporary->memory);
-  temporary->memory = NULL;
+static void free_workspace(void *resource) {
+  ey_graph_t *graph = resource;
+  ey_free(graph->arena->heap, graph->workspace);
 }
 
-static void stream_interpreted(ey_graph_t *graph, ey_node_t *node, size_t size, sink_t sink,
-                               void *context) {
-  temporary_t *temporary = EY_NEW(graph->arena, temporary_t);
-  temporary->heap = graph->arena->heap;
-  ey_arena_defer(graph->arena, free_temporary, temporary);
-  temporary->memory = ey_allocate(temporary->heap, size, 1);
-  if (!temporary->memory) ey_arena_throw(graph->arena, ey_out_of_memory("folding a constant"));
-  interpret(graph, node, temporary->memory);
-  sink(context, temporary->memory, size);
-  free_temporary(temporary);
+// One block serves every large constant in turn, since fresh pages cost more than filling them.
+static void *workspace_of(ey_graph_t *graph, size_t size) {
+  if (size < graph->workspace_size) return graph->workspace;
+  if (!graph->workspace_size) ey_arena_defer(graph->arena, free_workspace, graph);
+  free_workspace(graph);
+  graph->workspace_size = size + 1;
+  graph->workspace = ey_allocate(graph->arena->heap, size + 1, 1);
+  if (!graph->workspace) ey_arena_throw(graph->arena, ey_out_of_memory("folding a constant"));
+  return graph->workspace;
 }
 
-void ey_stream_constant(ey_graph_t *graph, ey_node_t *node, sink_t sink, void *context) {
+void ey_visit_constant(ey_graph_t *graph, ey_node_t *node, sink_t visit, void *context) {
   size_t size = (size_t)ey_byte_size(graph, node)->constant;
-  if (!size) return;
   if (bytes_of(graph, node)) {
-    sink(context, bytes_of(graph, node), size);
+    visit(context, bytes_of(graph, node), size);
     return;
   }
   ey_charge_for_folding(graph, node);
   evaluate_inputs(graph, node);
+  evaluate(graph, node, workspace_of(graph, size));
+  visit(context, graph->workspace, size);
+}
+
+typedef struct {
+  const ey_node_t *node;
   copy_t copy;
-  if (match_copy(graph, node, &copy))
-    stream_copy(graph, node, &copy, sink, context);
-  else
-    stream_interpreted(graph, node, size, sink, context);
+  sink_t sink;
+  void *context;
+} streamer_t;
+
+static void stream_from(void *context, const void *source, size_t size) {
+  (void)size;
+  streamer_t *streamer = context;
+  streamer->copy.bytes = source;
+  stream_copy(streamer->node, &streamer->copy, streamer->sink, streamer->context);
+}
+
+// A transformed weight is there to be packed, so it too is dropped once that is done.
+void ey_stream_constant(ey_graph_t *graph, ey_node_t *node, sink_t sink, void *context) {
+  if (!ey_byte_size(graph, node)->constant) return;
+  streamer_t streamer = {node, .sink = sink, .context = context};
+  if (bytes_of(graph, node) || !match_copy(graph, node, ey_body(node), &streamer.copy)) {
+    ey_visit_constant(graph, node, sink, context);
+    return;
+  }
+  ey_charge_for_folding(graph, node);
+  ey_node_t *source = streamer.copy.source;
+  // Many small slices of one source would each work it out again.
+  if (ey_byte_size(graph, source)->constant > ey_byte_size(graph, node)->constant &&
+      source->kind == EY_NODE_COMPUTE)
+    ey_constant_data(graph, source);
+  ey_visit_constant(graph, source, stream_from, &streamer);
 }
