@@ -1,6 +1,5 @@
 """One module with code for several x86 levels, on emulated processors that lack some of them."""
 
-import platform
 import subprocess
 
 import numpy as np
@@ -8,9 +7,10 @@ import pytest
 
 from support import models
 from support.command import EYRIE, require
+from support.cpus import on_x86
 from support.reference import assert_close
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the command is not x86")
+pytestmark = on_x86
 
 
 def run_on(processor, eyrie, levels):
@@ -39,3 +39,20 @@ def test_a_processor_that_can_run_none_is_told_what_it_lacks(eyrie, processor, l
     process = run_on(processor, eyrie, levels)
     assert process.returncode == 1
     assert f"lacks the feature '{feature}'" in process.stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "level"),
+    [
+        ("cpu=znver4", "znver4"),
+        ("cpu=znver5", "x86-64-v4-bf16"),
+        ("cpu=icelake-server", "x86-64-v4-vnni"),
+        ("cpu-features=+avx512f,+avx512bf16", "x86-64-v4-bf16"),
+        ("cpu-features=+avx512f,+avx512vnni", "x86-64-v4-vnni"),
+        ("cpu-features=+avx512f", "x86-64-v4"),
+    ],
+)
+def test_a_name_or_features_select_a_level(eyrie, tmp_path, flag, level):
+    dump = f"--iree-hal-dump-executable-sources-to={tmp_path}/sources"
+    eyrie.compile(models.two_layers()[0], f"--iree-llvmcpu-target-{flag}", dump)
+    assert [path.name for path in (tmp_path / "sources").iterdir()] == [f"{level}_0.c"]

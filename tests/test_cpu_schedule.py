@@ -4,7 +4,6 @@ import math
 import os
 import platform
 import re
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,13 +12,14 @@ from onnx import helper
 
 from support import attention
 from support.command import require
+from support.cpus import can_run
 from support.models import onnx_text
 from support.onnx_checks import Given, check, floats, one_node
 from support.reference import assert_close, run_onnxruntime
 
 LEVELS = ["host"]
 if platform.machine() == "x86_64":
-    LEVELS += ["x86-64"] + ["x86-64-v3"] * ("avx512f" in Path("/proc/cpuinfo").read_text())
+    LEVELS += ["x86-64"] + ["x86-64-v3"] * can_run("x86-64-v4")
 # The choice of patch depends on the vector width.
 NARROW_LEVEL = "x86-64-v3" if "x86-64-v3" in LEVELS else "host"
 for_each_level = pytest.mark.parametrize(
@@ -76,6 +76,14 @@ def test_winograd_matches_the_direct_convolution(eyrie, channels, filters, size,
     module = eyrie.compile(model, f"--iree-llvmcpu-target-cpu={NARROW_LEVEL}")
     assert any(f"x{patch}x{patch}x{filters}x" in name for name in dispatches(eyrie, module))
     assert_close(eyrie.run(module, inputs)[0], run_onnxruntime(model, inputs)[0], 2e-5)
+
+
+def test_direct_products_keep_an_infinity_within_its_window(eyrie):
+    x = floats(1, 32, 24, 24)
+    x[0, 0, 9, 9] = np.inf
+    model, inputs = one_node("Conv", Given(x), floats(32, 32, 3, 3), pads=[1] * 4)
+    (y,) = eyrie.run(eyrie.compile(model, "--direct-products"), inputs)
+    assert np.isinf(y).sum() == (~np.isfinite(y)).sum() == 32 * 9
 
 
 def test_winograd_serves_any_image_size(eyrie):

@@ -1,17 +1,16 @@
-"""Quantised weights, integer contractions, and a decoder's cache as session state."""
+"""Quantised weights, and a decoder's cache as session state."""
 
 import subprocess
 
 import ml_dtypes
 import numpy as np
-import onnx
 import pytest
-from onnx import numpy_helper
 
 from bench import llama
 from bench.engines import relative_error
 from support.command import BUILD
-from support.models import onnx_text
+from support.cpus import level_flag
+from support.models import with_constants
 from support.onnx_checks import Given, floats, integers, one_node
 from support.reference import assert_close, run_onnxruntime
 
@@ -65,14 +64,14 @@ def rounded_to_int8(x):
         return (np.nan_to_num(np.rint(blocks * (1 / scale))) * scale).reshape(x.shape)
 
 
-@pytest.mark.parametrize("level", ["host", "generic"])
+@pytest.mark.parametrize("level", ["host", "x86-64-v3", "generic"])
 def test_activations_are_rounded_only_when_asked(eyrie, level):
     weights = floats(128, 77)
     model, _ = one_node("MatMul", Given(floats(1, 128), 0), weights)
     flags = (
         "--quantize-weights=int4",
         "--quantize-activations",
-        f"--iree-llvmcpu-target-cpu={level}",
+        level_flag(level),
     )
     module = eyrie.compile(model, *flags)
     for rows in (1, 3, 21):
@@ -81,14 +80,6 @@ def test_activations_are_rounded_only_when_asked(eyrie, level):
         assert_close(
             eyrie.run(module, [x])[0], rounded_to_int8(x) @ dequantised(weights, 4, 32), 1e-5
         )
-
-
-def with_constants(text, **constants):
-    model = onnx.parser.parse_model(onnx_text(text))
-    model.graph.initializer.extend(
-        numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()
-    )
-    return model
 
 
 def test_signed_blocked_weights_with_zero_points_meet_int8_activations(eyrie):
@@ -105,38 +96,6 @@ def test_signed_blocked_weights_with_zero_points_meet_int8_activations(eyrie):
     x = floats(11, 128)
     (y,) = eyrie.run(eyrie.compile(model, "--quantize-activations"), [x])
     assert_close(y, rounded_to_int8(x) @ weights, 1e-5)
-
-
-@pytest.mark.parametrize("level", ["host", "generic"])
-def test_int8_convolution_does_not_saturate(eyrie, level):
-    model = with_constants(
-        """g (float[1, 6, 9, 9] x) => (float[1, 20, 9, 9] y) {
-            p = Conv(x, mix)  q = QuantizeLinear(p, s, z)  a = DequantizeLinear(q, s, z)
-            w = DequantizeLinear<axis = 0>(wq, ws)  y = Conv<pads = [1, 1, 1, 1]>(a, w) }""",
-        mix=np.tile(np.eye(6, dtype=np.float32), (4, 1)).reshape(24, 6, 1, 1),
-        s=np.float32(0.5),
-        z=np.uint8(3),
-        ws=np.abs(floats(20)),
-        wq=np.where(floats(20, 24, 3, 3) > -1, 127, -128).astype(np.int8),
-    )
-    inputs = [np.where(floats(1, 6, 9, 9) > -1, 200, -9).astype(np.float32)]
-    module = eyrie.compile(model, f"--iree-llvmcpu-target-cpu={level}")
-    assert "contraction_9x9x20x108" in eyrie("dump", module).stdout  # 216 products, in pairs
-    assert_close(eyrie.run(module, inputs)[0], run_onnxruntime(model, inputs)[0], 1e-5)
-
-
-def test_quantised_winograd_is_exact(eyrie):
-    model = with_constants(
-        """g (uint8[1, 15, 12, 64] x) => (int32[1, 48, 15, 12] y) {
-            t = Transpose<perm = [0, 3, 1, 2]>(x)
-            y = ConvInteger<pads = [1, 1, 1, 1]>(t, w, z) }""",
-        w=integers(0, 256, 48, 64, 3, 3, dtype=np.uint8),
-        z=np.uint8(7),
-    )
-    inputs = [integers(0, 256, 1, 15, 12, 64, dtype=np.uint8)]
-    module = eyrie.compile(model)
-    assert "x4x4x48x32" in eyrie("dump", module).stdout
-    assert_close(eyrie.run(module, inputs)[0], run_onnxruntime(model, inputs)[0])
 
 
 def test_bf16_matmuls_round_both_operands_and_sum_in_f32(eyrie):

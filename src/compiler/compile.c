@@ -40,7 +40,13 @@ static ey_source_t open_source(job_t *job) {
 
 static bool is_for_cpus_only(ey_backends_t backends) {
   for (int i = 0; i < backends.count; i++)
-    if (!backends.items[i]->cpu_lanes) return false;
+    if (!backends.items[i]->cpu) return false;
+  return true;
+}
+
+static bool all_have_spare_adders(ey_backends_t backends) {
+  for (int i = 0; i < backends.count; i++)
+    if (!backends.items[i]->cpu->has_spare_adders) return false;
   return true;
 }
 
@@ -65,12 +71,15 @@ static void optimise(ey_graph_t *graph, const ey_options_t *options, ey_backends
     ey_warn(options, "--precision=%s has no effect on a CPU, which keeps to f32",
             options->precision);
   if (options->quantize_activations || graph->asks_for_int8_activations) ey_pass_int4_matmul(graph);
+  const ey_cpu_t *cpu = backends.items[0]->cpu;
   bool is_bf16 = asks_for(options, "bf16");
-  bool has_integers = ey_pass_int8_contraction(graph);
+  bool has_integers = ey_pass_int8_contraction(graph, cpu->has_byte_dots);
   if (is_bf16) ey_pass_round_to_bf16(graph);
-  ey_pass_winograd(graph, backends.items[0]->cpu_lanes);
-  if (has_integers) ey_pass_pairs(graph, EY_I16);
-  if (is_bf16) ey_pass_pairs(graph, EY_BF16);
+  if (!options->keeps_products) ey_pass_winograd(graph, cpu->lanes);
+  if (has_integers && cpu->has_byte_dots) ey_pass_word_products(graph, EY_U8);
+  if (has_integers) ey_pass_word_products(graph, EY_I16);
+  if (is_bf16) ey_pass_word_products(graph, EY_BF16);
+  if (!options->keeps_products && all_have_spare_adders(backends)) ey_pass_crossed_products(graph);
 }
 
 static void compile(void *context) {

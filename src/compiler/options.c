@@ -99,7 +99,7 @@ static const flag_t flags[] = {
     {"quantize-group-size", FLAG_NUMBER, FIELD(quantize_group_size), "16 32 64 128 256"},
     {"quantize-activations", FLAG_BOOL, FIELD(quantize_activations)},
     {"precision", FLAG_STRING, FIELD(precision), "f32 tf32 f16 bf16"},
-
+    {"direct-products", FLAG_BOOL, FIELD(keeps_products)},
     {"static-library", FLAG_BOOL, FIELD(is_static_library)},
     {"no-optimize", FLAG_BOOL, FIELD(skips_passes)},
     {"compile-to", FLAG_STRING, FIELD(compile_to),
@@ -150,6 +150,8 @@ const char *ey_compile_flag_help(void) {
          "  --dim=NAME=SIZE        pins a named dimension; the others stay dynamic\n"
          "  --bind=INPUT=@X.npy    makes an input a constant, where it decides a rank or an axis\n"
          "  --precision=TYPE       multiplies f32 matrices as bf16 or, on a GPU, tf32 or f16\n"
+         "  --direct-products      trades no multiplication for additions, as Winograd's methods "
+         "do\n"
          "  --externalize-params   leaves an ONNX model's weights to be given as parameters\n"
          "  --iree-parameter-export=[SCOPE=]FILE  moves the packed weights to an archive\n"
          "  --state=INPUT=OUTPUT   keeps a cache in the session; a * matches any text\n"

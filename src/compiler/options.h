@@ -31,6 +31,7 @@ typedef struct {
   bool demote_f64, demote_i64, demote_f32, promote_f16, promote_bf16;
   bool asynchronous;  // every export has the coarse-fences ABI
   bool skips_passes;
+  bool keeps_products;  // as the model has them, with none traded for additions
 
   ey_strings_t states;           // INPUT=OUTPUT
   const char *quantize_weights;  // "int4" or "int8"

@@ -183,6 +183,12 @@ static uint64_t dot_of_halves(uint64_t x, uint64_t y) {
                     (int64_t)(int16_t)(x >> 16) * (int16_t)(y >> 16));
 }
 
+static uint64_t dot_of_bytes(uint64_t x, uint64_t y) {
+  int64_t sum = 0;
+  for (int at = 0; at < 32; at += 8) sum += (int64_t)(uint8_t)(x >> at) * (int8_t)(y >> at);
+  return (uint64_t)sum;
+}
+
 static uint64_t dot_of_nibbles(uint64_t x, uint64_t y, uint64_t z) {
   int64_t sum = 0;
   for (int at = 0; at < 32; at += 8)
@@ -212,6 +218,7 @@ static void apply_integer(ey_op_t op, ey_dtype_t dtype, uint64_t *result, const 
     INTEGER_ROW(div, quotient(x, y, is_signed))
     INTEGER_ROW(rem, x - quotient(x, y, is_signed) * y)
     INTEGER_ROW(dot2, dot_of_halves(x, y))
+    INTEGER_ROW(dot4, dot_of_bytes(x, y))
     INTEGER_ROW(not, ~x)
     INTEGER_ROW(and, x & y)
     INTEGER_ROW(or, x | y)

@@ -43,3 +43,11 @@ def two_layers(names=("first", "second"), seed=0):
     )
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
     return model, x, x @ weights[0] @ weights[1]
+
+
+def with_constants(text, **constants):
+    model = onnx.parser.parse_model(onnx_text(text))
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()
+    )
+    return model

@@ -115,6 +115,8 @@ static const char *fma_form(printer_t *printer, const ey_value_t *value) {
   const char *x = operand(printer, value, 0), *y = operand(printer, value, 1),
              *sum = operand(printer, value, 2);
   const char *dot = ey_op_is_dot(value->op) ? ey_ops[value->op].name : NULL;
+  if (ey_k_stays_in_memory(value->operands[1]))
+    return ey_arena_format(arena, "ey_%s_broadcast(%s, %s, %s)", dot ? dot : "fma", x, y, sum);
   if (dot)
     return ey_arena_format(
         arena, value->is_vector ? "ey_accumulate_%s(%s, %s, %s)" : "ey_%s_i32(%s, %s) + %s", dot, x,
@@ -127,6 +129,24 @@ static bool is_plain_word_load(const ey_value_t *value) {
   return value->kind == EY_K_LOAD && ey_dtype_bits(value->dtype) == 32 && !value->operands[2];
 }
 
+static void print_splat(printer_t *printer, const ey_value_t *value) {
+  ey_arena_t *arena = printer->arena;
+  const ey_value_t *source = value->operands[0];
+  const char *type = ey_c_value_type(value->dtype);
+  if (!value->bits && (!is_plain_word_load(source) || source->scope != value->scope)) {
+    define(printer, value,
+           ey_arena_format(arena, "EY_SPLAT(v%s, %s%s)", type, value->dtype == EY_BOOL ? "-" : "",
+                           operand(printer, value, 0)));
+    return;
+  }
+  const char *address =
+      ey_arena_format(arena, "%s + %s", operand(printer, source, 0), operand(printer, source, 1));
+  if (value->bits)
+    line(printer, "const %s *v%d = %s;", type, value->number, address);
+  else
+    define(printer, value, ey_arena_format(arena, "(v%s)ey_broadcast(%s)", type, address));
+}
+
 static const char *simple_form(printer_t *printer, const ey_value_t *value) {
   ey_arena_t *arena = printer->arena;
   const char *type = ey_c_value_type(value->dtype);
@@ -134,13 +154,6 @@ static const char *simple_form(printer_t *printer, const ey_value_t *value) {
     case EY_K_SIZE: return ey_arena_format(arena, "call->sizes[%" PRIu64 "]", value->bits);
     case EY_K_WORKGROUP: return "workgroup";
     case EY_K_LANE: return ey_arena_format(arena, "EY_COUNTING(v%s)", type);
-    case EY_K_SPLAT:
-      if (is_plain_word_load(value->operands[0]) && value->operands[0]->scope == value->scope)
-        return ey_arena_format(arena, "(v%s)ey_broadcast(%s + %s)", type,
-                               operand(printer, value->operands[0], 0),
-                               operand(printer, value->operands[0], 1));
-      return ey_arena_format(arena, "EY_SPLAT(v%s, %s%s)", type, value->dtype == EY_BOOL ? "-" : "",
-                             operand(printer, value, 0));
     case EY_K_FMA: return fma_form(printer, value);
     case EY_K_VARIABLE:
     case EY_K_READ: return operand(printer, value, 0);
@@ -184,6 +197,7 @@ static void print_value(printer_t *printer, const ey_value_t *value) {
       line(printer, "%sif (%s) return 1;", value->is_vector ? "EY_FOR_LANES " : "",
            in_lane(printer, value->operands[0]));
       break;
+    case EY_K_SPLAT: print_splat(printer, value); break;
     default: define(printer, value, simple_form(printer, value));
   }
 }

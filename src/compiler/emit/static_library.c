@@ -35,7 +35,7 @@ void ey_check_static_library(const ey_options_t *options, ey_backends_t backends
   const char *name = basename(path), *suffix = strrchr(name, '.');
   if (!suffix || strcmp(suffix, ".c") != 0 || !isalpha((unsigned char)*name))
     refuse(options->arena, "needs -o NAME.c, where NAME starts with a letter");
-  if (backends.count != 1 || !backends.items[0]->cpu_lanes)
+  if (backends.count != 1 || !backends.items[0]->cpu)
     refuse(options->arena, "holds native code for exactly one kind of CPU");
   if (options->parameter_export || options->parameter_splat || options->dump_benchmarks)
     refuse(options->arena, "cannot be written together with parameter files or benchmarks");

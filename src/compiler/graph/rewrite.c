@@ -150,6 +150,11 @@ ey_expr_t ey_guarded(ey_graph_t *graph, ey_expr_t expr, ey_expr_t guard) {
   return guarded_at(graph, expr, (ey_indices_t){0}, (ey_indices_t){0}, guard);
 }
 
+ey_node_t *ey_compute_over(ey_graph_t *graph, ey_indices_t axes, ey_expr_t body) {
+  ey_indices_t shape = ey_extents(axes);
+  return ey_compute(graph, shape, ey_substitute(graph, body, axes, ey_axes(graph, shape)));
+}
+
 ey_expr_t ey_inline_load(ey_graph_t *graph, ey_expr_t load) {
   const ey_node_t *node = load->node;
   ey_indices_t position =

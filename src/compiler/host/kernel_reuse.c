@@ -31,7 +31,7 @@ static void add_node(signature_t *signature, ey_node_t *node) {
   if (!add_name(signature, node)) return;
   EY_PUSH(signature->graph->arena, signature->nodes, node);
   add_word(signature, node->kind | node->dtype << 8 | (unsigned)node->is_constant << 16 |
-                          (uint64_t)node->unrolled_axes << 32);
+                          (unsigned)node->is_balanced << 17 | (uint64_t)node->unrolled_axes << 32);
   add_word(signature, (uint64_t)node->shape.count);
   for (int i = 0; i < node->shape.count; i++) add_word(signature, (uintptr_t)node->shape.at[i]);
 }
@@ -100,7 +100,7 @@ static ey_kernel_t *rebind(ey_graph_t *graph, const model_t *model, ey_nodes_t n
 ey_kernel_t *ey_schedule_or_reuse(ey_graph_t *graph, const ey_backend_t *backend,
                                   const ey_group_t *group, ey_map_t *known) {
   // Other schedules look behind their inputs, which the signature does not.
-  if (!backend->cpu_lanes || group->stages.items[0]->kind != EY_NODE_COMPUTE)
+  if (!backend->cpu || group->stages.items[0]->kind != EY_NODE_COMPUTE)
     return backend->schedule(backend, graph, group);
   signature_t signature = sign(graph, group);
   const model_t *model = ey_map_get_bytes(known, signature.bytes.data, signature.bytes.length);

@@ -18,12 +18,12 @@ typedef enum {
   EY_K_CONSTANT,  // bits
   EY_K_SIZE,      // the dispatch's size number `bits`
   EY_K_WORKGROUP,
-  EY_K_THREAD,  // GPU: the thread's number within its workgroup
-  EY_K_LANE,    // each lane's number
-  EY_K_SPLAT,
-  EY_K_OP,   // op(a, b, c), all vectors or all scalars
-  EY_K_FMA,  // a * b + c, rounded once or twice, or op(a, b) + c for a dot product of pairs; `bits`
-             // is set for a step of a register tile
+  EY_K_THREAD,      // GPU: the thread's number within its workgroup
+  EY_K_LANE,        // each lane's number
+  EY_K_SPLAT,       // with `bits` set, the load a stays in memory, as the b of an add or FMA
+  EY_K_OP,          // op(a, b, c), all vectors or all scalars
+  EY_K_FMA,         // a * b + c, rounded once or twice, or op(a, b) + c for a dot product; `bits`
+                    // is set for a step of a register tile
   EY_K_HORIZONTAL,  // the lanes of a, combined by op
   EY_K_WORD,        // GPU: word number `bits` of the several that a loaded
   EY_K_PAIR,        // GPU: the f32 values a and b, rounded to a pair of the type `bits`
@@ -190,6 +190,9 @@ static inline ey_matrix_sizes_t ey_unpack_matrix_sizes(uint64_t bits) {
 
 static inline bool ey_k_is_pointer(const ey_value_t *value) {
   return value->kind >= EY_K_BINDING && value->kind <= EY_K_ZEROS;
+}
+static inline bool ey_k_stays_in_memory(const ey_value_t *value) {
+  return value->kind == EY_K_SPLAT && value->bits;
 }
 static inline bool ey_k_is_op(const ey_value_t *value, ey_op_t op) {
   return value->kind == EY_K_OP && value->op == op;

@@ -76,12 +76,42 @@ static bool is_fusable_product(const ey_lowering_t *lowering, ey_expr_t x) {
   return lowering->has_fma && ey_is_op(x, EY_OP_mul) && x->dtype == EY_F32;
 }
 
+static ey_value_t *in_memory(ey_lowering_t *lowering, ey_expr_t load) {
+  return ey_k_emit(lowering->kernel,
+                   (ey_value_t){EY_K_SPLAT, .dtype = load->dtype, .is_vector = true, .bits = true,
+                                .operands = {ey_lower(lowering, load)}});
+}
+
+static ey_value_t *tile_step(ey_lowering_t *lowering, ey_op_t op, ey_value_t *x, ey_value_t *y,
+                             ey_value_t *accumulator) {
+  return ey_k_emit(lowering->kernel, (ey_value_t){EY_K_FMA, op, accumulator->dtype, .bits = true,
+                                                  .operands = {x, y, accumulator}});
+}
+
+// The low nibbles and then the high ones, as bytes.
+static ey_value_t *sum_nibbles(ey_lowering_t *lowering, ey_value_t *accumulator, ey_expr_t dot) {
+  ey_graph_t *graph = lowering->graph;
+  for (int half = 0; half < 2; half++) {
+    ey_expr_t nibbles = dot->operands[0], data = dot->operands[1 + half];
+    if (half) nibbles = ey_binary(graph, EY_OP_shr, nibbles, ey_integer(graph, EY_I32, 4));
+    ey_value_t *bytes =
+        ey_lower(lowering, ey_and(graph, nibbles, ey_bits(graph, EY_I32, 0x0F0F0F0F)));
+    bool is_broadcast = bytes->is_vector && data->kind == EY_EXPR_LOAD && !ey_guard_of(data) &&
+                        !ey_expr_uses(data, lowering->lane);
+    accumulator =
+        tile_step(lowering, EY_OP_dot4, bytes,
+                  is_broadcast ? in_memory(lowering, data) : ey_lower(lowering, data), accumulator);
+  }
+  return accumulator;
+}
+
 ey_value_t *ey_lower_sum(ey_lowering_t *lowering, ey_value_t *accumulator, ey_expr_t x) {
-  if (lowering->is_in_tile && (ey_is_op(x, EY_OP_dot2) || ey_is_op(x, EY_OP_dot2_bf16))) {
-    ey_value_t model = {EY_K_FMA, x->op, x->dtype, .bits = true,
-                        .operands = {NULL, NULL, accumulator}};
-    for (int i = 0; i < 2; i++) model.operands[i] = ey_lower(lowering, x->operands[i]);
-    return ey_k_emit(lowering->kernel, model);
+  bool is_dot = lowering->is_in_tile && x->kind == EY_EXPR_OP && ey_op_is_dot(x->op);
+  if (is_dot && x->op == EY_OP_dot8 && lowering->has_byte_dots)
+    return sum_nibbles(lowering, accumulator, x);
+  if (is_dot && x->op != EY_OP_dot8) {
+    ey_value_t *first = ey_lower(lowering, x->operands[0]);
+    return tile_step(lowering, x->op, first, ey_lower(lowering, x->operands[1]), accumulator);
   }
   if (!is_fusable_product(lowering, x))
     return ey_k_binary(lowering->kernel, EY_OP_add, accumulator, ey_lower(lowering, x));
@@ -90,6 +120,21 @@ ey_value_t *ey_lower_sum(ey_lowering_t *lowering, ey_value_t *accumulator, ey_ex
   return ey_k_emit(lowering->kernel,
                    (ey_value_t){EY_K_FMA, .dtype = x->dtype, .bits = lowering->is_in_tile,
                                 .operands = {left, right, accumulator}});
+}
+
+ey_value_t *ey_lower_crossed_half(ey_lowering_t *lowering, ey_value_t *accumulator,
+                                  const ey_crossed_t *step, bool is_second) {
+  ey_value_t *factors[2];
+  if (is_second) {
+    factors[0] = ey_lower(lowering, step->weights[2]);
+    factors[1] = in_memory(lowering, step->data[2]);
+  }
+  for (int i = 0; i < 2 && !is_second; i++) {
+    ey_value_t *weights = ey_lower(lowering, step->weights[1 - i]);
+    factors[i] =
+        ey_k_binary(lowering->kernel, EY_OP_add, weights, in_memory(lowering, step->data[i]));
+  }
+  return tile_step(lowering, EY_OP_mul, factors[0], factors[1], accumulator);
 }
 
 static ey_value_t *lower_op(ey_lowering_t *lowering, ey_expr_t expr) {

@@ -6,6 +6,7 @@
 #ifndef EY_COMPILER_KERNEL_LOWER_H
 #define EY_COMPILER_KERNEL_LOWER_H
 
+#include "compiler/graph/contraction.h"
 #include "compiler/graph/rewrite.h"
 #include "compiler/kernel/kernel.h"
 
@@ -18,6 +19,7 @@ typedef struct {
   // What the target allows. With none of it, the result suits the interpreter.
   bool has_pointers;
   bool has_fma;
+  bool has_byte_dots;
   int unroll_budget;  // how many accumulator steps one loop body may hold
 
   bool fuses_all_products;  // into sums outside reductions too
@@ -58,6 +60,9 @@ void ey_lower_prefetch(ey_lowering_t *lowering, ey_expr_t access);
 void ey_lower_stores(ey_lowering_t *lowering, const ey_expr_t *stores, int count, bool all_at_once);
 // accumulator + x, as one instruction if x is a product.
 ey_value_t *ey_lower_sum(ey_lowering_t *lowering, ey_value_t *accumulator, ey_expr_t x);
+// The accumulator plus one of the two products of a crossed step, in a tile.
+ey_value_t *ey_lower_crossed_half(ey_lowering_t *lowering, ey_value_t *accumulator,
+                                  const ey_crossed_t *step, bool is_second);
 
 // Rewrites every load and store to use one row-major offset.
 ey_expr_t ey_flatten(ey_graph_t *graph, ey_expr_t expr);

@@ -12,8 +12,10 @@ typedef struct {
 } ey_dequantised_t;
 
 bool ey_match_dequantised(ey_expr_t expr, ey_dequantised_t *out);
-// The axis of `sum` that runs along the load's last dimension in whole pairs, or NULL.
-ey_index_t ey_paired_axis(ey_graph_t *graph, ey_expr_t sum, ey_expr_t load);
+// The axis of `sum` that runs along the load's last dimension in whole words, or NULL.
+ey_index_t ey_word_axis(ey_graph_t *graph, ey_expr_t sum, ey_expr_t load, int fields);
+// An axis of `sum` that is by itself one of the load's indices, or NULL.
+ey_index_t ey_channel_axis(ey_expr_t sum, ey_expr_t load);
 // A node over the bytes of `node`, read as 32-bit words along its last axis.
 ey_node_t *ey_as_words(ey_graph_t *graph, ey_node_t *node);
 

@@ -23,30 +23,25 @@ static ey_indices_t with_axis(ey_graph_t *graph, ey_indices_t axes, ey_index_t a
   return axes;
 }
 
-static ey_node_t *node_over(ey_graph_t *graph, ey_indices_t axes, ey_expr_t body) {
-  ey_indices_t shape = ey_extents(axes);
-  return ey_compute(graph, shape, ey_substitute(graph, body, axes, ey_axes(graph, shape)));
-}
-
 // `value` is an activation, at `blocks` and at `within` a block.
 static const rounded_t *round_activations(ey_graph_t *graph, pass_t *pass, ey_expr_t value,
                                           ey_indices_t blocks, ey_index_t within) {
   ey_indices_t all = with_axis(graph, blocks, within), along = {1, {within}};
-  ey_node_t *key = node_over(graph, all, value);
+  ey_node_t *key = ey_compute_over(graph, all, value);
   rounded_t *rounded = ey_map_get(&pass->rounded, key);
   if (rounded) return rounded;
   ey_map_put(&pass->rounded, key, rounded = EY_NEW(graph->arena, rounded_t));
   ey_expr_t largest = ey_reduce(graph, EY_OP_max, along, ey_unary(graph, EY_OP_abs, value));
-  rounded->scales =
-      node_over(graph, blocks, ey_mul(graph, largest, ey_float(graph, EY_F32, 1.0 / INT8_MAX)));
+  rounded->scales = ey_compute_over(
+      graph, blocks, ey_mul(graph, largest, ey_float(graph, EY_F32, 1.0 / INT8_MAX)));
   // A block of zeros gives NaN here, which the cast turns into 0.
   ey_expr_t inverse =
       ey_div(graph, ey_float(graph, EY_F32, 1), ey_load(graph, rounded->scales, blocks));
-  ey_node_t *bytes = node_over(
+  ey_node_t *bytes = ey_compute_over(
       graph, all,
       ey_cast(graph, ey_unary(graph, EY_OP_round_even, ey_mul(graph, value, inverse)), EY_I8));
   ey_expr_t byte = ey_cast(graph, ey_load(graph, bytes, all), EY_F32);
-  rounded->sums = node_over(graph, blocks, ey_reduce(graph, EY_OP_add, along, byte));
+  rounded->sums = ey_compute_over(graph, blocks, ey_reduce(graph, EY_OP_add, along, byte));
   rounded->words = ey_as_words(graph, bytes);
   return rounded;
 }

@@ -131,11 +131,9 @@ static spelling_t choose(chooser_t *chooser, const ey_node_t *node, ey_expr_t bo
 static void rebuild(chooser_t *chooser, ey_rewriter_t *loads, ey_node_t *node) {
   ey_graph_t *graph = chooser->graph;
   spelling_t spelling = choose(chooser, node, ey_rewrite(loads, ey_body(node)));
-  ey_indices_t shape = ey_extents(spelling.axes);
   layout_t *layout = EY_NEW(graph->arena, layout_t);
   graph->origin = node->origin;
-  layout->node = ey_compute(
-      graph, shape, ey_substitute(graph, spelling.body, spelling.axes, ey_axes(graph, shape)));
+  layout->node = ey_compute_over(graph, spelling.axes, spelling.body);
   layout->position = spelling.position;
   ey_map_put(&chooser->layouts, node, layout);
   if (ey_map_get(&chooser->pinned, node))

@@ -19,6 +19,9 @@ void ey_pass_entry_benchmarks(ey_graph_t *graph);
 
 // Rewrites the 3x3 convolutions that gain from it on a CPU with this many lanes.
 void ey_pass_winograd(ey_graph_t *graph, int lanes);
+// Takes a third of the multiplications out of large f32 matmuls, for a CPU with spare adders. It
+// comes last, since no other pass knows the form that it leaves.
+void ey_pass_crossed_products(ey_graph_t *graph);
 
 // Ties the inputs and outputs that --state names, and adds `reset`, `rewind` and `length`.
 void ey_pass_state(ey_graph_t *graph, const ey_options_t *options);
@@ -28,11 +31,11 @@ void ey_pass_quantise_weights(ey_graph_t *graph, const ey_options_t *options);
 void ey_pass_int4_matmul(ey_graph_t *graph);
 // Multiplies in integers where the model has quantised both sides of a contraction.
 // Gives whether it found any.
-bool ey_pass_int8_contraction(ey_graph_t *graph);
+bool ey_pass_int8_contraction(ey_graph_t *graph, bool has_byte_dots);
 // Rounds both operands of each f32 contraction with constant weights.
 void ey_pass_round_to_bf16(ey_graph_t *graph);
-// Multiplies operands of this type, i16 or bf16, two at a time.
-void ey_pass_pairs(ey_graph_t *graph, ey_dtype_t dtype);
+// Multiplies data of this type, u8, i16 or bf16, a word at a time.
+void ey_pass_word_products(ey_graph_t *graph, ey_dtype_t data);
 
 // Gives a computed node's new body, from its old one with the loads already redirected.
 typedef ey_expr_t (*ey_body_hook_t)(ey_graph_t *graph, void *context, ey_node_t *node,

@@ -260,10 +260,7 @@ static ey_node_t *transformed_filters(const convolution_t *convolution) {
   ey_indices_t own = ey_axes(graph, convolution->node->shape);
   ey_indices_t axes = {
       4, {convolution->taps[0], convolution->taps[1], convolution->channel, own.at[own.count - 1]}};
-  ey_indices_t shape = ey_extents(axes);
-  ey_node_t *filters = ey_compute(
-      graph, shape,
-      ey_substitute(graph, convolution->contraction.weights, axes, ey_axes(graph, shape)));
+  ey_node_t *filters = ey_compute_over(graph, axes, convolution->contraction.weights);
   const void *entries = convolution->tile == 2 ? filter_transform_2 : filter_transform_4;
   ey_node_t *matrix = ey_constant(graph, filters->dtype,
                                   ey_static_shape(graph, (int64_t[]){convolution->patch, TAPS}, 2),

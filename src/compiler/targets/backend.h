@@ -5,6 +5,7 @@
 #include "compiler/kernel/kernel.h"
 #include "compiler/options.h"
 #include "compiler/passes/rows.h"
+#include "compiler/schedule/cpu/cpu.h"
 
 typedef struct ey_backend ey_backend_t;
 
@@ -14,7 +15,7 @@ struct ey_backend {
   const char *format;    // as in ey_variant_record_t
   const char *features;  // may grow as kernels are encoded
   const ey_options_t *options;
-  int cpu_lanes;  // the vector width of native CPU code; otherwise 0
+  const ey_cpu_t *cpu;  // for native CPU code; otherwise NULL
 
   // Whether the variant would gain anything for this graph. NULL means that it is always made.
   bool (*is_useful)(const ey_backend_t *backend, ey_graph_t *graph);

@@ -65,15 +65,12 @@ void ey_add_cpu_backends(const ey_options_t *options, ey_backends_t *backends) {
     const ey_cpu_level_t *level = levels.items[i];
     cpu_backend_t *cpu = EY_NEW(options->arena, cpu_backend_t);
     cpu->level = level;
-    cpu->backend = (ey_backend_t){level->name,
-                                  ey_arena_format(options->arena, "elf-%s", level->architecture),
-                                  level->features,
-                                  options,
-                                  .cpu_lanes = level->cpu.lanes,
-                                  .group = options->skips_passes ? NULL : group_nodes,
-                                  .schedule = schedule,
-                                  .encode = encode,
-                                  .link = link_units};
+    cpu->backend = (ey_backend_t){
+        level->name,          ey_arena_format(options->arena, "elf-%s", level->architecture),
+        level->features,      options,
+        .cpu = &level->cpu,   .group = options->skips_passes ? NULL : group_nodes,
+        .schedule = schedule, .encode = encode,
+        .link = link_units};
     EY_PUSH(options->arena, *backends, &cpu->backend);
   }
 }

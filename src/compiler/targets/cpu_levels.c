@@ -4,21 +4,36 @@
 
 #include "format/cpu_features.h"
 
+#define AVX512_FEATURES "avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq"
+#define AVX512_FLAGS                                                              \
+  "-march=x86-64 -mavx2 -mfma -mf16c -mavx512f -mavx512vl -mavx512bw -mavx512dq " \
+  "-mtune=skylake-avx512 -mprefer-vector-width=512"
+
 // Within an architecture, the most capable comes first, and the last runs everywhere.
 static const ey_cpu_level_t levels[] = {
+    {"znver4",
+     "x86_64",
+     AVX512_FEATURES ",avx512vnni,avx512bf16",
+     AVX512_FLAGS " -mavx512vnni -mavx512bf16",
+     "",
+     {16, 32, true, 1 << 20, .has_byte_dots = true, .has_spare_adders = true}},
     {"x86-64-v4-bf16",
      "x86_64",
-     "avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq,avx512vnni,avx512bf16",
-     "-march=x86-64 -mavx2 -mfma -mf16c -mavx512f -mavx512vl -mavx512bw -mavx512dq -mavx512vnni "
-     "-mavx512bf16 -mtune=skylake-avx512 -mprefer-vector-width=512",
-     "cooperlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
-     {16, 32, true, 1 << 20}},
+     AVX512_FEATURES ",avx512vnni,avx512bf16",
+     AVX512_FLAGS " -mavx512vnni -mavx512bf16",
+     "cooperlake sapphirerapids emeraldrapids graniterapids znver5",
+     {16, 32, true, 1 << 20, .has_byte_dots = true}},
+    {"x86-64-v4-vnni",
+     "x86_64",
+     AVX512_FEATURES ",avx512vnni",
+     AVX512_FLAGS " -mavx512vnni",
+     "cascadelake icelake-client icelake-server tigerlake rocketlake",
+     {16, 32, true, 1 << 20, .has_byte_dots = true}},
     {"x86-64-v4",
      "x86_64",
-     "avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq",
-     "-march=x86-64 -mavx2 -mfma -mf16c -mavx512f -mavx512vl -mavx512bw -mavx512dq "
-     "-mtune=skylake-avx512 -mprefer-vector-width=512",
-     "skylake-avx512 cascadelake cannonlake icelake-client icelake-server tigerlake rocketlake",
+     AVX512_FEATURES,
+     AVX512_FLAGS,
+     "skylake-avx512 cannonlake",
      {16, 32, true, 1 << 20}},
     {"x86-64-v3",
      "x86_64",
@@ -68,7 +83,9 @@ static const char *architecture_of(const ey_options_t *options) {
 static bool has_features(ey_arena_t *arena, const ey_cpu_level_t *level, const char *offered) {
   // LLVM's features imply one another, so the highest stands for the rest.
   if (offered && lists(offered, "+avx512f", ',') && strstr(level->features, "avx2"))
-    return !strstr(level->features, "bf16") || lists(offered, "+avx512bf16", ',');
+    return lists(offered, "+avx512bf16", ',') ||
+           (!strstr(level->features, "bf16") &&
+            (!strstr(level->features, "vnni") || lists(offered, "+avx512vnni", ',')));
   for (const char *at = level->features; *at; at += *at == ',') {
     size_t length = strcspn(at, ",");
     const char *feature = ey_arena_format(arena, "+%.*s", (int)length, at);
@@ -80,12 +97,20 @@ static bool has_features(ey_arena_t *arena, const ey_cpu_level_t *level, const c
   return true;
 }
 
+// Of the processors with AVX-512, only AMD's have SSE4a, and of those only Zen 4 lacks AVX-VNNI.
+static bool is_host_zen4(void) {
+  return ey_cpu_has_feature("sse4a") && !ey_cpu_has_feature("avxvnni");
+}
+
 static bool matches(const ey_options_t *options, const ey_cpu_level_t *level, const char *cpu) {
   const char *features = options->cpu_features;
   bool is_native = !strcmp(level->architecture, EY_HOST_ARCHITECTURE);
   bool wants_host = (cpu && !strcmp(cpu, "host")) || (features && !strcmp(features, "host"));
   if (wants_host || (!cpu && !features && !options->triple))
-    return is_native && has_features(options->arena, level, NULL);
+    return is_native && has_features(options->arena, level, NULL) &&
+           (!level->cpu.has_spare_adders || is_host_zen4());
+  // No list of features says that a processor has spare adders.
+  if (level->cpu.has_spare_adders) return cpu && !strcmp(cpu, level->name);
   if (features && *level->features && has_features(options->arena, level, features)) return true;
   if (!cpu || !strcmp(cpu, "generic")) return !*level->features;
   return !strcmp(cpu, level->name) || lists(level->models, cpu, ' ');

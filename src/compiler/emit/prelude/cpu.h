@@ -100,6 +100,18 @@ typedef f32 __attribute__((may_alias)) any_float_t;
 #define EY_BITS(mask) __builtin_ia32_cvtd2mask512(mask)
 #define ey_load_masked(pointer, mask) __builtin_ia32_loadups512_mask((const f32 *)(pointer), (vf32){0}, EY_BITS(mask))
 #define ey_store_masked(pointer, mask, x) __builtin_ia32_storeups512_mask((f32 *)(pointer), (vf32)(x), EY_BITS(mask))
+// The last factor or term is one element in memory, which the instruction itself broadcasts.
+EY_INLINE vf32 ey_add_broadcast(vf32 x, const f32 *y) {
+  vf32 result;
+  __asm__ volatile("vaddps %2%{1to16%}, %1, %0" : "=v"(result) : "v"(x), "m"(*y));
+  return result;
+}
+#define EY_ASM_BROADCAST(name, type, instruction)                                             \
+  EY_INLINE v##type name(v##type x, const void *y, v##type sum) {                             \
+    __asm__ volatile(instruction " %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(x), "m"(*(const any_float_t *)y)); \
+    return sum;                                                                               \
+  }
+EY_ASM_BROADCAST(ey_fma_broadcast, f32, "vfmadd231ps") EY_ASM_BROADCAST(ey_dot4_broadcast, i32, "vpdpbusd")
 #else
 #define EY_ROUND "vroundps"
 #define ey_fma_vf32 __builtin_ia32_vfmaddps256
@@ -129,8 +141,7 @@ EY_ASM_LOAD(ey_load_f16_as_vf32, vf32, u16, "vcvtph2ps")
 #define ey_encode_vf16(x) ey_widen_halves(ey_narrow_halves(x))
 EY_ASM_2(ey_dot2_vi32, vi32, "vpmaddwd") EY_ASM_2(ey_dot_bytes, vi32, "vpmaddubsw") EY_ASM_2(ey_add_halves, vi32, "vpaddw")
 EY_INLINE vi32 ey_accumulate_dot2(vi32 x, vi32 y, vi32 sum) {
-
-  #if defined(__AVX512VNNI__)
+#if defined(__AVX512VNNI__)
   __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
 #else
   vi32 product;
@@ -208,15 +219,40 @@ EY_INLINE vf32 ey_min_vf32(vf32 x, vf32 y) {
   return (vf32)((vi32)ey_lesser(x, y) | (vi32)ey_lesser(y, x));
 }
 
+// x86's codes for comparisons.
+enum { EY_UNORDERED = 3, EY_NOT_LESS = 5 };
+
 #if defined(__AVX2__) && EY_LANES == 8
-#define ey_either_is_nan(x, y) ((vi32)__builtin_ia32_cmpps256(x, y, 3))
+#define ey_either_is_nan(x, y) ((vi32)__builtin_ia32_cmpps256(x, y, EY_UNORDERED))
 #else
 #define ey_either_is_nan(x, y) (((x) != (x)) | ((y) != (y)))
 #endif
 
 EY_INLINE vf32 ey_max_vf32(vf32 x, vf32 y) {
+#if EY_LANES == 16
+  // This form of the range instruction orders the zeros, but passes over a NaN.
+  u16 is_nan = __builtin_ia32_cmpps512_mask(x, y, EY_UNORDERED, (u16)-1, 4);
+  vf32 result = __builtin_ia32_rangeps512_mask(x, y, 5, x, (u16)-1, 4);
+  __asm__("vaddps %2, %1, %0%{%3%}" : "+v"(result) : "v"(x), "v"(y), "Yk"(is_nan));
+  return result;
+#else
   return (vf32)(((vi32)ey_greater(x, y) & (vi32)ey_greater(y, x)) | ey_either_is_nan(x, y));
+#endif
 }
+
+EY_INLINE vi32 ey_accumulate_dot4(vi32 x, vi32 y, vi32 sum) {
+#if defined(__AVX512VNNI__)
+  __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
+  return sum;
+#else
+  // Each half takes its low byte and then its high one, since multiplying bytes would saturate.
+  typedef i16 halves_t __attribute__((vector_size(sizeof y)));
+  sum = ey_accumulate_dot2(x & 0x00FF00FF, (vi32)((halves_t)y << 8 >> 8), sum);
+  return ey_accumulate_dot2(x >> 8 & 0x00FF00FF, (vi32)((halves_t)y >> 8), sum);
+#endif
+}
+
+#define ey_dot4_vi32(x, y) ey_accumulate_dot4(x, y, (vi32){0})
 
 EY_INLINE vf32 ey_accumulate_dot2_bf16(vi32 x, vi32 y, vf32 sum) {
 #if defined(__AVX512BF16__)

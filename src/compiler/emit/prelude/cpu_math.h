@@ -8,13 +8,11 @@ EY_INLINE vf32 ey_clamp(vf32 x, f32 low, f32 high) {
   return ey_lesser(EY_F(high), ey_greater(EY_F(low), x));
 }
 
-// e^x = 2^n * e^r, with |r| <= ln(2) / 2.
-EY_INLINE vf32 ey_exp_vf32(vf32 x) {
-  // Masked scores land here, and reaching zero by underflow is very slow on some processors.
-  vi32 is_zero = x < -104.0f;
-  x = ey_lesser(EY_F(89.0f), (vf32)((vi32)x & ~is_zero));
-  vf32 shifted = ey_fma_vf32(x, EY_F(1.44269504f), EY_F(12582912.0f));
-  vf32 n = shifted - 12582912.0f;
+// Adding this leaves a number's whole part in its lowest bits.
+#define EY_ROUNDER 12582912.0f
+
+// e^r, where x = n * ln(2) + r and |r| <= ln(2) / 2.
+EY_INLINE vf32 ey_exp_of_remainder(vf32 x, vf32 n) {
   vf32 r = ey_fma_vf32(n, EY_F(-0.693359375f), x);
   r = ey_fma_vf32(n, EY_F(2.12194440e-4f), r);
   vf32 sum = EY_F(0.00138152228f);
@@ -23,11 +21,28 @@ EY_INLINE vf32 ey_exp_vf32(vf32 x) {
   EY_HORNER(sum, r, 0.166665196f);
   EY_HORNER(sum, r, 0.49999994f);
   EY_HORNER(sum, r, 1.0f);
-  EY_HORNER(sum, r, 1.0f);
+  return ey_fma_vf32(sum, r, EY_F(1.0f));
+}
+
+// Masked scores give zero here, and reaching it by underflow is very slow on some processors.
+#if EY_LANES == 16
+EY_INLINE vf32 ey_exp_vf32(vf32 x) {
+  u16 is_kept = __builtin_ia32_cmpps512_mask(x, EY_F(-104.0f), EY_NOT_LESS, (u16)-1, 4);
+  x = ey_clamp(x, -104.0f, 89.0f);
+  vf32 n = ey_fma_vf32(x, EY_F(1.44269504f), EY_F(EY_ROUNDER)) - EY_ROUNDER;
+  return __builtin_ia32_scalefps512_mask(ey_exp_of_remainder(x, n), n, (vf32){0}, is_kept, 4);
+}
+#else
+EY_INLINE vf32 ey_exp_vf32(vf32 x) {
+  vi32 is_zero = x < -104.0f;
+  x = ey_lesser(EY_F(89.0f), (vf32)((vi32)x & ~is_zero));
+  vf32 shifted = ey_fma_vf32(x, EY_F(1.44269504f), EY_F(EY_ROUNDER));
+  vf32 sum = ey_exp_of_remainder(x, shifted - EY_ROUNDER);
   // Two factors, since 2^n alone may lie outside the normal range.
   vi32 power = (vi32)shifted - (0x4B400000 - 254), half = power >> 1;
   return sum * (vf32)(half << 23) * (vf32)((power - half) << 23 & ~is_zero);
 }
+#endif
 
 // log(x) = n * ln(2) + log(1 + r), with 1 + r between sqrt(1/2) and sqrt(2).
 EY_INLINE vf32 ey_log_vf32(vf32 x) {

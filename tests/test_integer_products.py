@@ -1,0 +1,127 @@
+"""Contractions whose two sides are both quantised, which are exact on every level."""
+
+import numpy as np
+import pytest
+
+from support.command import require
+from support.cpus import level_flag, on_x86
+from support.models import with_constants
+from support.onnx_checks import Given, floats, integers, one_node
+from support.reference import assert_close, run_onnxruntime
+
+LEVELS = ["x86-64-v4-vnni", "x86-64-v3", "generic"]
+VNNI = "--iree-llvmcpu-target-cpu=x86-64-v4-vnni"
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_int8_convolution_does_not_saturate(eyrie, level):
+    model = with_constants(
+        """g (float[1, 6, 9, 9] x) => (float[1, 20, 9, 9] y) {
+            p = Conv(x, mix)  q = QuantizeLinear(p, s, z)  a = DequantizeLinear(q, s, z)
+            w = DequantizeLinear<axis = 0>(wq, ws)  y = Conv<pads = [1, 1, 1, 1]>(a, w) }""",
+        mix=np.tile(np.eye(6, dtype=np.float32), (4, 1)).reshape(24, 6, 1, 1),
+        s=np.float32(0.5),
+        z=np.uint8(3),
+        ws=np.abs(floats(20)),
+        wq=np.where(floats(20, 24, 3, 3) > -1, 127, -128).astype(np.int8),
+    )
+    inputs = [np.where(floats(1, 6, 9, 9) > -1, 200, -9).astype(np.float32)]
+    module = eyrie.compile(model, level_flag(level))
+    assert "contraction_9x9x20x108" in eyrie("dump", module).stdout  # 216 products, in pairs
+    assert_close(eyrie.run(module, inputs)[0], run_onnxruntime(model, inputs)[0], 1e-5)
+
+
+def test_quantised_winograd_is_exact(eyrie):
+    model = with_constants(
+        """g (uint8[1, 15, 12, 64] x) => (int32[1, 48, 15, 12] y) {
+            t = Transpose<perm = [0, 3, 1, 2]>(x)
+            y = ConvInteger<pads = [1, 1, 1, 1]>(t, w, z) }""",
+        w=integers(0, 256, 48, 64, 3, 3, dtype=np.uint8),
+        z=np.uint8(7),
+    )
+    inputs = [integers(0, 256, 1, 15, 12, 64, dtype=np.uint8)]
+    module = eyrie.compile(model)
+    assert "x4x4x48x32" in eyrie("dump", module).stdout
+    assert_close(eyrie.run(module, inputs)[0], run_onnxruntime(model, inputs)[0])
+
+
+def operation(eyrie, model, *flags):
+    graph = eyrie("compile", eyrie.source(model), "--compile-to=flow", *flags).stdout
+    return "dot4" if "dot4(" in graph else "dot2" if "dot2(" in graph else None
+
+
+def any_bytes(dtype, *shape):
+    return integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, *shape, dtype=dtype)
+
+
+def dequantised_matmul(depth, data_zero, weight_zero):
+    """Gives the model, an input and its exact result."""
+    x, weights = any_bytes(data_zero.dtype, 19, depth), any_bytes(weight_zero.dtype, depth, 70)
+    model = with_constants(
+        f"""g ({x.dtype}[n, {depth}] x) => (float[n, 70] y) {{
+            a = DequantizeLinear(x, half, xz)  w = DequantizeLinear(wq, half, wz)
+            y = MatMul(a, w) }}""",
+        half=np.float32(0.5),
+        xz=data_zero,
+        wq=weights,
+        wz=weight_zero,
+    )
+    exact = (x.astype(int) - data_zero) @ (weights.astype(int) - weight_zero)
+    return model, x, (exact / 4).astype(np.float32)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize(
+    ("depth", "data_zero", "weight_zero", "with_vnni"),
+    [
+        (64, np.uint8(0), np.int8(0), "dot4"),
+        (64, np.uint8(131), np.uint8(128), "dot4"),
+        (37, np.int8(-5), np.int8(0), "dot4"),
+        (37, np.uint8(9), np.uint8(120), "dot2"),
+    ],
+)
+def test_a_matmul_is_exact_for_any_zero_points(
+    eyrie, level, depth, data_zero, weight_zero, with_vnni
+):
+    model, x, expected = dequantised_matmul(depth, data_zero, weight_zero)
+    flag = level_flag(level)
+    assert operation(eyrie, model, flag) == (with_vnni if flag == VNNI else "dot2")
+    assert_close(eyrie.run(eyrie.compile(model, flag), [x])[0], expected, 0)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize(("channels", "zero"), [(3, 124), (32, 0), (32, 77), (5, 0)])
+def test_padding_counts_as_the_zero_point(eyrie, level, channels, zero):
+    model = with_constants(
+        f"""g (float[1, {channels}, 11, 14] x) => (float[1, 20, 6, 7] y) {{
+            q = QuantizeLinear(x, one, z)  a = DequantizeLinear(q, one, z)
+            w = DequantizeLinear(wq, one)
+            y = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(a, w) }}""",
+        one=np.float32(1),
+        z=np.uint8(zero),
+        wq=any_bytes(np.int8, 20, channels, 3, 3),
+    )
+    flag, inputs = level_flag(level), [90 * floats(1, channels, 11, 14)]
+    assert operation(eyrie, model, flag)
+    (y,) = eyrie.run(eyrie.compile(model, flag), inputs)
+    assert_close(y, run_onnxruntime(model, inputs)[0], 0)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_a_zero_point_may_come_with_each_call(eyrie, level):
+    x, weights = any_bytes(np.uint8, 7, 48), any_bytes(np.int8, 48, 33)
+    model, inputs = one_node("MatMulInteger", Given(x, 0), weights, Given(np.uint8(201)))
+    (y,) = eyrie.run(eyrie.compile(model, level_flag(level)), inputs)
+    assert_close(y, (x.astype(np.int32) - 201) @ weights)
+
+
+@on_x86
+@pytest.mark.parametrize("processor", ["Nehalem", "Haswell"])
+def test_the_other_levels_of_a_module_for_vnni_multiply_bytes_exactly(eyrie, processor):
+    model, x, expected = dequantised_matmul(64, np.uint8(3), np.int8(0))
+    flags = [f"--iree-llvmcpu-target-cpu={level}" for level in LEVELS]
+    assert operation(eyrie, model, *flags) == "dot4"
+    output = eyrie.path(".npy")
+    call = [f"--module={eyrie.compile(model, *flags)}", *eyrie.input_flags([x])]
+    eyrie("run", *call, f"--output=@{output}", under=[require("qemu-x86_64"), "-cpu", processor])
+    assert_close(np.load(output), expected, 0)
