@@ -51,6 +51,14 @@ def test_a_broken_nccl_is_reported(tmp_path, settings, message):
     assert message in job.stderr
 
 
+def test_ptx_from_a_later_toolkit_than_the_driver_s_is_loaded_or_explained(eyrie):
+    gpu.require_nvrtc()
+    module = eyrie.compile(DOUBLE, "--target=cuda", "--iree-cuda-target=sm_75")
+    call = "run", f"--module={module}", "--device=cuda", "--input=4xf32"
+    assert "result[0]" in eyrie(*call, env=FAKE_GPU | {"STAND_IN_NEWEST_PTX": "8.0"}).stdout
+    assert "update the driver" in eyrie.error(*call, env=FAKE_GPU | {"STAND_IN_NEWEST_PTX": "7.8"})
+
+
 def find_nccl():
     wheel = importlib.util.find_spec("nvidia")
     folders = wheel.submodule_search_locations if wheel else []

@@ -24,6 +24,8 @@ def launch(launcher, ranks, folder=None, command=(PROGRAM,), **settings):
     """With no launcher, the command is started directly."""
     if launcher:
         program, *flags = LAUNCHERS[launcher]
+        if "LD_LIBRARY_PATH" in settings:  # a launcher may put the system's folder first
+            command = ["env", f"LD_LIBRARY_PATH={settings['LD_LIBRARY_PATH']}", *command]
         command = [require(program), *flags, "-n", str(ranks), *command]
     environment = {**os.environ, **SETTINGS, "EXPECTED_RANKS": str(ranks), **settings}
     return subprocess.run(

@@ -1,5 +1,6 @@
 // A CUDA driver whose memory is the host's, and whose kernels do nothing. It has one GPU, which is
-// another in each process unless STAND_IN_SHARES_GPU is set.
+// another in each process unless STAND_IN_SHARES_GPU is set. It refuses PTX of a later version
+// than STAND_IN_NEWEST_PTX.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,6 +26,15 @@ int cuDeviceGetAttribute(int *value) {
 int cuDevicePrimaryCtxRetain(void **context) {
   static int only;
   *context = &only;
+  return 0;
+}
+
+int cuModuleLoadData(void **module, const char *code) {
+  enum { UNSUPPORTED_PTX_VERSION = 222 };
+  const char *newest = getenv("STAND_IN_NEWEST_PTX"), *version = strstr(code, ".version ");
+  if (newest && version && strtod(strchr(version, ' '), NULL) > strtod(newest, NULL))
+    return UNSUPPORTED_PTX_VERSION;
+  *module = (void *)code;
   return 0;
 }
 

@@ -6,6 +6,7 @@
 #include "runtime/drivers/cuda/device.h"
 
 #define MAX_UNITS 64
+#define OLDEST_PTX 80  // that of CUDA 12.0
 
 typedef struct {
   ey_cuda_handle_t modules[MAX_UNITS];
@@ -34,8 +35,42 @@ static bool holds(const ey_executable_info_t *info, uint64_t offset, uint64_t si
   return offset <= info->data_size && size <= info->data_size - offset;
 }
 
-static ey_status_t load_unit(const ey_executable_info_t *info, const ey_cuda_unit_t *unit,
-                             bool cubin_suits, ey_cuda_handle_t *module) {
+// A driver refuses PTX from a later toolkit by its number alone. The kernels use nothing so new, so
+// they are offered again under earlier numbers, and the driver still checks every instruction.
+static bool load_as_older_ptx(ey_allocator_t heap, const char *ptx, size_t size,
+                              ey_cuda_handle_t *module) {
+  static const char directive[] = "\n.version ";
+  const char *found = strstr(ptx, directive);
+  size_t at = found ? (size_t)(found - ptx) + strlen(directive) : size;
+  if (size - at < 4 || ptx[at + 1] != '.') return false;
+  char *copy = ey_allocate(heap, size, 1);
+  if (!copy) return false;
+  memcpy(copy, ptx, size);
+  bool is_loaded = false;
+  int version = (ptx[at] - '0') * 10 + ptx[at + 2] - '0';
+  while (!is_loaded && --version >= OLDEST_PTX) {
+    copy[at] = (char)('0' + version / 10);
+    copy[at + 2] = (char)('0' + version % 10);
+    is_loaded = ey_cuda.ModuleLoadData(module, copy) == 0;
+  }
+  ey_free(heap, copy);
+  return is_loaded;
+}
+
+static ey_status_t load_ptx(ey_allocator_t heap, const char *ptx, size_t size,
+                            ey_cuda_handle_t *module) {
+  ey_status_t status = EY_CUDA(ModuleLoadData, module, ptx);
+  if (ey_status_code(status) != EY_INCOMPATIBLE) return status;
+  if (!load_as_older_ptx(heap, ptx, size, module))
+    return ey_status_annotate(status,
+                              "update the driver, or compile for this GPU with --iree-cuda-target");
+  ey_status_free(status);
+  return NULL;
+}
+
+static ey_status_t load_unit(ey_allocator_t heap, const ey_executable_info_t *info,
+                             const ey_cuda_unit_t *unit, bool cubin_suits,
+                             ey_cuda_handle_t *module) {
   const char *bytes = info->data;
   if (!holds(info, unit->cubin_offset, unit->cubin_size) ||
       !holds(info, unit->ptx_offset, unit->ptx_size) ||
@@ -47,7 +82,7 @@ static ey_status_t load_unit(const ey_executable_info_t *info, const ey_cuda_uni
     if (!status || !unit->ptx_size) return status;
     ey_status_free(status);
   }
-  return EY_CUDA(ModuleLoadData, module, bytes + unit->ptx_offset);
+  return load_ptx(heap, bytes + unit->ptx_offset, unit->ptx_size, module);
 }
 
 static ey_status_t load_units(const ey_cuda_device_t *device, const ey_executable_info_t *info,
@@ -64,7 +99,7 @@ static ey_status_t load_units(const ey_cuda_device_t *device, const ey_executabl
   const ey_cuda_unit_t *units = (const void *)(kernels + header->kernel_count);
   bool cubin_suits = header->capability / 10 == (uint64_t)device->capability / 10;
   for (uint32_t i = 0; i < header->unit_count; i++) {
-    EY_TRY(load_unit(info, &units[i], cubin_suits, &executable->modules[i]));
+    EY_TRY(load_unit(device->heap, info, &units[i], cubin_suits, &executable->modules[i]));
   }
   for (uint32_t i = 0; i < header->kernel_count; i++) {
     ey_cuda_function_t *function = &executable->functions[i];
