@@ -72,6 +72,14 @@ def test_functions_keep_their_meaning_at_the_edges(eyrie):
         np.testing.assert_allclose(result, wanted, rtol=1e-5, err_msg=name)
 
 
+def test_quotients_are_rounded_as_on_a_cpu(eyrie):
+    values = [*range(-60, 61), *floats(60), -0.0, 1e15, 1e-15, np.inf, -np.inf, np.nan]
+    x, y = (side.astype(np.float32) for side in np.meshgrid(values, values))
+    model, inputs = one_node("Div", Given(x), Given(y))
+    (actual,), (expected,) = on_vulkan_and_the_interpreter(eyrie, model, inputs, 1)
+    np.testing.assert_array_equal(actual, expected)
+
+
 def test_one_module_serves_a_cpu_and_a_gpu(eyrie):
     module, x = eyrie.compile(DOUBLE, "--target=vulkan", "--target=cpu"), floats(1000)
     for flag in (DEVICE, "--device=local-sync"):

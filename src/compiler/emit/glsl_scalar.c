@@ -69,7 +69,7 @@ static const char *arithmetic(ey_arena_t *arena, ey_op_t op, ey_dtype_t dtype, c
   const char *infix = ey_c_operator(op, dtype), *type = ey_glsl_type(dtype),
              *name = ey_ops[op].name;
   int bits = ey_dtype_bits(dtype);
-  if (infix) return FORMAT("%s %s %s", x, infix, y);
+  if (infix && (op != EY_OP_div || dtype != EY_F32)) return FORMAT("%s %s %s", x, infix, y);
   if (op == EY_OP_neg) return FORMAT(ey_dtype_is_float(dtype) ? "ey_negate(%s)" : "-%s", x);
   if (op == EY_OP_not) return FORMAT("~%s", x);
   if (op == EY_OP_popcount || op == EY_OP_clz)

@@ -29,6 +29,18 @@ int ey_clz(u64 x, int width) {
 bool ey_is_negative(f32 x) { return floatBitsToInt(x) < 0; }
 f32 ey_negate(f32 x) { return uintBitsToFloat(floatBitsToUint(x) ^ 0x80000000u); }
 
+// A device's quotient may be a few units off, which shows once it is rounded to a whole number.
+// The remainder corrects it, and is exact because each product is of two halves of 12 bits.
+f32 ey_upper_half(f32 x) { return uintBitsToFloat(floatBitsToUint(x) & 0xFFFFF000u); }
+f32 ey_div(f32 x, f32 y) {
+  precise f32 rough = x / y, rough_high = ey_upper_half(rough), y_high = ey_upper_half(y);
+  precise f32 rough_low = rough - rough_high, y_low = y - y_high;
+  precise f32 rest = x - rough_high * y_high - rough_high * y_low - rough_low * y_high - rough_low * y_low;
+  precise f32 corrected = rough + rest / y;
+  bool is_ordinary = min(min(abs(x), abs(y)), abs(rough)) > 1e-30 && !isnan(corrected) && !isinf(corrected);
+  return is_ordinary ? corrected : rough;
+}
+
 #define EY_FLOAT_OPS(type)                                                                       \
   type ey_like(type x, type model) { return ey_is_negative(model) ? ey_negate(abs(x)) : abs(x); } \
   type ey_min(type x, type y) { return isnan(x) || x < y || (x == y && ey_is_negative(x)) ? x : y; } \
