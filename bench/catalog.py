@@ -61,6 +61,10 @@ FURTHER_MODELS = (
     Model("efficientnet", "EfficientNet-B0", "", IMAGE),
     Model("t5encoder", "T5-small encoder", "google-t5/t5-small", TEXT),
     Model("whisper", "Whisper-tiny encoder", "openai/whisper-tiny", ("f32", "batch-1", "30-s")),
+    Model("swin", "Swin-T", "", IMAGE),
+    Model("densenet", "DenseNet-121", "", IMAGE),
+    Model("regnet", "RegNetY-800MF", "", IMAGE),
+    Model("shufflenet", "ShuffleNetV2", "", IMAGE),
 )
 
 MODELS = {model.name: model for model in CORE_MODELS + FURTHER_MODELS}

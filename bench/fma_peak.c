@@ -1,14 +1,18 @@
 // Prints the most f32 GFLOP/s that this CPU's multiply-add units reach on N threads.
-// usage: fma_peak N
+// usage: fma_peak N [avx2]
 //
 // The loop is assembly on twelve accumulators, so that no compiler can spill or fold it.
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 
 enum { ACCUMULATORS = 12, STEPS = 4000000, TRIALS = 12, MAX_THREADS = 256 };
+
+static bool keeps_to_avx2;
 
 #define EACH_ACCUMULATOR(instruction) ".irp n,0,1,2,3,4,5,6,7,8,9,10,11\n" instruction "\n.endr\n"
 
@@ -23,7 +27,8 @@ enum { ACCUMULATORS = 12, STEPS = 4000000, TRIALS = 12, MAX_THREADS = 256 };
         "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15")
 
 static int lane_count(void) {
-  return __builtin_cpu_supports("avx512f") ? 16 : __builtin_cpu_supports("fma") ? 8 : 0;
+  if (!keeps_to_avx2 && __builtin_cpu_supports("avx512f")) return 16;
+  return __builtin_cpu_supports("fma") ? 8 : 0;
 }
 
 static void multiply_add(long steps) {
@@ -67,9 +72,10 @@ static void *run_trials(void *shortest_ns) {
 }
 
 int main(int argument_count, char **arguments) {
-  int thread_count = argument_count == 2 ? atoi(arguments[1]) : 0;
+  keeps_to_avx2 = argument_count == 3 && !strcmp(arguments[2], "avx2");
+  int thread_count = argument_count == 2 + keeps_to_avx2 ? atoi(arguments[1]) : 0;
   if (thread_count < 1 || thread_count > MAX_THREADS || !lane_count()) {
-    fputs("usage: fma_peak THREADS, on an x86-64 CPU with FMA or on AArch64\n", stderr);
+    fputs("usage: fma_peak THREADS [avx2], on an x86-64 CPU with FMA or on AArch64\n", stderr);
     return 1;
   }
   pthread_t threads[MAX_THREADS];

@@ -7,7 +7,17 @@ from pathlib import Path
 from bench.catalog import BUILD, EYRIE, ROOT, Json
 from bench.commands import Failure, run
 
-VECTOR_FEATURES = ("avx2", "fma", "avx512f", "avx512_vnni", "amx_tile", "asimd", "asimddp", "sve")
+VECTOR_FEATURES = (
+    "avx2",
+    "fma",
+    "avx512f",
+    "avx512_vnni",
+    "avx512_bf16",
+    "amx_tile",
+    "asimd",
+    "asimddp",
+    "sve",
+)
 
 
 def cpu_facts() -> dict[str, str]:
@@ -49,6 +59,6 @@ def commit() -> str:
     return process.stdout.strip() or "unknown"
 
 
-def fma_peak(threads: int) -> float:
+def fma_peak(threads: int, keeps_to_avx2: bool = False) -> float:
     """In GFLOP/s."""
-    return float(run(BUILD / "fma_peak", str(threads)).stdout)
+    return float(run(BUILD / "fma_peak", str(threads), *["avx2"] * keeps_to_avx2).stdout)

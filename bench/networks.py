@@ -71,6 +71,10 @@ RECIPES = {
     "efficientnet": Recipe(image, torchvision.models.efficientnet_b0),
     "t5encoder": Recipe(tokens, untrained("T5", "EncoderModel"), "T5EncoderModel"),
     "whisper": Recipe(speech, untrained("Whisper"), "WhisperModel", lambda whole: whole.encoder),
+    "swin": Recipe(image, torchvision.models.swin_t),
+    "densenet": Recipe(image, torchvision.models.densenet121),
+    "regnet": Recipe(image, torchvision.models.regnet_y_800mf),
+    "shufflenet": Recipe(image, torchvision.models.shufflenet_v2_x1_0),
 }
 
 

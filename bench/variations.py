@@ -19,6 +19,7 @@ from bench.commands import Failure, run
 from bench.peers import eyrie_on, take_turns
 
 MATMUL_SIZE = 2048
+AVX2_CASE = ", with AVX2 alone"
 QUANTISED_TOLERANCE = 0.03  # a value that rounds the other way changes every layer after it
 Rows = Iterator[list[str]]
 
@@ -57,17 +58,23 @@ class Bench:
             [node], "g", ports[0], ports[1], [numpy_helper.from_array(weights, "w")]
         )
         onnx.save(helper.make_model(graph), self.scratch / "matmul.onnx")
-        engine = eyrie_on(
-            self.compile(self.scratch / "matmul.onnx", "matmul"), self.save("x", x), self.threads
-        )
-        engine.check(x @ weights)
-        peak = max(machine.fma_peak(self.threads) for _ in range(3))
-        rate = 2e-6 * MATMUL_SIZE**3 / take_turns({"eyrie": engine}, self.rounds)["eyrie"]
-        yield [
-            f"Matmul, {MATMUL_SIZE} cubed",
-            f"{rate:.0f} GFLOP/s",
-            f"{rate / peak:.0%} of the FMA peak",
-        ]
+        inputs, expected = self.save("x", x), x @ weights
+        variants = {"": [], ", `--direct-products`": ["--direct-products"]}
+        if "avx512f" in machine.cpu_facts().get("flags", ""):
+            variants[AVX2_CASE] = ["--iree-llvmcpu-target-cpu=x86-64-v3"]
+        contenders, peaks = {}, {}
+        for number, (case, flags) in enumerate(variants.items()):
+            module = self.compile(self.scratch / "matmul.onnx", f"matmul{number}", *flags)
+            contenders[case] = eyrie_on(module, inputs, self.threads)
+            contenders[case].check(expected)
+            peaks[case] = max(machine.fma_peak(self.threads, case == AVX2_CASE) for _ in range(3))
+        for case, milliseconds in take_turns(contenders, self.rounds).items():
+            rate = 2e-6 * MATMUL_SIZE**3 / milliseconds
+            yield [
+                f"Matmul, {MATMUL_SIZE} cubed{case}",
+                f"{rate:.0f} GFLOP/s",
+                f"{rate / peaks[case]:.0%} of an FMA peak of {peaks[case]:.0f}",
+            ]
 
     def dynamic_sizes(self) -> Rows:
         source = self.folder / catalog.PUBLISHED_FILE
@@ -178,7 +185,7 @@ def peak_memory(command: list[str]) -> int:
 def main() -> None:
     names = ["large_matmul", "dynamic_sizes", "int8", "first_result", "bf16"]
     parser = argparse.ArgumentParser("python -m bench.variations", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=names, default=names[:-1])
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--folder", type=Path, default=catalog.DEFAULT_FOLDER)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)

@@ -127,7 +127,12 @@ static void emit_loops(const tile_t *tile, ey_exprs_t copies, ey_index_t panel) 
   if (tile->tiling->sum) prefetch_epilogue(tile, copies);
   lowering->prefetch = weight_prefetch(tile, panel);
   lowering->is_in_tile = tile->tiling->sum != NULL;
+  // Vectorised reductions already have several vectors in each trip, and more would only slow the C
+  // compiler.
+  int budget = lowering->unroll_budget;
+  if (tile->tiling->has_vector_reductions) lowering->unroll_budget = 1;
   ey_lower_loops(lowering, copies.items, copies.count);
+  lowering->unroll_budget = budget;
   lowering->prefetch = NULL;
   lowering->is_in_tile = false;
 }

@@ -177,12 +177,12 @@ ey_tiling_t ey_plan_tiling(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest
   ey_graph_t *graph = lowering->graph;
   ey_tiling_t tiling = {lowering, cpu, .unrolled = nest.unrolled, .store = nest.store,
                         .lanes = cpu->lanes};
-  bool has_vector_reductions = ey_prefers_vector_reductions(graph, cpu, &nest);
-  if (!has_vector_reductions) prefer_long_columns(graph, cpu, &nest);
+  tiling.has_vector_reductions = ey_prefers_vector_reductions(graph, cpu, &nest);
+  if (!tiling.has_vector_reductions) prefer_long_columns(graph, cpu, &nest);
   ey_index_t column = column_axis(graph, &nest);
   tiling.column_count = ey_extent(column);
-  if (has_vector_reductions) tiling.store = ey_vectorize_reductions(lowering, tiling.store);
-  if (has_vector_reductions || tiling.column_count->high <= (nest.store->has_loop ? 1 : 3))
+  if (tiling.has_vector_reductions) tiling.store = ey_vectorize_reductions(lowering, tiling.store);
+  if (tiling.has_vector_reductions || tiling.column_count->high <= (nest.store->has_loop ? 1 : 3))
     tiling.lanes = 1;
 
   ey_contraction_t contraction;

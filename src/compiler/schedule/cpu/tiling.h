@@ -21,6 +21,7 @@ typedef struct {
   ey_expr_t store;
   ey_index_t row_count, column_count, row_tiles, panels;
   int lanes;  // 1 if the columns are not vectorised
+  bool has_vector_reductions;
   int tile_rows, tile_vectors, width;
   double tile_cycles;  // an estimate
 
