@@ -122,6 +122,11 @@ def test_a_flag_unknown_weights_or_another_level_keeps_products_direct(eyrie, fl
     assert not is_crossed(eyrie, matmul(floats(256, 256)), ZEN4, flag)
 
 
+def test_windows_that_overlap_much_are_not_copied(eyrie):
+    model, _ = one_node("Conv", Given(floats(1, 16, 40, 40)), floats(128, 16, 5, 5))
+    assert not is_crossed(eyrie, model, ZEN4)
+
+
 def test_clang_builds_the_crossed_tiles_too(eyrie):
     x, weights, module = floats(9, 100), floats(100, 200), eyrie.path(".eyr")
     environment = {**os.environ, "EYRIE_CC": require("clang")}

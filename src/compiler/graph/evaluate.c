@@ -333,14 +333,16 @@ static void *workspace_of(ey_graph_t *graph, size_t size) {
 
 void ey_visit_constant(ey_graph_t *graph, ey_node_t *node, sink_t visit, void *context) {
   size_t size = (size_t)ey_byte_size(graph, node)->constant;
-  if (bytes_of(graph, node)) {
+  if (!size || bytes_of(graph, node)) {
     visit(context, bytes_of(graph, node), size);
     return;
   }
   ey_charge_for_folding(graph, node);
   evaluate_inputs(graph, node);
-  evaluate(graph, node, workspace_of(graph, size));
-  visit(context, graph->workspace, size);
+  char *bytes = workspace_of(graph, size);
+  bytes[size - 1] = 0;  // an odd number of nibbles leaves half of it unwritten
+  evaluate(graph, node, bytes);
+  visit(context, bytes, size);
 }
 
 typedef struct {

@@ -18,6 +18,8 @@
 #define MOST_STEPS 32768
 // With fewer rows, the weights take longer to fetch than to multiply.
 #define LEAST_ROWS 24
+// Overlapping windows are each copied, which must not take much more memory than the data.
+#define MOST_GROWTH 3
 #define LINE_FLOATS 16
 #define EXPONENT_BITS 0x7F800000
 
@@ -43,6 +45,13 @@ static ey_indices_t steps_along_data(ey_graph_t *graph, const ey_contraction_t *
   return steps;
 }
 
+static bool would_gain(const product_t *product) {
+  double rows = ey_estimate_product(ey_extents(product->rows));
+  double elements = ey_estimate_product(product->contraction.data->node->shape);
+  return rows >= LEAST_ROWS && product->width >= LEAST_COLUMNS && product->depth >= LEAST_STEPS &&
+         product->depth <= MOST_STEPS && rows * (double)product->depth <= MOST_GROWTH * elements;
+}
+
 static bool match(product_t *product, const ey_node_t *node, ey_expr_t body) {
   ey_graph_t *graph = product->graph;
   if (node->is_constant || !ey_find_contraction(graph, body, &product->contraction)) return false;
@@ -63,11 +72,9 @@ static bool match(product_t *product, const ey_node_t *node, ey_expr_t body) {
   product->depth = depth->constant;
   product->padded_depth = ey_ceil_div(depth->constant, 3) * 3;
   product->width = width->constant;
-  return ey_is_static(depth) && ey_is_static(width) && product->depth >= LEAST_STEPS &&
-         product->depth <= MOST_STEPS && product->width >= LEAST_COLUMNS &&
+  return ey_is_static(depth) && ey_is_static(width) &&
          product->contraction.sum->axes.count == product->rows.count + product->columns.count &&
-         ey_estimate_product(ey_extents(product->rows)) >= LEAST_ROWS &&
-         ey_can_evaluate(graph, weights->node);
+         would_gain(product) && ey_can_evaluate(graph, weights->node);
 }
 
 static ey_indices_t joined(ey_graph_t *graph, ey_indices_t first, ey_indices_t second) {
