@@ -1,12 +1,14 @@
 """Winograd's inner product, which matmuls take on a processor with spare adders."""
 
 import os
+import re
 
 import numpy as np
 import pytest
 
 from support.command import require
 from support.cpus import level_flag, on_x86
+from support.models import with_constants
 from support.onnx_checks import Given, floats, integers, one_node
 from support.reference import assert_close, run_onnxruntime
 
@@ -125,6 +127,21 @@ def test_a_flag_unknown_weights_or_another_level_keeps_products_direct(eyrie, fl
 def test_windows_that_overlap_much_are_not_copied(eyrie):
     model, _ = one_node("Conv", Given(floats(1, 16, 40, 40)), floats(128, 16, 5, 5))
     assert not is_crossed(eyrie, model, ZEN4)
+
+
+def test_attention_stays_one_kernel_before_a_crossed_product(eyrie):
+    model = with_constants(
+        """g (float[b, 4, n, 32] q, float[b, 4, 32, n] k, float[b, 4, n, 32] v)
+            => (float[b, n, 128] y) <int64[3] merged = {0, 0, 128}> {
+            s = MatMul(q, k)  p = Softmax(s)  a = MatMul(p, v)
+            t = Transpose<perm = [0, 2, 1, 3]>(a)  r = Reshape(t, merged)  y = MatMul(r, w) }""",
+        w=floats(128, 128),
+    )
+    assert is_crossed(eyrie, model, ZEN4)
+    kernels = re.findall(
+        r"1 x ([a-z_]+)_D\w*?x(\d+)\n", eyrie("dump", eyrie.compile(model, ZEN4)).stdout
+    )
+    assert kernels == [("rows_contraction", "32"), ("rows", "144"), ("contraction", "43")]
 
 
 def test_clang_builds_the_crossed_tiles_too(eyrie):
