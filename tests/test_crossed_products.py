@@ -15,12 +15,13 @@ from support.reference import assert_close, run_onnxruntime
 pytestmark = on_x86
 ZEN4 = "--iree-llvmcpu-target-cpu=znver4"
 DEPTH, COLUMNS = 600, 200
+on_each_level = pytest.mark.parametrize("level", ["znver4", "znver5"])
 
 
 def is_crossed(eyrie, model, *flags):
     source = eyrie.source(model)
     kernels = eyrie("compile", source, "--compile-to=executable-sources", *flags).stdout
-    return "= ey_add_broadcast(" in kernels
+    return "= ey_add_broadcast(" in kernels or "= ey_add_in_tile(" in kernels
 
 
 def matmul(weights):
@@ -32,16 +33,18 @@ def multiply(eyrie, x, weights):
     return eyrie.run(eyrie.compile(matmul(weights), level_flag("znver4")), [x])[0]
 
 
+@on_each_level
 @pytest.mark.parametrize(("depth", "columns"), [(96, 192), (97, 201), (131, 255)])
-def test_every_edge_of_a_tile_and_of_the_triples_is_right(eyrie, depth, columns):
+def test_every_edge_of_a_tile_and_of_the_triples_is_right(eyrie, level, depth, columns):
     weights = floats(depth, columns)
-    assert is_crossed(eyrie, matmul(weights), ZEN4)
-    module = eyrie.compile(matmul(weights), level_flag("znver4"))
+    assert is_crossed(eyrie, matmul(weights), f"--iree-llvmcpu-target-cpu={level}")
+    module = eyrie.compile(matmul(weights), level_flag(level))
     for rows in (0, 1, 3, 5, 8, 13, 400):
         x = floats(rows, depth)
         assert_close(eyrie.run(module, [x])[0], x @ weights, 2e-6)
 
 
+@on_each_level
 @pytest.mark.parametrize(
     ("operator", "x", "weights", "attributes"),
     [
@@ -52,10 +55,10 @@ def test_every_edge_of_a_tile_and_of_the_triples_is_right(eyrie, depth, columns)
         ("Conv", (1, 3, 48, 40), (192, 3, 8, 8), {"strides": [8, 8]}),
     ],
 )
-def test_any_layout_of_known_sizes_is_right(eyrie, operator, x, weights, attributes):
+def test_any_layout_of_known_sizes_is_right(eyrie, level, operator, x, weights, attributes):
     model, inputs = one_node(operator, Given(floats(*x)), floats(*weights), **attributes)
-    assert is_crossed(eyrie, model, ZEN4)
-    (y,) = eyrie.run(eyrie.compile(model, level_flag("znver4")), inputs)
+    assert is_crossed(eyrie, model, f"--iree-llvmcpu-target-cpu={level}")
+    (y,) = eyrie.run(eyrie.compile(model, level_flag(level)), inputs)
     assert_close(y, run_onnxruntime(model, inputs)[0], 2e-6)
 
 
@@ -144,9 +147,10 @@ def test_attention_stays_one_kernel_before_a_crossed_product(eyrie):
     assert kernels == [("rows_contraction", "32"), ("rows", "144"), ("contraction", "43")]
 
 
-def test_clang_builds_the_crossed_tiles_too(eyrie):
+@on_each_level
+def test_clang_builds_the_crossed_tiles_too(eyrie, level):
     x, weights, module = floats(9, 100), floats(100, 200), eyrie.path(".eyr")
     environment = {**os.environ, "EYRIE_CC": require("clang")}
     source = eyrie.source(matmul(weights))
-    eyrie("compile", source, level_flag("znver4"), "-o", module, env=environment)
+    eyrie("compile", source, level_flag(level), "-o", module, env=environment)
     assert_close(eyrie.run(module, [x])[0], x @ weights, 2e-6)

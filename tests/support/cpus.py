@@ -6,20 +6,21 @@ from pathlib import Path
 import pytest
 
 NEEDS = {
-    "x86-64-v3": "avx2",
-    "x86-64-v4": "avx512f",
-    "x86-64-v4-vnni": "avx512_vnni",
-    "znver4": "avx512_bf16",
+    "x86-64-v3": {"avx2"},
+    "x86-64-v4": {"avx512f"},
+    "x86-64-v4-vnni": {"avx512_vnni"},
+    "znver4": {"avx512_bf16"},
+    "znver5": {"avx512_bf16", "avx_vnni"},
 }
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the command is not x86")
 
 
 def can_run(level):
-    return level not in NEEDS or NEEDS[level] in Path("/proc/cpuinfo").read_text().split()
+    return level not in NEEDS or NEEDS[level] <= set(Path("/proc/cpuinfo").read_text().split())
 
 
 def level_flag(level):
     """Skips the test if code of that level would not run."""
     if not can_run(level):
-        pytest.skip(f"this processor lacks {NEEDS[level]}")
+        pytest.skip(f"this processor lacks {' or '.join(sorted(NEEDS[level]))}")
     return f"--iree-llvmcpu-target-cpu={level}"

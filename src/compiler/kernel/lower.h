@@ -20,6 +20,7 @@ typedef struct {
   bool has_pointers;
   bool has_fma;
   bool has_byte_dots;
+  bool has_spare_loads;
   int unroll_budget;  // how many accumulator steps one loop body may hold
 
   bool fuses_all_products;  // into sums outside reductions too

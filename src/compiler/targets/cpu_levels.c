@@ -11,17 +11,24 @@
 
 // Within an architecture, the most capable comes first, and the last runs everywhere.
 static const ey_cpu_level_t levels[] = {
+    {"znver5",
+     "x86_64",
+     AVX512_FEATURES ",avx512vnni,avx512bf16,avxvnni",
+     AVX512_FLAGS " -mavx512vnni -mavx512bf16",
+     "",
+     {16, 32, true, 1 << 20, .has_byte_dots = true, .has_spare_adders = true}},
     {"znver4",
      "x86_64",
      AVX512_FEATURES ",avx512vnni,avx512bf16",
      AVX512_FLAGS " -mavx512vnni -mavx512bf16",
      "",
-     {16, 32, true, 1 << 20, .has_byte_dots = true, .has_spare_adders = true}},
+     {16, 32, true, 1 << 20, .has_byte_dots = true, .has_spare_adders = true,
+      .has_spare_loads = true}},
     {"x86-64-v4-bf16",
      "x86_64",
      AVX512_FEATURES ",avx512vnni,avx512bf16",
      AVX512_FLAGS " -mavx512vnni -mavx512bf16",
-     "cooperlake sapphirerapids emeraldrapids graniterapids znver5",
+     "cooperlake sapphirerapids emeraldrapids graniterapids",
      {16, 32, true, 1 << 20, .has_byte_dots = true}},
     {"x86-64-v4-vnni",
      "x86_64",
@@ -97,10 +104,8 @@ static bool has_features(ey_arena_t *arena, const ey_cpu_level_t *level, const c
   return true;
 }
 
-// Of the processors with AVX-512, only AMD's have SSE4a, and of those only Zen 4 lacks AVX-VNNI.
-static bool is_host_zen4(void) {
-  return ey_cpu_has_feature("sse4a") && !ey_cpu_has_feature("avxvnni");
-}
+// Only AMD's processors have SSE4a.
+static bool is_host_zen(void) { return ey_cpu_has_feature("sse4a"); }
 
 static bool matches(const ey_options_t *options, const ey_cpu_level_t *level, const char *cpu) {
   const char *features = options->cpu_features;
@@ -108,7 +113,7 @@ static bool matches(const ey_options_t *options, const ey_cpu_level_t *level, co
   bool wants_host = (cpu && !strcmp(cpu, "host")) || (features && !strcmp(features, "host"));
   if (wants_host || (!cpu && !features && !options->triple))
     return is_native && has_features(options->arena, level, NULL) &&
-           (!level->cpu.has_spare_adders || is_host_zen4());
+           (!level->cpu.has_spare_adders || is_host_zen());
   // No list of features says that a processor has spare adders.
   if (level->cpu.has_spare_adders) return cpu && !strcmp(cpu, level->name);
   if (features && *level->features && has_features(options->arena, level, features)) return true;

@@ -100,6 +100,11 @@ typedef f32 __attribute__((may_alias)) any_float_t;
 #define EY_BITS(mask) __builtin_ia32_cvtd2mask512(mask)
 #define ey_load_masked(pointer, mask) __builtin_ia32_loadups512_mask((const f32 *)(pointer), (vf32){0}, EY_BITS(mask))
 #define ey_store_masked(pointer, mask, x) __builtin_ia32_storeups512_mask((f32 *)(pointer), (vf32)(x), EY_BITS(mask))
+EY_INLINE vf32 ey_add_in_tile(vf32 x, vf32 y) {
+  vf32 result;
+  __asm__ volatile("vaddps %2, %1, %0" : "=v"(result) : "v"(x), "v"(y));
+  return result;
+}
 // The last factor or term is one element in memory, which the instruction itself broadcasts.
 EY_INLINE vf32 ey_add_broadcast(vf32 x, const f32 *y) {
   vf32 result;

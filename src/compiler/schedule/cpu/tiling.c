@@ -55,8 +55,10 @@ static double tile_merit(const ey_tiling_t *tiling, int vectors) {
 static void plan_contraction_tile(ey_tiling_t *tiling, const ey_contraction_t *contraction) {
   tiling->tile_vectors = 1;
   if (contraction->is_crossed) {
-    // One pointer reaches all of a known number of rows, and a tall tile reads fewer weights.
-    int rows = ey_is_static(tiling->row_count) ? CROSSED_ACCUMULATORS : MAX_TILE_ROWS;
+    // One pointer reaches all of a known number of rows, and a tall tile reads fewer weights. But
+    // it loads a broadcast for every product, where a wide one shares them.
+    bool is_tall = tiling->cpu->has_spare_loads && ey_is_static(tiling->row_count);
+    int rows = is_tall ? CROSSED_ACCUMULATORS : MAX_TILE_ROWS;
     tiling->tile_vectors = CROSSED_ACCUMULATORS / rows;
     tiling->tile_rows = (int)EY_MAX(EY_MIN(rows, tiling->row_count->high), 1);
     return;
