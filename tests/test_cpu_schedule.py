@@ -13,7 +13,7 @@ from onnx import helper
 from support import attention
 from support.command import require
 from support.cpus import can_run
-from support.models import onnx_text
+from support.models import onnx_text, with_constants
 from support.onnx_checks import Given, check, floats, one_node
 from support.reference import assert_close, run_onnxruntime
 
@@ -46,6 +46,40 @@ def test_a_matmul_is_right_at_every_edge_of_its_tiles(eyrie, level, is_constant)
         w = weights if is_constant else floats(37, (rows * 7 + 1) % 67)
         (y,) = eyrie.run(module, [x] if is_constant else [x, w])
         assert_close(y, x @ w, 1e-5)
+
+
+@for_each_level
+@pytest.mark.parametrize("dynamic_axes", [(), (0,), (0, 1)])
+def test_weights_that_lie_across_the_columns_are_transposed(eyrie, level, dynamic_axes):
+    x, weights = floats(20, 37), floats(83, 37)
+    operands = Given(x, *dynamic_axes[1:]), Given(weights, *dynamic_axes)
+    model, inputs = one_node("Gemm", *operands, transB=1)
+    source = eyrie("compile", eyrie.source(model), "--compile-to=executable-sources", level).stdout
+    assert "= EY_EXCHANGE(" in source
+    assert_close(eyrie.run(eyrie.compile(model, level), inputs)[0], x @ weights.T, 1e-5)
+
+
+@for_each_level
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("y = Div(e, s)", lambda e: e),
+        ("r = Gather<axis = 1>(e, backwards)  y = Div(r, s)", lambda e: e[:, ::-1]),
+    ],
+    ids=["in step", "reversed"],
+)
+def test_a_stage_overwrites_only_what_it_has_finished_with(eyrie, level, line, expected):
+    x = floats(20, 70)
+    model = with_constants(
+        f"""g (float[20, 70] x) => (float[20, 70] z) <int64[1] last = {{1}}> {{
+            e = Exp(x)  s = ReduceSum(e, last)  {line}
+            t = ReduceMax(y, last)  u = Mul(y, t)  z = Add(u, y) }}""",
+        backwards=np.arange(70)[::-1].copy(),
+    )
+    module = eyrie.compile(model, level)
+    assert len(dispatches(eyrie, module)) == 1
+    y = expected(np.exp(x)) / np.exp(x).sum(1, keepdims=True)
+    assert_close(eyrie.run(module, [x])[0], y * y.max(1, keepdims=True) + y, 1e-5)
 
 
 def test_heavy_weights_stream_past_several_bands_of_rows(eyrie):

@@ -155,6 +155,10 @@ static const char *simple_form(printer_t *printer, const ey_value_t *value) {
     case EY_K_WORKGROUP: return "workgroup";
     case EY_K_LANE: return ey_arena_format(arena, "EY_COUNTING(v%s)", type);
     case EY_K_FMA: return fma_form(printer, value);
+    case EY_K_EXCHANGE:
+      return ey_arena_format(arena, "EY_EXCHANGE(%s, %s, %d, %d)", operand(printer, value, 0),
+                             operand(printer, value, 1), (int)value->bits / 2,
+                             (int)value->bits % 2);
     case EY_K_VARIABLE:
     case EY_K_READ: return operand(printer, value, 0);
     default: return pointer_form(printer, value);

@@ -25,6 +25,8 @@ typedef enum {
   EY_K_FMA,         // a * b + c, rounded once or twice, or op(a, b) + c for a dot product; `bits`
                     // is set for a step of a register tile
   EY_K_HORIZONTAL,  // the lanes of a, combined by op
+  EY_K_EXCHANGE,    // runs of `bits` / 2 lanes from a and b in turn: their even runs, or if `bits`
+                    // is odd, their odd ones
   EY_K_WORD,        // GPU: word number `bits` of the several that a loaded
   EY_K_PAIR,        // GPU: the f32 values a and b, rounded to a pair of the type `bits`
   EY_K_PAIR_OP,     // GPU: sub or mul on pairs of the type `bits`

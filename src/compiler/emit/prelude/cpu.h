@@ -322,16 +322,19 @@ EY_INLINE vu32 ey_spread_nibbles(const u8 *bytes) {
 #define ey_load_vu4(bytes) ((vi32)(ey_spread_nibbles(bytes) >> 28))
 
 #define EY_PARTNER(distance, y, i) (i ^ distance) % EY_LANES
+#define EY_IN_TURN(run, is_odd, i) (i & run ? EY_LANES : 0) + (i & ~run) + (is_odd ? run : 0)
 #if defined(__clang__)
-#define EY_LIST_4(f, x) EY_4(f, x, 0, 0)
-#define EY_LIST_8(f, x) EY_LIST_4(f, x), EY_4(f, x, 0, 4)
-#define EY_LIST_16(f, x) EY_LIST_8(f, x), EY_4(f, x, 0, 8), EY_4(f, x, 0, 12)
-#define EY_LIST_OF(count, f, x) EY_LIST_##count(f, x)
-#define EY_LIST(count, f, x) EY_LIST_OF(count, f, x)
-#define EY_SWAP(x, distance) __builtin_shufflevector(x, x, EY_LIST(EY_LANES, EY_PARTNER, distance))
+#define EY_LIST_4(f, x, y) EY_4(f, x, y, 0)
+#define EY_LIST_8(f, x, y) EY_LIST_4(f, x, y), EY_4(f, x, y, 4)
+#define EY_LIST_16(f, x, y) EY_LIST_8(f, x, y), EY_4(f, x, y, 8), EY_4(f, x, y, 12)
+#define EY_LIST_OF(count, f, x, y) EY_LIST_##count(f, x, y)
+#define EY_LIST(count, f, x, y) EY_LIST_OF(count, f, x, y)
+#define EY_SHUFFLE(a, b, f, x, y) __builtin_shufflevector(a, b, EY_LIST(EY_LANES, f, x, y))
 #else
-#define EY_SWAP(x, distance) __builtin_shuffle(x, (vi32)EY_EACH(EY_PARTNER, distance, 0))
+#define EY_SHUFFLE(a, b, f, x, y) __builtin_shuffle(a, b, (vi32)EY_EACH(f, x, y))
 #endif
+#define EY_SWAP(x, distance) EY_SHUFFLE(x, x, EY_PARTNER, distance, 0)
+#define EY_EXCHANGE(x, y, run, is_odd) EY_SHUFFLE(x, y, EY_IN_TURN, run, is_odd)
 
 // clang-format off
 #define EY_PLUS(x, y) ((x) + (y))

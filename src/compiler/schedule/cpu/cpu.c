@@ -1,6 +1,7 @@
 // Divides a kernel's work into workgroups.
 #include "compiler/schedule/cpu/cpu.h"
 
+#include "compiler/schedule/cpu/stages.h"
 #include "compiler/schedule/cpu/tiling.h"
 #include "compiler/schedule/generic.h"
 
@@ -139,42 +140,6 @@ static void distribute_points(ey_lowering_t *lowering, ey_node_t *node) {
   ey_lower_end_loop(lowering, counter);
 }
 
-// One workgroup's rows of a group: fixed leading positions, and a run along the last row axis.
-typedef struct {
-  ey_lowering_t *lowering;
-  int row_rank;
-  ey_indices_t position;
-  ey_index_t row;  // an axis, counting within the run
-  ey_map_t scratch;
-} block_t;
-
-static ey_indices_t within_block(const block_t *block, ey_indices_t indices, ey_index_t row) {
-  ey_indices_t local = {1, {row}};
-  for (int i = block->row_rank; i < indices.count; i++) local.at[local.count++] = indices.at[i];
-  return local;
-}
-
-static ey_expr_t load_from_scratch(ey_rewriter_t *rewriter, ey_expr_t expr) {
-  const block_t *block = rewriter->context;
-  ey_node_t *scratch = expr->kind == EY_EXPR_LOAD ? ey_map_get(&block->scratch, expr->node) : NULL;
-  if (!scratch) return expr;
-  return ey_load_if(rewriter->graph, scratch,
-                    within_block(block, ey_expr_indices(expr), block->row), ey_guard_of(expr));
-}
-
-static ey_nest_t stage_nest(block_t *block, ey_node_t *stage) {
-  ey_graph_t *graph = block->lowering->graph;
-  ey_rewriter_t rewriter = ey_rewriter(graph, block);
-  rewriter.after = load_from_scratch;
-  ey_expr_t body = ey_rewrite(&rewriter, ey_body(stage));
-  ey_indices_t axes = ey_axes(graph, stage->shape), local = within_block(block, axes, block->row);
-  ey_node_t *scratch = ey_map_get(&block->scratch, stage);
-  ey_expr_t store = ey_store(graph, scratch ? scratch : stage, scratch ? local : axes, body, NULL);
-  axes.count = block->row_rank;
-  return ey_make_nest(graph, local, (ey_indices_t){0},
-                      ey_substitute(graph, store, axes, block->position));
-}
-
 static bool has_matmul(ey_graph_t *graph, const ey_group_t *group) {
   ey_contraction_t contraction;
   for (int i = 0; i < group->stages.count; i++)
@@ -192,16 +157,6 @@ static double rows_per_block(ey_graph_t *graph, const ey_group_t *group, ey_indi
   return STAGE_BYTES / EY_MAX(bytes, 1);
 }
 
-static void emit_stages(block_t block, const ey_cpu_t *cpu, const ey_group_t *group,
-                        ey_index_t length) {
-  ey_graph_t *graph = block.lowering->graph;
-  ey_index_t *start = &block.position.at[block.row_rank - 1];
-  block.row = ey_axis(graph, length);
-  *start = ey_index_add(graph, *start, block.row);
-  for (int i = 0; i < group->stages.count; i++)
-    ey_emit_nest(block.lowering, cpu, stage_nest(&block, group->stages.items[i]));
-}
-
 static void distribute_group(ey_lowering_t *lowering, const ey_cpu_t *cpu,
                              const ey_group_t *group) {
   ey_graph_t *graph = lowering->graph;
@@ -211,24 +166,18 @@ static void distribute_group(ey_lowering_t *lowering, const ey_cpu_t *cpu,
   int last = rows.count - 1;
   share_t share = share_out(graph, rows.at[last], rows_per_block(graph, group, rows));
   rows.at[last] = share.count;
-  block_t block = {lowering, rows.count, ey_lower_grid(lowering, rows), .scratch = {graph->arena}};
+  ey_row_block_t block = {lowering, cpu, group, ey_lower_grid(lowering, rows)};
   ey_index_t length = length_of(graph, share, block.position.at[last]), one = ey_int(graph, 1);
   block.position.at[last] = start_of(graph, share, block.position.at[last]);
-  ey_index_t most_rows = ey_index_min(graph, share.size, share.total);
-  for (int i = 0; i + 1 < group->stages.count; i++) {
-    ey_node_t *stage = group->stages.items[i];
-    ey_map_put(
-        &block.scratch, stage,
-        ey_lower_scratch(lowering, stage->dtype, within_block(&block, stage->shape, most_rows)));
-  }
+  ey_place_stages(&block, ey_index_min(graph, share.size, share.total));
   // A single row, as when decoding, shares no weights and is planned by itself.
   bool may_be_single = !ey_is_static(share.total) && has_matmul(graph, group);
   if (may_be_single) {
     ey_k_if(lowering->kernel, ey_lower(lowering, ey_at_most(graph, length, one)));
-    emit_stages(block, cpu, group, one);
+    ey_emit_stages(&block, one);
     ey_k_else(lowering->kernel);
   }
-  emit_stages(block, cpu, group, length);
+  ey_emit_stages(&block, length);
   if (may_be_single) ey_k_end(lowering->kernel);
 }
 

@@ -1,5 +1,5 @@
-// Puts the operands of reductions in the order in which tiles read them: panel by panel, then step
-// by step. Constants are packed while compiling, and anything else a block at a time as it runs.
+// Puts the constants of reductions in the order in which tiles read them: panel by panel, then step
+// by step.
 #include "compiler/schedule/cpu/tiling.h"
 
 typedef struct {
@@ -7,7 +7,7 @@ typedef struct {
   ey_indices_t steps;  // the axes of the enclosing reductions
 } packer_t;
 
-static void append_used(ey_graph_t *graph, ey_indices_t *used, ey_indices_t axes, ey_expr_t expr) {
+void ey_append_used(ey_graph_t *graph, ey_indices_t *used, ey_indices_t axes, ey_expr_t expr) {
   for (int i = 0; i < axes.count; i++)
     if (ey_expr_uses(expr, axes.at[i])) ey_append(graph, used, axes.at[i]);
 }
@@ -16,10 +16,10 @@ static ey_indices_t axes_in_reading_order(const packer_t *packer, ey_expr_t expr
   const ey_tiling_t *tiling = packer->tiling;
   ey_graph_t *graph = tiling->lowering->graph;
   ey_indices_t axes = {0};
-  append_used(graph, &axes, tiling->batch, expr);
-  append_used(graph, &axes, tiling->rows, expr);
-  append_used(graph, &axes, (ey_indices_t){1, {tiling->panel}}, expr);
-  append_used(graph, &axes, packer->steps, expr);
+  ey_append_used(graph, &axes, tiling->batch, expr);
+  ey_append_used(graph, &axes, tiling->rows, expr);
+  ey_append_used(graph, &axes, (ey_indices_t){1, {tiling->panel}}, expr);
+  ey_append_used(graph, &axes, packer->steps, expr);
   ey_append(graph, &axes, tiling->within);
   return axes;
 }
@@ -96,59 +96,4 @@ static ey_expr_t pack_reduction(packer_t packer, ey_expr_t reduction) {
 void ey_pack_constants(ey_tiling_t *tiling) {
   if (ey_is_static(tiling->column_count))
     tiling->store = pack_within((packer_t){tiling}, tiling->store);
-}
-
-static void emit_panel_copy(const ey_tiling_t *tiling, ey_expr_t store, ey_indices_t steps) {
-  ey_lowering_t *lowering = tiling->lowering;
-  ey_graph_t *graph = lowering->graph;
-  ey_indices_t counters = {steps.count};
-  for (int i = 0; i < steps.count; i++)
-    counters.at[i] = ey_lower_loop(lowering, ey_extent(steps.at[i]));
-  store = ey_substitute(graph, store, steps, counters);
-  for (int i = 0; i < tiling->tile_vectors; i++) {
-    ey_expr_t part =
-        ey_substitute_one(graph, store, tiling->within,
-                          ey_index_offset(graph, lowering->lane, (int64_t)i * tiling->lanes));
-    ey_lower_stores(lowering, &part, 1, false);
-  }
-  for (int i = steps.count - 1; i >= 0; i--) ey_lower_end_loop(lowering, counters.at[i]);
-}
-
-ey_expr_t ey_promote_weights(const ey_tiling_t *tiling, ey_box_t box, ey_expr_t store) {
-  ey_lowering_t *lowering = tiling->lowering;
-  ey_graph_t *graph = lowering->graph;
-  ey_index_t slot = ey_axis(graph, ey_int(graph, tiling->block_panels));
-  ey_indices_t steps = {0}, axes = {1, {slot}};
-  append_used(graph, &steps, ey_expr_indices(tiling->sum), tiling->weights);
-  append_used(graph, &axes, steps, tiling->weights);
-  ey_append(graph, &axes, tiling->within);
-  ey_node_t *scratch = ey_lower_scratch(lowering, tiling->weights->dtype, ey_extents(axes));
-  ey_index_t offset = ey_ravel(graph, axes, scratch->shape);
-
-  ey_index_t counter = ey_lower_loop(lowering, box.panel_count);
-  ey_index_t panel = ey_index_add(graph, box.first_panel, counter);
-  ey_indices_t from = tiling->batch, to = ey_unravel(graph, box.batch, ey_extents(tiling->batch));
-  ey_append(graph, &from, tiling->panel), ey_append(graph, &to, panel);
-  ey_append(graph, &from, slot), ey_append(graph, &to, counter);
-  ey_expr_t values[] = {tiling->weights, ey_mask_accesses(graph, tiling->weights, tiling->within,
-                                                          ey_column_exists(tiling))};
-  bool has_tail = values[0] != values[1];
-  if (has_tail) {
-    ey_index_t end = ey_index_scale(graph, ey_index_offset(graph, panel, 1), tiling->width);
-    ey_k_if(lowering->kernel, ey_lower(lowering, ey_at_most(graph, end, tiling->column_count)));
-  }
-  for (int i = 0; i <= has_tail; i++) {
-    if (i) ey_k_else(lowering->kernel);
-    ey_expr_t copy = ey_flat_access(graph, EY_EXPR_STORE, scratch, offset, &values[i], 1);
-    emit_panel_copy(tiling, ey_substitute(graph, copy, from, to), steps);
-  }
-  if (has_tail) ey_k_end(lowering->kernel);
-  ey_lower_end_loop(lowering, counter);
-
-  // Stated with the slot, so that masking can tell that it is in bounds.
-  ey_index_t in_block = ey_index_mod(graph, tiling->panel, ey_extent(slot));
-  offset = ey_index_substitute(graph, offset, slot, in_block);
-  ey_expr_t load = ey_flat_access(graph, EY_EXPR_LOAD, scratch, offset, NULL, 0);
-  return ey_replace(graph, store, tiling->sum,
-                    ey_replace(graph, tiling->sum, tiling->weights, load));
 }

@@ -13,7 +13,7 @@ static bool is_contiguous(ey_graph_t *graph, ey_expr_t load, ey_index_t axis) {
   return stride && stride->low >= -1 && stride->high <= 1;
 }
 
-static int count_gathers(ey_graph_t *graph, ey_exprs_t loads, ey_index_t axis, bool packs) {
+int ey_count_gathers(ey_graph_t *graph, ey_exprs_t loads, ey_index_t axis, bool packs) {
   int gathers = 0;
   for (int i = 0; i < loads.count; i++)
     gathers +=
@@ -46,9 +46,9 @@ bool ey_prefers_vector_reductions(ey_graph_t *graph, const ey_cpu_t *cpu, const 
   if (!nest->axes.count) return true;
   ey_index_t column = nest->axes.at[nest->axes.count - 1];
   ey_exprs_t loads = ey_parts_of_kind(graph, reduction, EY_EXPR_LOAD);
-  int gathers_along = count_gathers(graph, loads, along, false);
+  int gathers_along = ey_count_gathers(graph, loads, along, false);
   if (ey_extent(column)->high <= 2 && !gathers_along) return true;
-  return gathers_along < count_gathers(graph, loads, column, true) &&
+  return gathers_along < ey_count_gathers(graph, loads, column, true) &&
          !shares_weights(graph, nest, column);
 }
 

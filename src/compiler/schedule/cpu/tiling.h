@@ -47,6 +47,8 @@ void ey_emit_box(const ey_tiling_t *tiling, ey_box_t box);
 // Plans a nest and runs all of it in the current workgroup.
 void ey_emit_nest(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest_t nest);
 
+// How many of the loads are not contiguous along `axis`, leaving out constants if it `packs` those.
+int ey_count_gathers(ey_graph_t *graph, ey_exprs_t loads, ey_index_t axis, bool packs);
 // Whether the nest's reductions lie along memory while its columns do not.
 bool ey_prefers_vector_reductions(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_nest_t *nest);
 // Spreads each reduction over the lanes, and combines them at its end.
@@ -56,6 +58,7 @@ ey_expr_t ey_vectorize_reductions(ey_lowering_t *lowering, ey_expr_t store);
 void ey_pack_constants(ey_tiling_t *tiling);
 // Emits the copy of a box's weights to scratch, and gives `store` reading from there.
 ey_expr_t ey_promote_weights(const ey_tiling_t *tiling, ey_box_t box, ey_expr_t store);
+void ey_append_used(ey_graph_t *graph, ey_indices_t *used, ey_indices_t axes, ey_expr_t expr);
 // Where a column lies within the nest.
 ey_expr_t ey_column_exists(const ey_tiling_t *tiling);
 

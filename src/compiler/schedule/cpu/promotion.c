@@ -1,0 +1,137 @@
+// Copies weights that could not be packed while compiling to scratch, a block at a time.
+#include "compiler/schedule/cpu/tiling.h"
+
+// Whether the weights are contiguous along `step` but not along the columns, as attention's keys
+// are.
+static bool lies_across(const ey_tiling_t *tiling, ey_expr_t weights, ey_index_t step) {
+  ey_graph_t *graph = tiling->lowering->graph;
+  if (weights->is_constant || weights->has_loop || ey_dtype_bits(weights->dtype) != 32)
+    return false;
+  ey_exprs_t loads = ey_parts_of_kind(graph, weights, EY_EXPR_LOAD);
+  return !ey_count_gathers(graph, loads, step, false) &&
+         ey_count_gathers(graph, loads, tiling->within, false);
+}
+
+// A square of vectors is transposed by exchanging ever shorter runs of lanes between pairs of them.
+static void transpose(ey_kernel_t *kernel, ey_value_t **vectors) {
+  for (int run = kernel->lanes / 2; run > 0; run /= 2) {
+    for (int i = 0; i < kernel->lanes; i++) {
+      if (i & run) continue;
+      ey_value_t model = {EY_K_EXCHANGE, .dtype = vectors[i]->dtype, .is_vector = true,
+                          .operands = {vectors[i], vectors[i + run]}};
+      for (int is_odd = 0; is_odd < 2; is_odd++) {
+        model.bits = 2 * (uint64_t)run + (uint64_t)is_odd;
+        vectors[i + is_odd * run] = ey_k_emit(kernel, model);
+      }
+    }
+  }
+}
+
+// `axes` are the step and the column, and `corner` their first values.
+static void emit_square(ey_lowering_t *lowering, ey_expr_t copy, ey_indices_t axes,
+                        ey_indices_t corner) {
+  ey_graph_t *graph = lowering->graph;
+  ey_kernel_t *kernel = lowering->kernel;
+  ey_value_t **vectors = EY_NEW_ARRAY(graph->arena, ey_value_t *, kernel->lanes);
+  for (int i = 0; i < kernel->lanes; i++) {
+    ey_indices_t at = {2,
+                       {ey_index_add(graph, corner.at[0], lowering->lane),
+                        ey_index_offset(graph, corner.at[1], i)}};
+    vectors[i] =
+        ey_k_splat(kernel, ey_lower(lowering, ey_substitute(graph, copy->operands[0], axes, at)));
+  }
+  transpose(kernel, vectors);
+  for (int i = 0; i < kernel->lanes; i++) {
+    ey_indices_t at = {2,
+                       {ey_index_offset(graph, corner.at[0], i),
+                        ey_index_add(graph, corner.at[1], lowering->lane)}};
+    ey_value_t store = ey_lower_access(lowering, ey_substitute(graph, copy, axes, at));
+    store.operands[4] = vectors[i];
+    ey_k_emit(kernel, store);
+  }
+}
+
+// Gives how many steps the whole squares cover.
+static ey_index_t emit_squares(const ey_tiling_t *tiling, ey_expr_t copy, ey_index_t step) {
+  ey_lowering_t *lowering = tiling->lowering;
+  ey_graph_t *graph = lowering->graph;
+  ey_index_t squares = ey_index_div(graph, ey_extent(step), ey_int(graph, tiling->lanes));
+  if (ey_is_int(squares, 0)) return squares;
+  ey_index_t vector = ey_lower_loop(lowering, ey_int(graph, tiling->tile_vectors));
+  ey_index_t square = ey_lower_loop(lowering, squares);
+  emit_square(lowering, copy, (ey_indices_t){2, {step, tiling->within}},
+              (ey_indices_t){2,
+                             {ey_index_scale(graph, square, tiling->lanes),
+                              ey_index_scale(graph, vector, tiling->lanes)}});
+  ey_lower_end_loop(lowering, square);
+  ey_lower_end_loop(lowering, vector);
+  return ey_index_scale(graph, squares, tiling->lanes);
+}
+
+static void emit_steps(const ey_tiling_t *tiling, ey_expr_t copy, ey_index_t step) {
+  ey_lowering_t *lowering = tiling->lowering;
+  ey_graph_t *graph = lowering->graph;
+  ey_index_t done = lies_across(tiling, copy->operands[0], step) ? emit_squares(tiling, copy, step)
+                                                                 : ey_int(graph, 0);
+  ey_index_t left = ey_index_sub(graph, ey_extent(step), done);
+  if (ey_is_int(left, 0)) return;
+  ey_index_t counter = ey_lower_loop(lowering, left);
+  copy = ey_substitute_one(graph, copy, step, ey_index_add(graph, done, counter));
+  for (int i = 0; i < tiling->tile_vectors; i++) {
+    ey_expr_t part =
+        ey_substitute_one(graph, copy, tiling->within,
+                          ey_index_offset(graph, lowering->lane, (int64_t)i * tiling->lanes));
+    ey_lower_stores(lowering, &part, 1, false);
+  }
+  ey_lower_end_loop(lowering, counter);
+}
+
+static void emit_panel_copy(const ey_tiling_t *tiling, ey_expr_t copy, ey_indices_t steps) {
+  ey_lowering_t *lowering = tiling->lowering;
+  ey_graph_t *graph = lowering->graph;
+  ey_index_t last = steps.count ? steps.at[--steps.count] : ey_axis(graph, ey_int(graph, 1));
+  ey_indices_t counters = {steps.count};
+  for (int i = 0; i < steps.count; i++)
+    counters.at[i] = ey_lower_loop(lowering, ey_extent(steps.at[i]));
+  emit_steps(tiling, ey_substitute(graph, copy, steps, counters), last);
+  for (int i = steps.count - 1; i >= 0; i--) ey_lower_end_loop(lowering, counters.at[i]);
+}
+
+ey_expr_t ey_promote_weights(const ey_tiling_t *tiling, ey_box_t box, ey_expr_t store) {
+  ey_lowering_t *lowering = tiling->lowering;
+  ey_graph_t *graph = lowering->graph;
+  ey_index_t slot = ey_axis(graph, ey_int(graph, tiling->block_panels));
+  ey_indices_t steps = {0}, axes = {1, {slot}};
+  ey_append_used(graph, &steps, ey_expr_indices(tiling->sum), tiling->weights);
+  ey_append_used(graph, &axes, steps, tiling->weights);
+  ey_append(graph, &axes, tiling->within);
+  ey_node_t *scratch = ey_lower_scratch(lowering, tiling->weights->dtype, ey_extents(axes));
+  ey_index_t offset = ey_ravel(graph, axes, scratch->shape);
+
+  ey_index_t counter = ey_lower_loop(lowering, box.panel_count);
+  ey_index_t panel = ey_index_add(graph, box.first_panel, counter);
+  ey_indices_t from = tiling->batch, to = ey_unravel(graph, box.batch, ey_extents(tiling->batch));
+  ey_append(graph, &from, tiling->panel), ey_append(graph, &to, panel);
+  ey_append(graph, &from, slot), ey_append(graph, &to, counter);
+  ey_expr_t values[] = {tiling->weights, ey_mask_accesses(graph, tiling->weights, tiling->within,
+                                                          ey_column_exists(tiling))};
+  bool has_tail = values[0] != values[1];
+  if (has_tail) {
+    ey_index_t end = ey_index_scale(graph, ey_index_offset(graph, panel, 1), tiling->width);
+    ey_k_if(lowering->kernel, ey_lower(lowering, ey_at_most(graph, end, tiling->column_count)));
+  }
+  for (int i = 0; i <= has_tail; i++) {
+    if (i) ey_k_else(lowering->kernel);
+    ey_expr_t copy = ey_flat_access(graph, EY_EXPR_STORE, scratch, offset, &values[i], 1);
+    emit_panel_copy(tiling, ey_substitute(graph, copy, from, to), steps);
+  }
+  if (has_tail) ey_k_end(lowering->kernel);
+  ey_lower_end_loop(lowering, counter);
+
+  // Stated with the slot, so that masking can tell that it is in bounds.
+  ey_index_t in_block = ey_index_mod(graph, tiling->panel, ey_extent(slot));
+  offset = ey_index_substitute(graph, offset, slot, in_block);
+  ey_expr_t load = ey_flat_access(graph, EY_EXPR_LOAD, scratch, offset, NULL, 0);
+  return ey_replace(graph, store, tiling->sum,
+                    ey_replace(graph, tiling->sum, tiling->weights, load));
+}

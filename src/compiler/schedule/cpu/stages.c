@@ -1,0 +1,111 @@
+#include "compiler/schedule/cpu/stages.h"
+
+#include "compiler/schedule/cpu/tiling.h"
+
+// Shorter rows would grow too much by padding.
+#define LEAST_PADDED_VECTORS 4
+
+static ey_indices_t within_block(const ey_row_block_t *block, ey_indices_t indices,
+                                 ey_index_t row) {
+  ey_indices_t local = {1, {row}};
+  for (int i = block->position.count; i < indices.count; i++)
+    local.at[local.count++] = indices.at[i];
+  return local;
+}
+
+// Whether each load of `source` in `stage` is of the very element that the stage is working out.
+static bool reads_in_step(ey_graph_t *graph, const ey_node_t *stage, const ey_node_t *source) {
+  ey_exprs_t loads = ey_parts_of_kind(graph, ey_body(stage), EY_EXPR_LOAD);
+  ey_indices_t axes = ey_axes(graph, stage->shape);
+  for (int i = 0; i < loads.count; i++)
+    for (int j = 0; loads.items[i]->node == source && j < axes.count; j++)
+      if (loads.items[i]->indices[j] != axes.at[j] && !ey_is_int(stage->shape.at[j], 1))
+        return false;
+  return true;
+}
+
+static bool reads(ey_graph_t *graph, const ey_node_t *stage, const ey_node_t *source) {
+  ey_exprs_t loads = ey_parts_of_kind(graph, ey_body(stage), EY_EXPR_LOAD);
+  for (int i = 0; i < loads.count; i++)
+    if (loads.items[i]->node == source) return true;
+  return false;
+}
+
+static bool can_overwrite(ey_graph_t *graph, ey_nodes_t stages, int writer,
+                          const ey_node_t *source) {
+  const ey_node_t *stage = stages.items[writer];
+  if (source->dtype != stage->dtype || !ey_same_indices(source->shape, stage->shape) ||
+      ey_body(stage)->has_loop || !reads(graph, stage, source) ||
+      !reads_in_step(graph, stage, source))
+    return false;
+  for (int i = writer + 1; i < stages.count; i++)
+    if (reads(graph, stages.items[i], source)) return false;
+  return true;
+}
+
+// Long rows start on a whole vector, so that no access is split between two lines of the cache.
+static ey_indices_t scratch_shape(const ey_row_block_t *block, const ey_node_t *stage,
+                                  ey_index_t most_rows) {
+  ey_graph_t *graph = block->lowering->graph;
+  ey_indices_t shape = within_block(block, stage->shape, most_rows);
+  ey_index_t *length = &shape.at[shape.count - 1];
+  int lanes = block->cpu->lanes;
+  if (shape.count > 1 && ey_estimate(*length) >= (int64_t)LEAST_PADDED_VECTORS * lanes)
+    *length = ey_index_scale(graph, ey_index_ceil_div(graph, *length, ey_int(graph, lanes)), lanes);
+  return shape;
+}
+
+// A stage takes over the scratch of one that it is the last to read, which keeps more in the cache.
+void ey_place_stages(ey_row_block_t *block, ey_index_t most_rows) {
+  ey_graph_t *graph = block->lowering->graph;
+  ey_nodes_t stages = block->group->stages;
+  block->scratch = (ey_map_t){graph->arena};
+  for (int i = 0; i + 1 < stages.count; i++) {
+    ey_node_t *stage = stages.items[i], *scratch = NULL;
+    for (int j = 0; j < i && !scratch; j++)
+      if (can_overwrite(graph, stages, i, stages.items[j]))
+        scratch = ey_map_get(&block->scratch, stages.items[j]);
+    if (!scratch)
+      scratch =
+          ey_lower_scratch(block->lowering, stage->dtype, scratch_shape(block, stage, most_rows));
+    ey_map_put(&block->scratch, stage, scratch);
+  }
+}
+
+typedef struct {
+  const ey_row_block_t *block;
+  ey_index_t row;  // an axis, counting within the block
+} cursor_t;
+
+static ey_expr_t load_from_scratch(ey_rewriter_t *rewriter, ey_expr_t expr) {
+  const cursor_t *cursor = rewriter->context;
+  ey_node_t *scratch =
+      expr->kind == EY_EXPR_LOAD ? ey_map_get(&cursor->block->scratch, expr->node) : NULL;
+  if (!scratch) return expr;
+  return ey_load_if(rewriter->graph, scratch,
+                    within_block(cursor->block, ey_expr_indices(expr), cursor->row),
+                    ey_guard_of(expr));
+}
+
+static ey_nest_t stage_nest(ey_graph_t *graph, cursor_t cursor, ey_node_t *stage) {
+  const ey_row_block_t *block = cursor.block;
+  ey_rewriter_t rewriter = ey_rewriter(graph, &cursor);
+  rewriter.after = load_from_scratch;
+  ey_expr_t body = ey_rewrite(&rewriter, ey_body(stage));
+  ey_indices_t axes = ey_axes(graph, stage->shape), local = within_block(block, axes, cursor.row);
+  ey_node_t *scratch = ey_map_get(&block->scratch, stage);
+  ey_expr_t store = ey_store(graph, scratch ? scratch : stage, scratch ? local : axes, body, NULL);
+  ey_indices_t position = block->position;
+  ey_index_t *row = &position.at[position.count - 1];
+  *row = ey_index_add(graph, *row, cursor.row);
+  axes.count = position.count;
+  return ey_make_nest(graph, local, (ey_indices_t){0}, ey_substitute(graph, store, axes, position));
+}
+
+void ey_emit_stages(const ey_row_block_t *block, ey_index_t row_count) {
+  ey_graph_t *graph = block->lowering->graph;
+  cursor_t cursor = {block, ey_axis(graph, row_count)};
+  for (int i = 0; i < block->group->stages.count; i++)
+    ey_emit_nest(block->lowering, block->cpu,
+                 stage_nest(graph, cursor, block->group->stages.items[i]));
+}

@@ -1,0 +1,19 @@
+// Runs the stages of a row group on one workgroup's rows, through scratch.
+#ifndef EY_COMPILER_SCHEDULE_CPU_STAGES_H
+#define EY_COMPILER_SCHEDULE_CPU_STAGES_H
+
+#include "compiler/kernel/lower.h"
+#include "compiler/schedule/cpu/cpu.h"
+
+typedef struct {
+  ey_lowering_t *lowering;
+  const ey_cpu_t *cpu;
+  const ey_group_t *group;
+  ey_indices_t position;  // of the first row; the others follow along the last of these axes
+  ey_map_t scratch;       // for each stage but the last
+} ey_row_block_t;
+
+void ey_place_stages(ey_row_block_t *block, ey_index_t most_rows);
+void ey_emit_stages(const ey_row_block_t *block, ey_index_t row_count);
+
+#endif  // EY_COMPILER_SCHEDULE_CPU_STAGES_H
