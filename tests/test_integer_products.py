@@ -9,8 +9,7 @@ from support.models import with_constants
 from support.onnx_checks import Given, floats, integers, one_node
 from support.reference import assert_close, run_onnxruntime
 
-LEVELS = ["x86-64-v4-vnni", "x86-64-v3", "generic"]
-VNNI = "--iree-llvmcpu-target-cpu=x86-64-v4-vnni"
+LEVELS = ["x86-64-v4-vnni", "x86-64-v3-vnni", "x86-64-v3", "generic"]
 
 
 @pytest.mark.parametrize("level", LEVELS)
@@ -85,7 +84,7 @@ def test_a_matmul_is_exact_for_any_zero_points(
 ):
     model, x, expected = dequantised_matmul(depth, data_zero, weight_zero)
     flag = level_flag(level)
-    assert operation(eyrie, model, flag) == (with_vnni if flag == VNNI else "dot2")
+    assert operation(eyrie, model, flag) == (with_vnni if "vnni" in level else "dot2")
     assert_close(eyrie.run(eyrie.compile(model, flag), [x])[0], expected, 0)
 
 

@@ -64,7 +64,7 @@ def rounded_to_int8(x):
         return (np.nan_to_num(np.rint(blocks * (1 / scale))) * scale).reshape(x.shape)
 
 
-@pytest.mark.parametrize("level", ["host", "x86-64-v3", "generic"])
+@pytest.mark.parametrize("level", ["host", "x86-64-v3-vnni", "x86-64-v3", "generic"])
 def test_activations_are_rounded_only_when_asked(eyrie, level):
     weights = floats(128, 77)
     model, _ = one_node("MatMul", Given(floats(1, 128), 0), weights)

@@ -7,6 +7,7 @@ import pytest
 
 NEEDS = {
     "x86-64-v3": {"avx2"},
+    "x86-64-v3-vnni": {"avx_vnni"},
     "x86-64-v4": {"avx512f"},
     "x86-64-v4-vnni": {"avx512_vnni"},
     "znver4": {"avx512_bf16"},

@@ -4,7 +4,9 @@
 
 #include "format/cpu_features.h"
 
-#define AVX512_FEATURES "avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq"
+#define AVX2_FEATURES "avx2,fma,f16c"
+#define AVX2_FLAGS "-march=x86-64 -mavx2 -mfma -mf16c -mtune=skylake"
+#define AVX512_FEATURES AVX2_FEATURES ",avx512f,avx512vl,avx512bw,avx512dq"
 #define AVX512_FLAGS                                                              \
   "-march=x86-64 -mavx2 -mfma -mf16c -mavx512f -mavx512vl -mavx512bw -mavx512dq " \
   "-mtune=skylake-avx512 -mprefer-vector-width=512"
@@ -42,12 +44,17 @@ static const ey_cpu_level_t levels[] = {
      AVX512_FLAGS,
      "skylake-avx512 cannonlake",
      {16, 32, true, 1 << 20}},
+    {"x86-64-v3-vnni",
+     "x86_64",
+     AVX2_FEATURES ",avxvnni",
+     AVX2_FLAGS " -mavxvnni",
+     "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest",
+     {8, 16, true, 1 << 19, .has_byte_dots = true}},
     {"x86-64-v3",
      "x86_64",
-     "avx2,fma,f16c",
-     "-march=x86-64 -mavx2 -mfma -mf16c -mtune=skylake",
-     "haswell broadwell skylake alderlake raptorlake meteorlake arrowlake lunarlake sierraforest "
-     "core-avx2 bdver4 znver1 znver2 znver3",
+     AVX2_FEATURES,
+     AVX2_FLAGS,
+     "haswell broadwell skylake core-avx2 bdver4 znver1 znver2 znver3",
      {8, 16, true, 1 << 19}},
     {"x86-64",
      "x86_64",

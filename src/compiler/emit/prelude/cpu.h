@@ -75,6 +75,13 @@ typedef f32 __attribute__((may_alias)) any_float_t;
     return x;                                                 \
   }
 
+// The same instructions have a second encoding, for processors without AVX-512.
+#if defined(__AVX512VNNI__)
+#define EY_VNNI ""
+#elif defined(__AVXVNNI__) && EY_LANES == 8
+#define EY_VNNI "%{vex%} "
+#endif
+
 #if defined(__AVX2__) && defined(__FMA__)
 #define EY_ASM_1(name, result_type, type, instruction)        \
   EY_INLINE result_type name(type x) {                        \
@@ -119,6 +126,7 @@ EY_INLINE vf32 ey_add_broadcast(vf32 x, const f32 *y) {
 EY_ASM_BROADCAST(ey_fma_broadcast, f32, "vfmadd231ps") EY_ASM_BROADCAST(ey_dot4_broadcast, i32, "vpdpbusd")
 #else
 #define EY_ROUND "vroundps"
+#define ey_dot4_broadcast(x, y, sum) ey_accumulate_dot4(x, (vi32)ey_broadcast(y), sum)
 #define ey_fma_vf32 __builtin_ia32_vfmaddps256
 #define ey_load_masked(pointer, mask) __builtin_ia32_maskloadps256((const vf32 *)(pointer), mask)
 #define ey_store_masked(pointer, mask, x) __builtin_ia32_maskstoreps256((vf32 *)(pointer), mask, (vf32)(x))
@@ -146,8 +154,8 @@ EY_ASM_LOAD(ey_load_f16_as_vf32, vf32, u16, "vcvtph2ps")
 #define ey_encode_vf16(x) ey_widen_halves(ey_narrow_halves(x))
 EY_ASM_2(ey_dot2_vi32, vi32, "vpmaddwd") EY_ASM_2(ey_dot_bytes, vi32, "vpmaddubsw") EY_ASM_2(ey_add_halves, vi32, "vpaddw")
 EY_INLINE vi32 ey_accumulate_dot2(vi32 x, vi32 y, vi32 sum) {
-#if defined(__AVX512VNNI__)
-  __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
+#if defined(EY_VNNI)
+  __asm__ volatile(EY_VNNI "vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
 #else
   vi32 product;
   __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(product) : "v"(x), "v"(y));
@@ -246,8 +254,8 @@ EY_INLINE vf32 ey_max_vf32(vf32 x, vf32 y) {
 }
 
 EY_INLINE vi32 ey_accumulate_dot4(vi32 x, vi32 y, vi32 sum) {
-#if defined(__AVX512VNNI__)
-  __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
+#if defined(EY_VNNI)
+  __asm__ volatile(EY_VNNI "vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
   return sum;
 #else
   // Each half takes its low byte and then its high one, since multiplying bytes would saturate.
