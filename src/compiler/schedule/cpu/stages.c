@@ -55,6 +55,15 @@ static ey_indices_t scratch_shape(const ey_row_block_t *block, const ey_node_t *
   return shape;
 }
 
+// Equal loads are lowered once, so memory that is written again needs a new name.
+static ey_node_t *renamed(ey_lowering_t *lowering, const ey_node_t *scratch) {
+  ey_node_t *node =
+      ey_node_add(lowering->graph,
+                  &(ey_node_t){EY_NODE_STATE, .dtype = scratch->dtype, .shape = scratch->shape});
+  ey_lower_bind(lowering, node, ey_lower_lookup(lowering, scratch));
+  return node;
+}
+
 // A stage takes over the scratch of one that it is the last to read, which keeps more in the cache.
 void ey_place_stages(ey_row_block_t *block, ey_index_t most_rows) {
   ey_graph_t *graph = block->lowering->graph;
@@ -64,7 +73,7 @@ void ey_place_stages(ey_row_block_t *block, ey_index_t most_rows) {
     ey_node_t *stage = stages.items[i], *scratch = NULL;
     for (int j = 0; j < i && !scratch; j++)
       if (can_overwrite(graph, stages, i, stages.items[j]))
-        scratch = ey_map_get(&block->scratch, stages.items[j]);
+        scratch = renamed(block->lowering, ey_map_get(&block->scratch, stages.items[j]));
     if (!scratch)
       scratch =
           ey_lower_scratch(block->lowering, stage->dtype, scratch_shape(block, stage, most_rows));
