@@ -67,6 +67,10 @@ bool ey_reuses_data(const ey_contraction_t *contraction) {
   return false;
 }
 
+bool ey_find_matmul(ey_graph_t *graph, ey_expr_t expr, ey_contraction_t *out) {
+  return ey_find_contraction(graph, expr, out) && ey_reuses_data(out);
+}
+
 double ey_estimate_product(ey_indices_t sizes) {
   double product = 1;
   for (int i = 0; i < sizes.count; i++) product *= (double)ey_estimate(sizes.at[i]);

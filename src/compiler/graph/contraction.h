@@ -25,6 +25,8 @@ bool ey_match_crossed_step(ey_expr_t step, ey_crossed_t *out);
 bool ey_find_contraction(ey_graph_t *graph, ey_expr_t expr, ey_contraction_t *out);
 // Whether the weights have an axis that the data lacks, as in a matmul but not a depthwise filter.
 bool ey_reuses_data(const ey_contraction_t *contraction);
+// Finds a contraction that reuses its data: a matmul, or a convolution across channels.
+bool ey_find_matmul(ey_graph_t *graph, ey_expr_t expr, ey_contraction_t *out);
 
 // An estimate of the product of some sizes.
 double ey_estimate_product(ey_indices_t sizes);

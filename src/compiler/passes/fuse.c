@@ -68,7 +68,7 @@ static void add_use(fusion_t *fusion, use_t use) {
 static void add_uses(fusion_t *fusion, ey_expr_t expr, use_t outer) {
   ey_graph_t *graph = fusion->graph;
   ey_contraction_t found = {0};
-  bool is_contraction = ey_find_contraction(graph, expr, &found) && ey_reuses_data(&found);
+  bool is_contraction = ey_find_matmul(graph, expr, &found);
   ey_exprs_t parts = ey_expr_parts(graph, &expr, 1);
   // Outer loops come first here, so a load's first record knows its contraction.
   for (int i = parts.count - 1; i >= 0; i--) {

@@ -97,9 +97,8 @@ static ey_expr_t weight_word(ey_graph_t *graph, pass_t *pass, ey_expr_t weight, 
 
 static bool match(ey_graph_t *graph, ey_expr_t body, ey_contraction_t *contraction,
                   ey_dequantised_t *weights) {
-  if (!ey_find_contraction(graph, body, contraction) || !contraction->weights->is_constant ||
-      contraction->sum->index_count != 1 || contraction->sum->dtype != EY_F32 ||
-      !ey_reuses_data(contraction))
+  if (!ey_find_matmul(graph, body, contraction) || !contraction->weights->is_constant ||
+      contraction->sum->index_count != 1 || contraction->sum->dtype != EY_F32)
     return false;
   ey_expr_t expr = contraction->weights;
   // A half-precision model rounds each weight, which matters less than rounding the activations.

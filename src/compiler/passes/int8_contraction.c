@@ -38,9 +38,9 @@ static bool can_make_words(ey_graph_t *graph, const ey_contraction_t *contractio
 static bool match(ey_graph_t *graph, const ey_node_t *node, ey_contraction_t *contraction,
                   ey_dequantised_t *weights) {
   if (node->kind != EY_NODE_COMPUTE || node->is_constant ||
-      !ey_find_contraction(graph, ey_body(node), contraction) ||
-      !contraction->weights->is_constant || !ey_match_dequantised(contraction->weights, weights) ||
-      varies_along(weights->scale, contraction->sum) || !ey_reuses_data(contraction))
+      !ey_find_matmul(graph, ey_body(node), contraction) || !contraction->weights->is_constant ||
+      !ey_match_dequantised(contraction->weights, weights) ||
+      varies_along(weights->scale, contraction->sum))
     return false;
   ey_expr_t load = contraction->data;
   ey_dequantised_t data;

@@ -93,7 +93,7 @@ static bool reorder(chooser_t *chooser, const ey_node_t *node, spelling_t *spell
   ey_indices_t axes = spelling->axes;
   ey_contraction_t contraction;
   int ranks[EY_MAX_AXES], source[EY_MAX_AXES];
-  if (ey_find_contraction(graph, body, &contraction) && ey_reuses_data(&contraction))
+  if (ey_find_matmul(graph, body, &contraction))
     rank_for_contraction(&contraction, axes, ranks);
   else if ((ey_map_get(&chooser->pinned, node) && !body->has_loop) ||
            !rank_like_largest_load(graph, body, axes, ranks))

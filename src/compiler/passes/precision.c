@@ -12,7 +12,7 @@ typedef struct {
 } pass_t;
 
 static bool find_product(ey_graph_t *graph, ey_expr_t body, ey_contraction_t *out) {
-  return ey_find_contraction(graph, body, out) && ey_reuses_data(out) && out->sum->dtype == EY_F32;
+  return ey_find_matmul(graph, body, out) && out->sum->dtype == EY_F32;
 }
 
 static void mark_factor(pass_t *pass, ey_expr_t factor) {

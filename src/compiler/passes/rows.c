@@ -100,7 +100,7 @@ static bool suits_rows(const grouper_t *grouper, const ey_node_t *node, int row_
 static bool keeps_out_of(ey_graph_t *graph, const ey_node_t *node, const ey_group_t *group) {
   ey_contraction_t contraction;
   return group->stages.items[group->stages.count - 1]->is_balanced &&
-         ey_find_contraction(graph, ey_body(node), &contraction) && ey_reuses_data(&contraction);
+         ey_find_matmul(graph, ey_body(node), &contraction);
 }
 
 static ey_group_t *group_to_join(grouper_t *grouper, const ey_node_t *node) {

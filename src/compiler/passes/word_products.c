@@ -154,9 +154,7 @@ void ey_pass_word_products(ey_graph_t *graph, ey_dtype_t data) {
 static ey_expr_t round_operands(ey_graph_t *graph, void *context, ey_node_t *node, ey_expr_t body) {
   (void)context;
   ey_contraction_t contraction;
-  if (node->is_constant || !ey_find_contraction(graph, body, &contraction) ||
-      !ey_reuses_data(&contraction))
-    return body;
+  if (node->is_constant || !ey_find_matmul(graph, body, &contraction)) return body;
   ey_expr_t data = contraction.data, weights = contraction.weights;
   if (data->dtype != EY_F32 || !weights->is_constant || weights->kind != EY_EXPR_LOAD ||
       !ey_word_axis(graph, contraction.sum, data, 2))

@@ -143,9 +143,7 @@ static void distribute_points(ey_lowering_t *lowering, ey_node_t *node) {
 static bool has_matmul(ey_graph_t *graph, const ey_group_t *group) {
   ey_contraction_t contraction;
   for (int i = 0; i < group->stages.count; i++)
-    if (ey_find_contraction(graph, ey_body(group->stages.items[i]), &contraction) &&
-        ey_reuses_data(&contraction))
-      return true;
+    if (ey_find_matmul(graph, ey_body(group->stages.items[i]), &contraction)) return true;
   return false;
 }
 

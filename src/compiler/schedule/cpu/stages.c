@@ -24,10 +24,9 @@ static bool reads_in_step(ey_graph_t *graph, const ey_node_t *stage, const ey_no
   return true;
 }
 
-static bool reads(ey_graph_t *graph, const ey_node_t *stage, const ey_node_t *source) {
-  ey_exprs_t loads = ey_parts_of_kind(graph, ey_body(stage), EY_EXPR_LOAD);
-  for (int i = 0; i < loads.count; i++)
-    if (loads.items[i]->node == source) return true;
+static bool reads(const ey_node_t *stage, const ey_node_t *source) {
+  for (int i = 0; i < stage->inputs.count; i++)
+    if (stage->inputs.items[i] == source) return true;
   return false;
 }
 
@@ -35,11 +34,10 @@ static bool can_overwrite(ey_graph_t *graph, ey_nodes_t stages, int writer,
                           const ey_node_t *source) {
   const ey_node_t *stage = stages.items[writer];
   if (source->dtype != stage->dtype || !ey_same_indices(source->shape, stage->shape) ||
-      ey_body(stage)->has_loop || !reads(graph, stage, source) ||
-      !reads_in_step(graph, stage, source))
+      ey_body(stage)->has_loop || !reads(stage, source) || !reads_in_step(graph, stage, source))
     return false;
   for (int i = writer + 1; i < stages.count; i++)
-    if (reads(graph, stages.items[i], source)) return false;
+    if (reads(stages.items[i], source)) return false;
   return true;
 }
 

@@ -15,9 +15,7 @@
 // stores.
 static void prefer_long_columns(ey_graph_t *graph, const ey_cpu_t *cpu, ey_nest_t *nest) {
   ey_contraction_t contraction;
-  if (nest->axes.count < 2 ||
-      (ey_find_contraction(graph, nest->store, &contraction) && ey_reuses_data(&contraction)))
-    return;
+  if (nest->axes.count < 2 || ey_find_matmul(graph, nest->store, &contraction)) return;
   ey_index_t *last = &nest->axes.at[nest->axes.count - 1], shorter = *last;
   if (ey_extent(shorter)->high > cpu->lanes / 4 || ey_estimate(ey_extent(last[-1])) < cpu->lanes)
     return;
