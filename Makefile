@@ -4,7 +4,8 @@
 #   make demo      compile a small trained model and show its predictions
 #   make test      all tests
 #   make test-cuda  the CUDA tests; with no GPU, each one compiles its kernels
-#   make test-adoption  the slow tests: PyTorch, JAX, clean installs, and other processors
+#   make test-ports  other processors and systems, under qemu and wine or only compiled
+#   make test-adoption  the slow tests: PyTorch, JAX and clean installs
 #   make test-answers   100,000 random programs, and the other long checks of results
 #   make lint      formatting, the direction of includes, clang-tidy, ruff and mypy
 #   make sanitize  the C tests under the address, undefined-behaviour and thread sanitizers
@@ -30,7 +31,7 @@ PYTHON = .venv/bin/python
 python_packages = .venv/$(1).installed
 endif
 
-.PHONY: all demo test-build test test-cuda test-answers test-adoption lint format sanitize soak fuzz conformance-onnx conformance-onnx-models conformance-mlir bench bench-libraries gpu gpu-tests gpu-conformance gpu-bench gpu-decoder clean
+.PHONY: all demo test-build test test-cuda test-ports test-answers test-adoption lint format sanitize soak fuzz conformance-onnx conformance-onnx-models conformance-mlir bench bench-libraries gpu gpu-tests gpu-conformance gpu-bench gpu-decoder clean
 
 all:
 	@scripts/install-packages build
@@ -53,6 +54,10 @@ test: test-build
 
 test-cuda: test-build
 	EYRIE_BUILD=$(BUILD) EYRIE_COMPILE_CUDA=1 $(PYTHON) -m pytest -n auto -k cuda $(PYTEST_FLAGS)
+
+test-ports: test-build $(call python_packages,tests/cross)
+	@scripts/install-packages extra ports
+	EYRIE_BUILD=$(BUILD) $(PYTHON) -m pytest -n auto tests/cross $(PYTEST_FLAGS)
 
 random_programs = EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.random_programs
 test-answers: test-build

@@ -1,12 +1,13 @@
 """Eyrie's benchmark runner."""
 
 import argparse
+import contextlib
 import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import catalog, engines, peers, records, report, suite
+from bench import android, catalog, engines, peers, records, report, suite
 from bench.catalog import PAGE, Json, Model
 from bench.commands import Failure
 
@@ -84,7 +85,15 @@ def run_suite(arguments: Arguments) -> None:
         f"--benchmark_repetitions={arguments.repetitions}",
         f"--benchmark_min_time={arguments.min_time}",
     ]
-    results, compilation = suite.run_suite(models_of(arguments), chosen, arguments.folder, flags)
+    place: suite.Place = (
+        android.Phone(arguments.serial, arguments.adb, arguments.cores)
+        if arguments.adb
+        else suite.ThisMachine()
+    )
+    with contextlib.closing(place):
+        results, compilation = suite.run_suite(
+            place, models_of(arguments), chosen, arguments.folder, flags
+        )
     write(arguments.output, results)
     write(arguments.output.with_suffix(".compilation.json"), compilation)
 
@@ -141,6 +150,9 @@ def make_parser() -> argparse.ArgumentParser:
         choices=catalog.CONFIGURATIONS,
         default=catalog.CONFIGURATIONS,
     )
+    add("--adb", type=Path, metavar="EYRIE", help="run this build of eyrie on an Android device")
+    add("--serial", default="", help="of that device, if there are several")
+    add("--cores", choices=android.CORES, default="big", help="of that device")
     add("--repetitions", type=int, default=10)
     add("--min-time", default="0.2s", help="of each repetition")
     add("--output", type=Path, default=RESULTS / "suite.json")

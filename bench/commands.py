@@ -19,7 +19,10 @@ class Failure(Exception):
 
 
 def run(*command: Word) -> subprocess.CompletedProcess[str]:
-    process = subprocess.run(command, capture_output=True, text=True, check=False)
+    try:
+        process = subprocess.run(command, capture_output=True, text=True, check=False)
+    except FileNotFoundError as error:
+        raise Failure(f"{command[0]} was not found") from error
     if process.returncode:
         reason = process.stderr.strip()[:600] or f"exit {process.returncode}"
         raise Failure(f"{Path(command[0]).name}: {reason}")

@@ -1,6 +1,7 @@
 """Eyrie and its peers behind one interface: give a result, and time some calls."""
 
 import json
+import subprocess
 import sys
 import tempfile
 import time
@@ -89,13 +90,16 @@ class CommandEngine(Engine):
             run(*self.run_command, *self.flags, f"--output=@{path}", *discarded)
             return np.asarray(np.load(path))
 
+    def benchmark(self, *flags: str) -> subprocess.CompletedProcess[str]:
+        return run(*self.benchmark_command, *self.flags, *flags)
+
     def time_calls(self, count: int, clock: str = "real_time") -> list[float]:
         timing = [
             "--benchmark_min_time=1x",
             f"--benchmark_repetitions={count + 1}",
             "--time_unit=ms",
         ]
-        report = run(*self.benchmark_command, *self.flags, *timing, "--benchmark_format=json")
+        report = self.benchmark(*timing, "--benchmark_format=json")
         rows = json.loads(report.stdout)["benchmarks"]
         return [row[clock] for row in rows if row["run_type"] == "iteration"][1:]
 

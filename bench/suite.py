@@ -4,15 +4,41 @@ import json
 import re
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from bench import catalog, engines, machine
+from bench import android, catalog, engines, machine
 from bench.catalog import EYRIE, Configuration, Json, Model
 from bench.commands import compile_cold, run
 
 EXPORTER = catalog.EXPORTERS[0]
+
+
+class ThisMachine:
+    """Where the suite runs, unless that is an android.Phone."""
+
+    def __init__(self) -> None:
+        self.info = machine.device_info()
+
+    def has_device(self, driver: str) -> bool:
+        return machine.device_name(driver) is not None
+
+    def compile_flags(self) -> list[str]:
+        return []
+
+    def modes(self) -> list[str]:
+        return []
+
+    def load(self, module: Path, inputs: Sequence[Path], *flags: str) -> engines.CommandEngine:
+        return engines.eyrie(module, inputs, *flags)
+
+    def close(self) -> None:
+        """It leaves nothing behind."""
+
+
+Place = ThisMachine | android.Phone
 
 
 def model_info(model: Model, configuration: Configuration) -> Json:
@@ -24,9 +50,11 @@ def model_info(model: Model, configuration: Configuration) -> Json:
     }
 
 
-def compile_record(model: Model, configuration: Configuration, folder: Path, module: Path) -> Json:
+def compile_record(
+    model: Model, configuration: Configuration, folder: Path, module: Path, flags: list[str]
+) -> Json:
     cost = compile_cold(
-        model.onnx_path(folder, EXPORTER), module, f"--target={configuration.target}"
+        model.onnx_path(folder, EXPORTER), module, f"--target={configuration.target}", *flags
     )
     contents = json.loads(run(EYRIE, "dump", module, "--format=json").stdout)
     target = contents["targets"][0]
@@ -58,9 +86,11 @@ def memory_metric(statistics: str, heap: str) -> Json:
     return {name: int(size) for size, name in re.findall(r"(\d+)B (\w+)", line)} | {"unit": "bytes"}
 
 
-def benchmark_metrics(engine: engines.CommandEngine, timing_flags: list[str]) -> Json:
+def benchmark_metrics(
+    engine: engines.CommandEngine | android.PhoneEngine, timing_flags: list[str]
+) -> Json:
     flags = ["--time_unit=ns", "--benchmark_format=json", "--print_statistics=true", *timing_flags]
-    process = run(*engine.benchmark_command, *engine.flags, *flags)
+    process = engine.benchmark(*flags)
     report = json.loads(process.stdout)
     return {
         "real_time": time_metric(report, "real_time"),
@@ -71,10 +101,10 @@ def benchmark_metrics(engine: engines.CommandEngine, timing_flags: list[str]) ->
     }
 
 
-def available(configurations: list[Configuration]) -> list[Configuration]:
+def available(place: Place, configurations: list[Configuration]) -> list[Configuration]:
     kept = []
     for configuration in configurations:
-        if machine.device_name(configuration.driver):
+        if place.has_device(configuration.driver):
             kept.append(configuration)
         else:
             print(f"{configuration.name}: skipped, as it has no device here", file=sys.stderr)
@@ -82,11 +112,15 @@ def available(configurations: list[Configuration]) -> list[Configuration]:
 
 
 def run_suite(
-    models: list[Model], configurations: list[Configuration], folder: Path, timing_flags: list[str]
+    place: Place,
+    models: list[Model],
+    configurations: list[Configuration],
+    folder: Path,
+    timing_flags: list[str],
 ) -> tuple[Json, Json]:
     """Returns the results, and the compilation statistics."""
-    device, benchmarks, compilations = machine.device_info(), [], []
-    configurations = available(configurations)
+    device, benchmarks, compilations = place.info, [], []
+    configurations = available(place, configurations)
     for model in models:
         operations = model.facts(folder)["operations"]
         with tempfile.TemporaryDirectory(dir=catalog.BUILD) as scratch:
@@ -95,15 +129,17 @@ def run_suite(
                     continue
                 module = Path(scratch) / f"{configuration.target}.eyr"
                 if not module.exists():
-                    compilations.append(compile_record(model, configuration, folder, module))
-                engine = engines.eyrie(
+                    flags = place.compile_flags()
+                    compilations.append(compile_record(model, configuration, folder, module, flags))
+                engine = place.load(
                     module, model.input_paths(folder), f"--device={configuration.driver}"
                 )
                 engine.check(np.load(model.output_path(folder)))
+                label = ",".join([configuration.name, *place.modes()])
                 info = {
-                    "name": f"{model.name} [{configuration.name}] @ {device['model']}",
+                    "name": f"{model.name} [{label}] @ {device['model']}",
                     **model_info(model, configuration),
-                    "bench_mode": [configuration.driver, "full-inference"],
+                    "bench_mode": [configuration.driver, "full-inference", *place.modes()],
                     "runner": configuration.runner,
                     "device_info": device,
                 }

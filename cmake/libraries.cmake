@@ -15,3 +15,9 @@ endif()
 add_library(jansson INTERFACE)
 target_include_directories(jansson SYSTEM INTERFACE ${JANSSON_HEADERS})
 target_link_libraries(jansson INTERFACE ${JANSSON_LIBRARY})
+
+# Windows has no regular expressions of its own, which `--benchmark_filter` takes.
+if(WIN32)
+  find_path(TRE_HEADERS tre/regex.h REQUIRED)
+  find_library(TRE_LIBRARY tre REQUIRED)
+endif()

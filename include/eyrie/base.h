@@ -10,8 +10,13 @@
 extern "C" {
 #endif
 
+#if defined(_WIN32)
+#define EY_API
+#define EY_PRINTF(format_at, first_at) __attribute__((format(gnu_printf, format_at, first_at)))
+#else
 #define EY_API __attribute__((visibility("default")))
 #define EY_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+#endif
 
 // The most dimensions that a tensor can have.
 #define EY_MAX_RANK 12

@@ -20,8 +20,7 @@ static const char *resolve(ey_arena_t *arena, const char *path) {
 }
 
 const char *ey_folder_of(ey_arena_t *arena, const char *path) {
-  const char *slash = strrchr(path, '/');
-  return ey_arena_string(arena, path, slash ? (size_t)(slash + 1 - path) : 0);
+  return ey_arena_string(arena, path, (size_t)(basename(path) - path));
 }
 
 static bool is_blob_of_repository(ey_arena_t *arena, const char *path, const char *repository) {
@@ -43,7 +42,7 @@ static bool is_blob_of_snapshot(ey_arena_t *arena, const char *path, const char 
 static bool is_within_reach(ey_arena_t *arena, const char *path, const char *referrer) {
   const char *folder = resolve(arena, ey_arena_format(arena, "%s.", ey_folder_of(arena, referrer)));
   if (!folder) return false;
-  folder = ey_arena_format(arena, "%s/", strcmp(folder, "/") == 0 ? "" : folder);
+  if (*basename(folder)) folder = ey_arena_format(arena, "%s/", folder);  // a root has its slash
   const char *real_referrer = resolve(arena, referrer);
   return ey_starts_with(path, folder) || is_blob_of_snapshot(arena, path, folder) ||
          (real_referrer && ey_starts_with(path, ey_folder_of(arena, real_referrer)));

@@ -14,21 +14,28 @@
 // clang-format on
 #define EY_BINARY_MATH(X) X(pow) X(atan2) X(fmod)
 
+// Kernels have Linux's calling convention on every system, and so has whatever they call.
+#if defined(_WIN32) && defined(__x86_64__)
+#define EY_KERNEL_ABI __attribute__((sysv_abi))
+#else
+#define EY_KERNEL_ABI
+#endif
+
 // What all the workgroups of one dispatch share.
 typedef struct ey_kernel_call {
   void *const *bindings;    // each aligned to its element size at least
   const uint64_t *lengths;  // of the bindings, in bytes
   const int64_t *sizes;     // in the HAL, each is two 32-bit constants, low word first
-  double (*const *unary_math)(double);
-  double (*const *binary_math)(double, double);
+  double(EY_KERNEL_ABI *const *unary_math)(double);
+  double(EY_KERNEL_ABI *const *binary_math)(double, double);
   // If not NULL, a kernel that may run for long asks this now and then, and reports a fault at once
   // if the answer is nonzero.
-  int (*is_cancelled)(void *context);
+  int(EY_KERNEL_ABI *is_cancelled)(void *context);
   void *context;
 } ey_kernel_call_t;
 
 // Runs one workgroup, and returns nonzero to report a fault. `scratch` is the worker's own memory,
 // 64-byte aligned, with undefined contents. The floating-point mode is round-to-nearest, with
 // subnormals kept and exceptions masked.
-typedef int (*ey_kernel_function_t)(const ey_kernel_call_t *call, uint64_t workgroup,
-                                    void *scratch);
+typedef int(EY_KERNEL_ABI *ey_kernel_function_t)(const ey_kernel_call_t *call, uint64_t workgroup,
+                                                 void *scratch);

@@ -30,7 +30,7 @@ extern const ey_op_info_t ey_ops[EY_OP_COUNT];
 
 bool ey_op_accepts(ey_op_t op, ey_dtype_t dtype);
 
-static inline bool ey_op_is_dot(ey_op_t op) { return op >= EY_OP_dot2 && op <= EY_OP_dot4_small; }
+static inline bool ey_op_is_dot(ey_op_t op) { return op >= EY_OP_dot2 && op <= EY_OP_dot4_signed; }
 
 static inline bool ey_op_is_comparison(ey_op_t op) {
   return op == EY_OP_eq || op == EY_OP_lt || op == EY_OP_le;

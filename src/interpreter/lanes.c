@@ -207,6 +207,7 @@ static void apply_integer(ey_op_t op, ey_dtype_t dtype, uint64_t *result, const 
     INTEGER_ROW(dot2, dot_of_halves(x, y))
     INTEGER_ROW(dot4, dot_of_bytes(x, y))
     INTEGER_ROW(dot4_small, dot_of_bytes(x, y))
+    INTEGER_ROW(dot4_signed, dot_of_bytes(x ^ 0x80808080, y) - dot_of_bytes(0x80808080, y))
     INTEGER_ROW(not, ~x)
     INTEGER_ROW(and, x & y)
     INTEGER_ROW(or, x | y)

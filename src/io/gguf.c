@@ -262,7 +262,7 @@ static const char *name_ending(const part_t *part, uint64_t number) {
 
 // What the names of all the parts start with.
 static const char *name_stem(const part_t *part) {
-  const char *slash = strrchr(part->file.path, '/'), *name = slash ? slash + 1 : part->file.path;
+  const char *name = basename(part->file.path);
   const char *ending = name_ending(part, part->part_number);
   if (strlen(name) < strlen(ending) ||
       strcasecmp(name + strlen(name) - strlen(ending), ending) != 0)

@@ -26,7 +26,9 @@ foreach(layer base format interpreter io runtime compiler tools)
   endforeach()
 endforeach()
 
-add_subdirectory(stand_ins)
+if(NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(stand_ins)
+endif()
 
 if(TARGET out_of_memory_test)
   target_link_options(out_of_memory_test PRIVATE LINKER:--wrap=malloc,--wrap=strdup,--wrap=mmap)

@@ -66,10 +66,8 @@ def test_a_name_or_features_select_a_level(eyrie, tmp_path, flag, level):
 @pytest.mark.parametrize(
     "triple",
     [
-        "x86_64-pc-windows-msvc",
-        "x86_64-w64-mingw32",
-        "arm64-apple-macosx14.0",
-        "aarch64-apple-darwin",
+        "aarch64-pc-windows-msvc",
+        "x86_64-apple-darwin",
         "arm64-apple-ios",
         "x86_64-unknown-freebsd",
         "x86_64-linux-gnux32",

@@ -4,15 +4,13 @@ EYRIE_SEEDS=FIRST:END runs that range of graphs on each target instead of the us
 from 1000000 on give large graphs.
 """
 
-import functools
 import os
-import platform
 from pathlib import Path
 
 import onnx
 import pytest
 
-from support import cross, gpu
+from support import gpu
 from support.random_graphs import FIRST_LARGE_SEED, generate
 from support.reference import assert_close, run_onnxruntime
 
@@ -24,7 +22,6 @@ CONFIGURATIONS = {
     "x86-64": (["--iree-llvmcpu-target-cpu=x86-64"], range(1000, 1020)),
     "x86-64-v3": (["--iree-llvmcpu-target-cpu=x86-64-v3"], range(2000, 2030)),
     "x86-64-v4": (["--iree-llvmcpu-target-cpu=x86-64-v4"], range(3000, 3030)),
-    "aarch64": (["--iree-llvmcpu-target-triple=aarch64-linux-gnu"], range(4000, 4030)),
     "cuda": (["--target=cuda"], [*range(150), *range(FIRST_LARGE_SEED, FIRST_LARGE_SEED + 40)]),
     "cuda-hopper": (
         ["--target=cuda", "--iree-cuda-target=hopper"],
@@ -43,19 +40,13 @@ def cases():
                 yield name, seed
 
 
-cross_runner = functools.cache(cross.build_runner)
-
-
 def check(eyrie, configuration, model, samples):
     module = eyrie.compile(model, *CONFIGURATIONS[configuration][0])
     for sample in samples:
         inputs = [sample[port.name] for port in model.graph.input]
         expected = run_onnxruntime(model, inputs)
-        if configuration == "aarch64" and platform.machine() != "aarch64":
-            actual = cross.run(cross_runner("aarch64"), eyrie, module, inputs, len(expected))
-        else:
-            flags = ["--device=cuda"] if configuration.startswith("cuda") else []
-            actual = eyrie.run(module, inputs, *flags, output_count=len(expected))
+        flags = ["--device=cuda"] if configuration.startswith("cuda") else []
+        actual = eyrie.run(module, inputs, *flags, output_count=len(expected))
         for result, wanted in zip(actual, expected, strict=True):
             assert_close(result, wanted)
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import cross
 from support.command import has_cuda_device
 from support.reference import assert_close
 
@@ -47,15 +46,6 @@ def test_a_module_gives_its_results(eyrie, folder, target, case):
         pytest.skip("there is no CUDA device")
     device = target if target in ("vulkan", "cuda") else "local-task"
     check(eyrie, folder / f"{target}.eyr", folder / case, f"--device={device}")
-
-
-def test_an_aarch64_module_gives_its_results(eyrie, folder):
-    arrays = list(np.load(folder / "long.npz").values())
-    inputs, expected = arrays[:3], arrays[3:]
-    runner = cross.build_runner("aarch64")
-    results = cross.run(runner, eyrie, folder / "aarch64.eyr", inputs, len(expected))
-    for result, wanted in zip(results, expected, strict=True):
-        assert_close(result, wanted)
 
 
 def test_every_module_is_listed(eyrie, folder):

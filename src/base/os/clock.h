@@ -4,6 +4,13 @@
 
 #include <stdint.h>
 #include <time.h>
+#if defined(_WIN32)
+#include <pthread_time.h>
+#endif
+
+#ifndef CLOCK_MONOTONIC_COARSE
+#define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
+#endif
 
 static inline uint64_t ey_clock_read_ns(clockid_t clock) {
   struct timespec now;

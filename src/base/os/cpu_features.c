@@ -1,4 +1,5 @@
-// Looks a feature's name up in a table of CPUID bits on x86, and of HWCAP bits on Arm and RISC-V.
+// Looks a feature's name up in a table of CPUID bits on x86, of HWCAP bits on Arm and RISC-V, or
+// of sysctl keys on macOS.
 #include "base/os/cpu_features.h"
 
 #include <stdint.h>
@@ -9,8 +10,10 @@
 #if defined(__x86_64__)
 
 #include <cpuid.h>
+#if defined(__linux__)
 #include <sys/syscall.h>
 #include <unistd.h>
+#endif
 
 // Where CPUID reports a feature: a leaf, a subleaf and a register.
 enum { ECX_1, EDX_1, EBX_7, ECX_7, EDX_7, EAX_7_1, EDX_7_1, ECX_EXTENDED };
@@ -86,11 +89,37 @@ static bool system_saves(uint32_t state) {
   uint32_t low, high;
   __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
   if ((low & state) != state) return false;
-  return state != TILES || syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+#if defined(__linux__)
+  if (state == TILES) return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+#endif
+  return state != TILES;
 }
 
 static bool is_present(const feature_t *feature) {
   return cpuid_bit(feature->place, feature->bit) && system_saves(feature->state);
+}
+
+#elif defined(__aarch64__) && defined(__APPLE__)
+
+#include <sys/sysctl.h>
+
+typedef struct {
+  const char *name, *key;
+} feature_t;
+
+static const feature_t features[] = {
+    {"neon", "hw.optional.neon"},
+    {"fullfp16", "hw.optional.arm.FEAT_FP16"},
+    {"fp16fml", "hw.optional.arm.FEAT_FHM"},
+    {"dotprod", "hw.optional.arm.FEAT_DotProd"},
+    {"i8mm", "hw.optional.arm.FEAT_I8MM"},
+    {"bf16", "hw.optional.arm.FEAT_BF16"},
+};
+
+static bool is_present(const feature_t *feature) {
+  int value = 0;
+  size_t size = sizeof value;
+  return sysctlbyname(feature->key, &value, &size, NULL, 0) == 0 && value;
 }
 
 #elif defined(__aarch64__) || defined(__riscv)
@@ -100,6 +129,7 @@ static bool is_present(const feature_t *feature) {
 typedef struct {
   char name[12];
   uint8_t vector, bit;  // an entry of the auxiliary vector, and a bit of it
+  uint8_t least_vector_bytes;
 } feature_t;
 
 static const feature_t features[] = {
@@ -110,13 +140,24 @@ static const feature_t features[] = {
     {"sve2", AT_HWCAP2, 1},    {"i8mm", AT_HWCAP2, 13},    {"bf16", AT_HWCAP2, 14},
     {"sme", AT_HWCAP2, 23},
 #else
-    {"a", AT_HWCAP, 'a' - 'a'}, {"c", AT_HWCAP, 'c' - 'a'}, {"d", AT_HWCAP, 'd' - 'a'},
-    {"f", AT_HWCAP, 'f' - 'a'}, {"m", AT_HWCAP, 'm' - 'a'}, {"v", AT_HWCAP, 'v' - 'a'},
+    {"a", AT_HWCAP, 'a' - 'a'},           {"c", AT_HWCAP, 'c' - 'a'}, {"d", AT_HWCAP, 'd' - 'a'},
+    {"f", AT_HWCAP, 'f' - 'a'},           {"m", AT_HWCAP, 'm' - 'a'}, {"v", AT_HWCAP, 'v' - 'a'},
+    {"zvl256b", AT_HWCAP, 'v' - 'a', 32},
 #endif
 };
 
+// On RISC-V, only a processor with vectors can be asked.
+static uint64_t vector_bytes(void) {
+  uint64_t bytes = 16;
+#if defined(__riscv)
+  __asm__ volatile("csrr %0, 0xC22" : "=r"(bytes));  // vlenb
+#endif
+  return bytes;
+}
+
 static bool is_present(const feature_t *feature) {
-  return getauxval(feature->vector) >> feature->bit & 1;
+  return (getauxval(feature->vector) >> feature->bit & 1) &&
+         (!feature->least_vector_bytes || vector_bytes() >= feature->least_vector_bytes);
 }
 
 #else

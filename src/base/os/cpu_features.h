@@ -13,7 +13,14 @@
 #else
 #define EY_HOST_ARCHITECTURE "unknown"
 #endif
-#define EY_HOST_ELF_FORMAT "elf-" EY_HOST_ARCHITECTURE
+#if defined(_WIN32)
+#define EY_HOST_SYSTEM "-windows"
+#elif defined(__APPLE__)
+#define EY_HOST_SYSTEM "-macos"
+#else
+#define EY_HOST_SYSTEM ""
+#endif
+#define EY_HOST_ELF_FORMAT "elf-" EY_HOST_ARCHITECTURE EY_HOST_SYSTEM
 
 // Whether both the processor and the operating system support a feature. Names are LLVM's, with no
 // plus sign: "avx2", "avx512vnni", "dotprod", "v". An unknown name gives false. Asking about an AMX

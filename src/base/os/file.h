@@ -10,6 +10,12 @@
 // ---- Paths ----
 
 #define EY_MAX_PATH 4096
+// Paths are in UTF-8 on Windows.
+#if defined(_WIN32)
+#define EY_PATH_SEPARATORS "/\\"
+#else
+#define EY_PATH_SEPARATORS "/"
+#endif
 
 typedef struct {
   bool is_regular, is_folder;
@@ -17,6 +23,8 @@ typedef struct {
   uint64_t size;
   uint64_t modified_ns;  // when its contents last changed
   uint64_t changed_ns;   // when anything about it did
+  unsigned permissions;
+  bool has_name;  // in some folder; a file that is open may have lost its last
 } ey_file_info_t;
 
 // These two follow links, and return false with errno set.
@@ -115,7 +123,8 @@ ey_output_file_t *ey_output_open_in(ey_arena_t *arena, const char *path);
 ey_mapped_file_t *ey_mapped_file_in(ey_arena_t *arena);
 // A new folder, which is removed with its files when the arena is freed.
 const char *ey_temporary_folder(ey_arena_t *arena);
-// The path of an empty file that goes when the arena is freed, or when the process is killed.
+// The path of an empty file that goes when the arena is freed, or on Linux if the process is
+// killed.
 const char *ey_temporary_file(ey_arena_t *arena);
 // The path of an executable, looked for in PATH unless it has a slash; NULL if there is none.
 const char *ey_find_program(ey_arena_t *arena, const char *name);

@@ -4,14 +4,11 @@
 // in huge pages, and a large file is read by several threads, each taking a page at a time.
 #include "base/os/file.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/os/pages.h"
+#include "base/os/posix.h"
 #include "base/os/thread.h"
 #include "base/os/topology.h"
 #include "base/status.h"
@@ -28,13 +25,7 @@ typedef struct {
   atomic_int error;
 } copy_t;
 
-// Anonymous memory for a file and its padding, starting on a huge page. NULL if there is none.
-static uint8_t *reserve(size_t size, int access, ey_mapped_file_t *out) {
-  size_t padded = ey_align_up(size + PADDING, ey_page_size());
-  uint8_t *start = ey_pages_allocate(padded, access, true);
-  if (start) *out = (ey_mapped_file_t){start, size, padded};
-  return start;
-}
+static size_t padded_size(size_t size) { return ey_align_up(size + PADDING, ey_page_size()); }
 
 static int read_range(const copy_t *copy, size_t offset, size_t end) {
   while (offset < end) {
@@ -58,8 +49,10 @@ static void *read_pages(void *argument) {
 }
 
 static int copy_open(int descriptor, const ey_file_info_t *info, ey_mapped_file_t *out) {
-  copy_t copy = {descriptor, reserve(info->size, EY_PAGES_WRITABLE, out), info->size};
+  size_t padded = padded_size(info->size);
+  copy_t copy = {descriptor, ey_pages_allocate(padded, EY_PAGES_WRITABLE, true), info->size};
   if (!copy.data) return errno;
+  *out = (ey_mapped_file_t){copy.data, info->size, padded};
   ey_pages_prefer_huge(out->data, out->mapped_size);
   size_t threads = EY_MIN(copy.size / BYTES_PER_THREAD, MAX_THREADS);
   ey_run_in_parallel(EY_MIN(threads, (size_t)ey_allowed_cpu_count()), read_pages, &copy);
@@ -72,26 +65,18 @@ static int copy_open(int descriptor, const ey_file_info_t *info, ey_mapped_file_
 
 static int read_stream(int descriptor, ey_mapped_file_t *out) {
   size_t capacity = 1 << 16;
-  uint8_t *data = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  for (size_t size = 0; data != MAP_FAILED;) {
+  uint8_t *data = ey_pages_allocate(capacity, EY_PAGES_WRITABLE, false);
+  for (size_t size = 0; data;) {
     *out = (ey_mapped_file_t){data, size, capacity};
     ssize_t count = read(descriptor, data + size, capacity - size);
     if (count == 0) return 0;
     if (count < 0 && errno != EINTR) break;
     if (count > 0) size += (size_t)count;
     if (size + PADDING < capacity) continue;
-    data = mremap(data, capacity, capacity * 2, MREMAP_MAYMOVE);
+    data = ey_pages_grow(data, capacity, capacity * 2);
     capacity *= 2;
   }
   return errno;
-}
-
-// The file is laid over the start of a larger mapping, which supplies the padding.
-static int map_open(int descriptor, size_t size, ey_mapped_file_t *out) {
-  void *start = reserve(size, 0, out);
-  if (!start) return errno;
-  void *mapped = mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, descriptor, 0);
-  return mapped == MAP_FAILED ? errno : 0;
 }
 
 static int load_open(int descriptor, ey_file_mode_t mode, ey_mapped_file_t *out) {
@@ -99,7 +84,11 @@ static int load_open(int descriptor, ey_file_mode_t mode, ey_mapped_file_t *out)
   if (!ey_descriptor_stat(descriptor, &info)) return errno;
   if (!info.is_regular || info.size == 0) return read_stream(descriptor, out);
   if (mode == EY_FILE_COPY) return copy_open(descriptor, &info, out);
-  return map_open(descriptor, info.size, out);
+  size_t padded = padded_size(info.size);
+  const uint8_t *start = ey_pages_map_file(descriptor, info.size, padded);
+  if (!start) return errno == ENOTSUP ? copy_open(descriptor, &info, out) : errno;
+  *out = (ey_mapped_file_t){start, info.size, padded};
+  return 0;
 }
 
 ey_status_t ey_file_load(const char *path, ey_file_mode_t mode, ey_mapped_file_t *out) {
@@ -121,6 +110,6 @@ ey_status_t ey_file_map(const char *path, ey_mapped_file_t *out) {
 }
 
 void ey_file_unmap(ey_mapped_file_t *file) {
-  if (file->data) munmap((void *)file->data, file->mapped_size);
+  if (file->data) ey_pages_free(file->data, file->mapped_size);
   *file = (ey_mapped_file_t){0};
 }

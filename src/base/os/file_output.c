@@ -1,47 +1,23 @@
 // Replaces a file only once its new contents are whole and on the disk.
-#include <errno.h>
-#include <fcntl.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "base/os/file.h"
+#include "base/os/posix.h"
 #include "base/status.h"
 
 // How much of a file's name its temporary keeps, since a name may have only 255 bytes.
 enum { MAX_STEM = 200 };
 enum { LARGE_WRITE = 1 << 20 };
-
-// Returns -1 on failure.
-static int open_folder_of(const char *path, int flags) {
-  const char *slash = strrchr(path, '/');
-  char *folder = slash ? strndup(path, (size_t)(slash + 1 - path)) : strdup(".");
-  int descriptor = folder ? open(folder, flags | O_CLOEXEC, 0666) : -1;
-  free(folder);
-  return descriptor;
-}
-
-ey_status_t ey_file_sync_name(const char *path) {
-  int folder = open_folder_of(path, O_RDONLY | O_DIRECTORY);
-  if (folder < 0 && errno == EACCES) {
-    sync();  // the only way to reach a folder that may be written but not read
-    return NULL;
-  }
-  if (folder < 0) return ey_status_from_errno(errno, "cannot sync the folder of '%s'", path);
-  ey_status_t status = ey_descriptor_sync(folder, path);
-  close(folder);
-  return status;
-}
+#if defined(_WIN32)
+enum { SYNC_ACCESS = O_WRONLY };  // what a descriptor needs, to be synced
+#else
+enum { SYNC_ACCESS = O_RDONLY };
+#endif
 
 // Calls `create` with a new name beside the file's path, until that name is not taken.
 static int create_beside(ey_output_file_t *file, int (*create)(const ey_output_file_t *file)) {
   static atomic_uint serial;
-  const char *slash = strrchr(file->path, '/');
-  int folder_length = slash ? (int)(slash + 1 - file->path) : 0, result;
+  int folder_length = (int)(basename(file->path) - file->path), result;
   size_t size = (size_t)folder_length + MAX_STEM + 40;
   char *path = file->temporary_path = malloc(size);
   if (!path) return -1;
@@ -60,6 +36,7 @@ static int create_empty(const ey_output_file_t *file) {
   return open(file->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 }
 
+#if defined(O_TMPFILE)
 static int create_link(const ey_output_file_t *file) {
   char source[32];
   snprintf(source, sizeof source, "/proc/self/fd/%d", file->descriptor);
@@ -69,32 +46,41 @@ static int create_link(const ey_output_file_t *file) {
 // A file with no name leaves nothing behind if the process is killed. Not every system has them.
 static int open_nameless(ey_output_file_t *file) {
   if (access("/proc/self/fd", X_OK) != 0) return -1;
-  int descriptor = open_folder_of(file->path, O_WRONLY | O_TMPFILE);
+  int descriptor = ey_open_folder_of(file->path, O_WRONLY | O_TMPFILE);
   file->is_nameless = descriptor >= 0;
   return descriptor;
 }
 
+#else
+static int create_link(const ey_output_file_t *file) { return (void)file, -1; }
+static int open_nameless(ey_output_file_t *file) { return (void)file, -1; }
+#endif
+
 // A pipe, a device or a file that is in no folder can only be written where it is.
-static bool is_replaceable(const struct stat *facts) {
-  return S_ISREG(facts->st_mode) && facts->st_nlink > 0;
+static bool is_replaceable(const ey_file_info_t *info) {
+  return info->is_regular && info->has_name;
 }
 
-static int open_descriptor(ey_output_file_t *file, const struct stat *old, bool is_log) {
+static int open_descriptor(ey_output_file_t *file, const ey_file_info_t *old, bool is_log) {
   if (strcmp(file->path, "-") == 0) return fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
   if (old && !is_replaceable(old)) return open(file->path, O_WRONLY | O_TRUNC | O_CLOEXEC);
   file->has_new_name = true;
   if (is_log && !old) return open(file->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
   int descriptor = is_log ? -1 : open_nameless(file);
   if (descriptor < 0) descriptor = create_beside(file, create_empty);
-  if (descriptor >= 0 && old) fchmod(descriptor, old->st_mode & 0777);
+  if (descriptor >= 0 && old) fchmod(descriptor, old->permissions);
   return descriptor;
 }
 
 static ey_status_t open_output(const char *path, bool is_log, ey_output_file_t *out) {
   *out = (ey_output_file_t){0};
-  struct stat facts;
-  bool exists = strcmp(path, "-") != 0 && stat(path, &facts) == 0;
-  out->path = exists && is_replaceable(&facts) ? realpath(path, NULL) : strdup(path);
+  ey_file_info_t facts;
+  char real[EY_MAX_PATH];
+  bool exists = strcmp(path, "-") != 0 && ey_file_stat(path, &facts);
+  if (!exists || !is_replaceable(&facts))
+    out->path = strdup(path);
+  else if (ey_path_resolve(path, real))
+    out->path = strdup(real);
   if (out->path) out->descriptor = open_descriptor(out, exists ? &facts : NULL, is_log);
   out->is_open = out->path && out->descriptor >= 0;
   if (out->is_open) return NULL;
@@ -135,8 +121,10 @@ static ey_status_t write_all(int descriptor, const char *path, const void *data,
 
 ey_status_t ey_output_write(ey_output_file_t *file, const void *data, size_t size) {
   EY_TRY(write_all(file->descriptor, file->path, data, size));
+#if defined(SYNC_FILE_RANGE_WRITE)
   // The disk then works while the caller makes the next piece, and the last sync is short.
   if (size >= LARGE_WRITE) sync_file_range(file->descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+#endif
   return NULL;
 }
 
@@ -192,8 +180,8 @@ ey_status_t ey_file_replace(const char *path, const void *data, size_t size) {
 }
 
 ey_status_t ey_file_move(const char *from, const char *to) {
-  int descriptor;
-  EY_TRY(ey_descriptor_open(from, false, &descriptor));
+  int descriptor = open(from, SYNC_ACCESS | O_CLOEXEC);
+  if (descriptor < 0) return ey_status_from_errno(errno, "cannot open '%s'", from);
   ey_status_t status = ey_descriptor_sync(descriptor, from);
   close(descriptor);
   EY_TRY(status);
@@ -218,7 +206,7 @@ static ey_status_t create_one_directory(const char *path) {
 ey_status_t ey_directory_create(const char *path) {
   char *prefix = strdup(path);
   if (!prefix) return ey_out_of_memory("a path");
-  for (char *slash = strchr(prefix, '/'); slash; slash = strchr(slash + 1, '/')) {
+  for (char *slash = prefix; (slash = strpbrk(slash, EY_PATH_SEPARATORS)); slash++) {
     *slash = '\0';
     ey_status_free(create_one_directory(prefix));  // a failure here fails the last step too
     *slash = '/';

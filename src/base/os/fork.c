@@ -25,7 +25,11 @@ static void start_child(void) {
     if (guard->repair) guard->repair(guard->object);
 }
 
+#if defined(_WIN32)
+static void watch_forks(void) { (void)take_locks, (void)start_child; }  // there are none
+#else
 static void watch_forks(void) { pthread_atfork(take_locks, release_locks, start_child); }
+#endif
 
 uint32_t ey_process_generation(void) {
   static ey_once_t once;

@@ -1,12 +1,17 @@
 // Opens a library with dlopen, fills in its table of functions, and remembers any failure.
 #include "base/os/library.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/status.h"
+
+#if defined(_WIN32)
+#include "base/os/windows/dlfcn.h"
+#else
+#include <dlfcn.h>
+#endif
 
 static ey_status_t open_library(ey_library_t *library) {
   const char *variable = library->variable, *chosen[] = {variable ? getenv(variable) : NULL, NULL};

@@ -11,6 +11,11 @@
 
 #include "base/status.h"
 
+#if defined(__APPLE__)
+#include <crt_externs.h>
+#define environ (*_NSGetEnviron())
+#endif
+
 ey_status_t ey_process_start(const char *const *arguments, const char *log, ey_process_t *out) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -32,14 +37,14 @@ bool ey_process_wait(ey_process_t process) {
 
 int ey_process_reap(ey_process_t *process) {
   int status = 0;
-  while (waitpid(*process, &status, 0) < 0 && errno == EINTR) continue;
+  while (waitpid((pid_t)*process, &status, 0) < 0 && errno == EINTR) continue;
   *process = 0;
   return WIFSIGNALED(status) ? -WTERMSIG(status) : WEXITSTATUS(status);
 }
 
 void ey_process_stop(ey_process_t *process) {
   if (!*process) return;
-  kill(*process, SIGTERM);
+  kill((pid_t)*process, SIGTERM);
   ey_process_reap(process);
 }
 

@@ -5,7 +5,7 @@
 
 #include "eyrie/base.h"
 
-typedef int ey_process_t;  // 0 for none
+typedef intptr_t ey_process_t;  // 0 for none
 
 // Runs the program at the path `arguments[0]`; the list ends with NULL. The child has no input, and
 // both of its output streams go to the file `log`.

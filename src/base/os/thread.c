@@ -8,7 +8,19 @@
 #include "base/memory.h"
 #include "base/status.h"
 
+#if defined(__APPLE__)
+#include <dispatch/dispatch.h>
+
+static void call(void *run) { ((void (*)(void))run)(); }
+void ey_once(ey_once_t *flag, void (*run)(void)) { dispatch_once_f(flag, (void *)run, call); }
+#else
 _Static_assert(PTHREAD_ONCE_INIT == 0, "a zeroed ey_once_t has not run");
+#endif
+
+// These cannot time a wait by the monotonic clock, but can wait for a duration.
+#if defined(__APPLE__) || defined(_WIN32)
+#define WAITS_FOR_DURATIONS
+#endif
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -29,20 +41,32 @@ bool ey_spin(ey_spinner_t *spinner, uint64_t limit_ns) {
   return now - spinner->start < limit_ns;
 }
 
-ey_status_t ey_thread_start(void *(*run)(void *), void *argument, size_t stack_size,
-                            ey_thread_t *out) {
-  enum { SMALLEST_STACK = 128 << 10 };
+static int create_without_signals(pthread_t *handle, const pthread_attr_t *attributes,
+                                  void *(*run)(void *), void *argument) {
+#if defined(_WIN32)
+  return pthread_create(handle, attributes, run, argument);
+#else
   static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGPROF};
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  if (stack_size) pthread_attr_setstacksize(&attributes, EY_MAX(stack_size, SMALLEST_STACK));
   sigset_t blocked, previous;
   sigfillset(&blocked);
   for (size_t i = 0; i < EY_COUNT_OF(faults); i++) sigdelset(&blocked, faults[i]);
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-  int error = pthread_create(&out->handle, &attributes, run, argument);
-  out->is_started = !error;
+  int error = pthread_create(handle, attributes, run, argument);
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  return error;
+#endif
+}
+
+ey_status_t ey_thread_start(void *(*run)(void *), void *argument, size_t stack_size,
+                            ey_thread_t *out) {
+  enum { SMALLEST_STACK = 128 << 10, LARGEST_PAGE = 64 << 10 };
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  if (stack_size)
+    pthread_attr_setstacksize(&attributes,
+                              ey_align_up(EY_MAX(stack_size, SMALLEST_STACK), LARGEST_PAGE));
+  int error = create_without_signals(&out->handle, &attributes, run, argument);
+  out->is_started = !error;
   pthread_attr_destroy(&attributes);
   return error ? ey_status_from_errno(error, "cannot start a thread") : NULL;
 }
@@ -60,7 +84,13 @@ bool ey_thread_is_current(const ey_thread_t *thread) {
   return thread->is_started && pthread_equal(thread->handle, pthread_self());
 }
 
-void ey_thread_set_name(const char *name) { pthread_setname_np(pthread_self(), name); }
+void ey_thread_set_name(const char *name) {
+#if defined(__APPLE__)
+  pthread_setname_np(name);
+#else
+  pthread_setname_np(pthread_self(), name);
+#endif
+}
 
 static struct timespec as_timespec(uint64_t time_ns) {
   return (struct timespec){(time_t)(time_ns / 1000000000u), (long)(time_ns % 1000000000u)};
@@ -83,7 +113,9 @@ void ey_run_in_parallel(size_t count, void *(*run)(void *), void *argument) {
 void ey_condition_initialize(ey_condition_t *condition) {
   pthread_condattr_t attributes;
   pthread_condattr_init(&attributes);
+#ifndef WAITS_FOR_DURATIONS
   pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+#endif
   pthread_cond_init(condition, &attributes);
   pthread_condattr_destroy(&attributes);
 }
@@ -93,7 +125,16 @@ void ey_condition_signal(ey_condition_t *condition) { pthread_cond_signal(condit
 void ey_condition_broadcast(ey_condition_t *condition) { pthread_cond_broadcast(condition); }
 
 bool ey_condition_wait(ey_condition_t *condition, ey_mutex_t *mutex, uint64_t deadline_ns) {
-  struct timespec deadline = as_timespec(deadline_ns);
   if (deadline_ns == UINT64_MAX) return pthread_cond_wait(condition, mutex) == 0;
+#ifdef WAITS_FOR_DURATIONS
+  enum { LONGEST_NS = 1000000000 };  // a longer duration might overflow
+  uint64_t now = ey_clock_ns();
+  if (now >= deadline_ns) return false;
+  struct timespec duration = as_timespec(EY_MIN(deadline_ns - now, LONGEST_NS));
+  pthread_cond_timedwait_relative_np(condition, mutex, &duration);
+  return ey_clock_ns() < deadline_ns;
+#else
+  struct timespec deadline = as_timespec(deadline_ns);
   return pthread_cond_timedwait(condition, mutex, &deadline) != ETIMEDOUT;
+#endif
 }

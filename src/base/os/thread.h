@@ -46,8 +46,13 @@ void ey_condition_broadcast(ey_condition_t *condition);
 bool ey_condition_wait(ey_condition_t *condition, ey_mutex_t *mutex, uint64_t deadline_ns);
 
 // A zeroed flag has not run yet.
+#if defined(__APPLE__)
+typedef intptr_t ey_once_t;  // a pthread_once_t does not start as zeros there
+void ey_once(ey_once_t *flag, void (*run)(void));
+#else
 typedef pthread_once_t ey_once_t;
 static inline void ey_once(ey_once_t *flag, void (*run)(void)) { pthread_once(flag, run); }
+#endif
 
 // The state of one spin wait. Begin with `{0}`.
 typedef struct ey_spinner {

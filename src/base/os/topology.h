@@ -38,7 +38,7 @@ int ey_cpu_cache(const char *root, int cpu);
 // Its top speed, in a unit that only serves to compare CPUs; 0 if unknown.
 long ey_cpu_speed(const char *root, int cpu);
 
-// The CPU that the calling thread is on.
+// The CPU that the calling thread is on, or -1 if the system does not say.
 int ey_current_cpu(void);
 void ey_pin_to_cpu(int cpu);
 // Moves the calling thread off `cpu` without pinning it, if it may use at least `least_cpus`.

@@ -20,6 +20,10 @@ typedef struct {
   bool has_fma;
   int64_t cache_bytes;  // the largest cache that a core has to itself
   const ey_cpu_tuning_t *tuning;
-  bool has_byte_dots;   // one instruction sums four products of bytes, exactly
-  bool has_byte_pairs;  // one sums two products of bytes, but saturates at 16 bits
+  bool has_byte_dots;         // one instruction sums four products of bytes, exactly
+  bool has_byte_pairs;        // one sums two products of bytes, but saturates at 16 bits
+  bool has_only_signed_dots;  // the first of those needs both operands to be signed
+  bool has_half_products;     // one multiplies two f16 values and adds to an f32
+  bool has_widening_sums;     // one multiplies two i16 values and adds to an i32
+  bool widens_halves;         // one turns a vector of f16 into f32
 } ey_cpu_t;

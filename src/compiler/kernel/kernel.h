@@ -27,7 +27,8 @@ typedef enum {
   EY_K_HORIZONTAL,  // the lanes of a, combined by op
   EY_K_EXCHANGE,    // runs of `bits` / 2 lanes from a and b in turn: their even runs, or if `bits`
                     // is odd, their odd ones
-  EY_K_SPLIT,       // the f64 vector a as two registers, as a sum of products holds it
+  EY_K_SPLIT,       // the f64 vector a as two registers, as a sum of products holds it; or the
+                    // f16 vector a in half of one
   EY_K_JOIN,        // the reverse
   EY_K_WORD,        // GPU: word number `bits` of the several that a loaded
   EY_K_PAIR,        // GPU: the f32 values a and b, rounded to a pair of the type `bits`

@@ -91,6 +91,7 @@ static ey_value_t *tile_step(ey_lowering_t *lowering, ey_op_t op, ey_value_t *x,
 // The low nibbles and then the high ones, as bytes.
 static ey_value_t *sum_nibbles(ey_lowering_t *lowering, ey_value_t *accumulator, ey_expr_t dot) {
   ey_graph_t *graph = lowering->graph;
+  ey_op_t op = lowering->has_only_signed_dots ? EY_OP_dot4_signed : EY_OP_dot4;
   for (int half = 0; half < 2; half++) {
     ey_expr_t nibbles = dot->operands[0], data = dot->operands[1 + half];
     if (half) nibbles = ey_binary(graph, EY_OP_shr, nibbles, ey_integer(graph, EY_I32, 4));
@@ -99,7 +100,7 @@ static ey_value_t *sum_nibbles(ey_lowering_t *lowering, ey_value_t *accumulator,
     bool is_broadcast = bytes->is_vector && data->kind == EY_EXPR_LOAD && !ey_guard_of(data) &&
                         !ey_expr_uses(data, lowering->lane);
     accumulator =
-        tile_step(lowering, EY_OP_dot4, bytes,
+        tile_step(lowering, op, bytes,
                   is_broadcast ? in_memory(lowering, data) : ey_lower(lowering, data), accumulator);
   }
   return accumulator;
@@ -116,6 +117,22 @@ static ey_value_t *split_step(ey_lowering_t *lowering, ey_value_t *accumulator, 
   return ey_k_emit(lowering->kernel, model);
 }
 
+static bool is_widened_half(ey_expr_t x) {
+  return ey_is_op(x, EY_OP_cast) && x->operands[0]->dtype == EY_F16;
+}
+
+// Whether a tile's step can multiply its two f16 factors without widening them first.
+static bool multiplies_halves(const ey_lowering_t *lowering, ey_expr_t product) {
+  return lowering->has_half_products && lowering->is_in_tile &&
+         ey_expr_uses(product, lowering->lane) && is_widened_half(product->operands[0]) &&
+         is_widened_half(product->operands[1]);
+}
+
+static ey_value_t *lower_factor(ey_lowering_t *lowering, ey_expr_t factor, bool stays_f16) {
+  return stays_f16 ? ey_k_split(lowering->kernel, ey_lower(lowering, factor->operands[0]))
+                   : ey_lower(lowering, factor);
+}
+
 ey_value_t *ey_lower_sum(ey_lowering_t *lowering, ey_value_t *accumulator, ey_expr_t x) {
   if (accumulator->is_split) return split_step(lowering, accumulator, x);
   bool is_dot = lowering->is_in_tile && x->kind == EY_EXPR_OP && ey_op_is_dot(x->op);
@@ -127,8 +144,9 @@ ey_value_t *ey_lower_sum(ey_lowering_t *lowering, ey_value_t *accumulator, ey_ex
   }
   if (!is_fusable_product(lowering, x))
     return ey_k_binary(lowering->kernel, EY_OP_add, accumulator, ey_lower(lowering, x));
-  ey_value_t *left = ey_lower(lowering, x->operands[0]);
-  ey_value_t *right = ey_lower(lowering, x->operands[1]);
+  bool is_narrow = multiplies_halves(lowering, x);
+  ey_value_t *left = lower_factor(lowering, x->operands[0], is_narrow);
+  ey_value_t *right = lower_factor(lowering, x->operands[1], is_narrow);
   return ey_k_emit(lowering->kernel,
                    (ey_value_t){EY_K_FMA, .dtype = x->dtype, .bits = lowering->is_in_tile,
                                 .operands = {left, right, accumulator}});

@@ -18,7 +18,7 @@ typedef struct {
   // What the target allows. With none of it, the result suits the interpreter.
   bool has_pointers;
   bool has_fma;
-  bool has_byte_dots;
+  bool has_byte_dots, has_only_signed_dots, has_half_products, has_widening_sums;  // as in ey_cpu_t
   int unroll_budget;  // how many accumulator steps one loop body may hold
 
   bool fuses_all_products;  // into sums outside reductions too

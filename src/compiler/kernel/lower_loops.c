@@ -100,7 +100,8 @@ static void emit_step(fused_loops_t *fused, const ey_expr_t *bodies) {
   ey_lowering_t *lowering = fused->lowering;
   if (fused->has_prefetch) emit_prefetch(fused, bodies);
   ey_lower_loops(lowering, bodies, fused->reductions.count);
-  if (lowering->is_in_tile && !lowering->has_byte_dots && sums_pairs(fused))
+  if (lowering->is_in_tile && !lowering->has_byte_dots && !lowering->has_widening_sums &&
+      sums_pairs(fused))
     accumulate_by_rows(fused, bodies);
   else
     accumulate(fused, bodies);

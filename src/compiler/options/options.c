@@ -110,7 +110,7 @@ static void declare_target_flags(ey_flags_t *flags, ey_options_t *options) {
 static void declare_precision_flags(ey_flags_t *flags, ey_options_t *options) {
   EY_ADD_FLAGS(
       flags, "Precision",
-      {"precision", "Multiplies f32 matrices as bf16 or, on a GPU, as tf32 or f16.",
+      {"precision", "Multiplies f32 matrices as bf16, or where the target can, as tf32 or f16.",
        .text = &options->precision, .choices = "f32|tf32|f16|bf16"},
       {"direct-products", "false allows Winograd's float convolution: faster, but less exact.",
        .boolean = &options->has_direct_products},

@@ -71,6 +71,8 @@ void ey_pass_share_tables(ey_pass_context_t *context);
 void ey_pass_int8_contraction(ey_pass_context_t *context);
 // For --precision=bf16, rounds both operands of each f32 contraction with constant weights.
 void ey_pass_round_to_bf16(ey_pass_context_t *context);
+// The same for --precision=f16, if the CPU can multiply f16 values into an f32 sum.
+void ey_pass_round_to_f16(ey_pass_context_t *context);
 // Rewrites the 3x3 convolutions that gain from it. Those of integers stay exact. Those of floats do
 // not, and are rewritten only with --direct-products=false.
 void ey_pass_winograd(ey_pass_context_t *context);

@@ -10,6 +10,7 @@
 //   $p        its parts, by commas          $o  its operation        $B  `bits` as a dtype's name
 #pragma once
 
+#include "base/embed.h"
 #include "compiler/kernel/kernel.h"
 
 typedef struct ey_printer ey_printer_t;
@@ -60,10 +61,3 @@ const char *ey_spell_parts(ey_printer_t *printer, const char *text, const ey_val
 
 // Kernel IR's own text form, for dumps.
 const char *ey_kernel_text(const ey_kernel_t *kernel);
-
-// Defines `name` as the text of a prelude, which generated code begins with. The path is relative
-// to src/compiler.
-#define EY_EMBED(name, path)                                                                       \
-  extern const char name[];                                                                        \
-  __asm__(".pushsection .rodata\n.globl " #name "\n.hidden " #name "\n" #name ":\n.incbin \"" path \
-          "\"\n.byte 0\n.popsection")

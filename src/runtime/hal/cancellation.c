@@ -30,7 +30,7 @@ static bool is_time_to_poll(ey_cancellation_t *cancellation) {
   return due != 0;
 }
 
-int ey_timeline_poll(void *argument) {
+EY_KERNEL_ABI int ey_timeline_poll(void *argument) {
   const ey_semaphore_t *timeline = argument;
   if (ey_timeline_is_cancelled(timeline)) return true;
   ey_cancellation_t *cancellation = timeline->cancellation;

@@ -5,6 +5,7 @@
 // atomic addition reaches all the work in flight, and none that comes later.
 #pragma once
 
+#include "format/kernel_abi.h"
 #include "runtime/hal/semaphore.h"
 
 // How often the application's `should_cancel` is asked.
@@ -33,7 +34,7 @@ static inline bool ey_timeline_is_cancelled(const ey_semaphore_t *timeline) {
 
 // The same, after asking the application if this is the calling thread and it is time to. It takes
 // an ey_semaphore_t, and has the type that ey_kernel_call_t needs.
-int ey_timeline_poll(void *timeline);
+EY_KERNEL_ABI int ey_timeline_poll(void *timeline);
 // The timeline through which an operation can be cancelled, or NULL if it is no session's.
 ey_semaphore_t *ey_operation_timeline(const ey_operation_t *operation);
 ey_status_t ey_cancelled(void);

@@ -20,7 +20,8 @@ ey_status_t ey_cpu_code_check_format(void *state, const char *format, const char
   (void)state;
   if (strcmp(format, "vmvx") == 0) return NULL;
   if (!is_native(format))
-    return ey_status_make(EY_INCOMPATIBLE, "this " EY_HOST_ARCHITECTURE " CPU cannot run %s code",
+    return ey_status_make(EY_INCOMPATIBLE,
+                          "this " EY_HOST_ARCHITECTURE EY_HOST_SYSTEM " CPU cannot run %s code",
                           format);
   char name[64];
   for (size_t length; *features; features += length + (features[length] == ',')) {
@@ -98,11 +99,18 @@ void ey_cpu_code_unload(void *state, void *native) {
   ey_free(code->heap, code);
 }
 
+#define UNARY(name) \
+  static EY_KERNEL_ABI double call_##name(double x) { return name(x); }
+#define BINARY(name) \
+  static EY_KERNEL_ABI double call_##name(double x, double y) { return name(x, y); }
+EY_UNARY_MATH(UNARY)
+EY_BINARY_MATH(BINARY)
+
 ey_kernel_call_t ey_cpu_call_make(void *const *bindings, const uint64_t *lengths,
                                   const int64_t *sizes) {
-#define ENTRY(name) name,
-  static double (*const unary[])(double) = {EY_UNARY_MATH(ENTRY)};
-  static double (*const binary[])(double, double) = {EY_BINARY_MATH(ENTRY)};
+#define ENTRY(name) call_##name,
+  static double(EY_KERNEL_ABI *const unary[])(double) = {EY_UNARY_MATH(ENTRY)};
+  static double(EY_KERNEL_ABI *const binary[])(double, double) = {EY_BINARY_MATH(ENTRY)};
 #undef ENTRY
   return (ey_kernel_call_t){bindings, lengths, sizes, unary, binary};
 }

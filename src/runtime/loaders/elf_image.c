@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "base/os/elf.h"
 #include "base/os/pages.h"
 #include "base/status.h"
+#include "runtime/loaders/elf_format.h"
 
 // The machine, and its relocations: base + addend, and three spellings of symbol + addend.
 #if defined(__x86_64__)
@@ -95,7 +95,7 @@ static ey_status_t read_dynamic_section(loader_t *loader) {
     size_t count = entries ? segment->p_memsz / sizeof *entries : 0;
     for (size_t j = 0; j < count && entries[j].d_tag != DT_NULL; j++) {
       if ((uint64_t)entries[j].d_tag >= TAG_COUNT) continue;
-      loader->tags[entries[j].d_tag] = entries[j].d_un.d_val;
+      loader->tags[entries[j].d_tag] = entries[j].d_val;
     }
   }
   const uint64_t *tags = loader->tags;

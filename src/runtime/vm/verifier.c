@@ -9,7 +9,7 @@
 // An instruction's leading operands, a letter each:
 //   I an integer result   i an integer     b a buffer     t a target    s a string
 //   g a global            c a constant     d a type       r a range     n any number
-static const char signatures[][8] = {
+static const char signatures[][9] = {
     [EY_VM_RETURN] = "",
     [EY_VM_JUMP] = "t",
     [EY_VM_JUMP_IF_ZERO] = "it",

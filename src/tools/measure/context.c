@@ -1,4 +1,5 @@
 // The description of the machine that heads a benchmark report.
+#include <stdlib.h>
 #include <time.h>
 
 #include "base/os/topology.h"
@@ -14,11 +15,16 @@ static json_t *describe_caches(const ey_machine_t *machine) {
   return caches;
 }
 
-// ISO 8601 wants a colon in the time zone, which strftime leaves out.
+// In ISO 8601. On Windows strftime gives a zone's name for %z, so the offset is worked out here.
 static const char *describe_date(ey_arena_t *arena) {
+  time_t now = time(NULL);
+  struct tm local = *localtime(&now), universal = *gmtime(&now);
+  universal.tm_isdst = local.tm_isdst;
+  int minutes = (int)(difftime(now, mktime(&universal)) / 60);
   char text[32];
-  size_t length = strftime(text, sizeof text, "%FT%T%z", localtime(&(time_t){time(NULL)}));
-  return ey_arena_format(arena, "%.*s:%s", (int)length - 2, text, text + length - 2);
+  strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%S", &local);
+  return ey_arena_format(arena, "%s%c%02d:%02d", text, minutes < 0 ? '-' : '+', abs(minutes) / 60,
+                         abs(minutes) % 60);
 }
 
 static void add_pairs(ey_cli_t *cli, json_t *context, const char *extra) {

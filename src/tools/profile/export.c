@@ -1,18 +1,13 @@
 // A whole profile for other programs: JSON lines, a Chrome trace, or a web page.
 #include <string.h>
 
+#include "base/embed.h"
 #include "tools/profile/profile.h"
 
 enum { JSONL_SCHEMA_VERSION = 1, MAX_PAGE_SPANS = 20000 };
 
 // The page is a real HTML file, which the assembler embeds.
-__asm__(
-    ".pushsection .rodata\n"
-    "page_template: .incbin \"" EY_TOOLS_FOLDER
-    "/profile/page.html\"\n"
-    ".byte 0\n"
-    ".popsection");
-extern const char page_template[] __attribute__((visibility("hidden")));
+EY_EMBED(ey_page_template, EY_TOOLS_FOLDER "/profile/page.html");
 static const char data_marker[] = "PROFILE_DATA";
 
 static void append_line(const ey_profile_t *profile, ey_text_t *text, json_t *row) {
@@ -145,8 +140,8 @@ void ey_export_page(const ey_profile_t *profile, ey_profile_peaks_t peaks, ey_te
                 describe_timeline(profile), "peaks", "gflops", ey_json_number(peaks.gflops), "gbps",
                 ey_json_number(peaks.gbps)),
       JSON_COMPACT);
-  const char *marker = strstr(page_template, data_marker);
-  ey_text_append(text, page_template, (size_t)(marker - page_template));
+  const char *marker = strstr(ey_page_template, data_marker);
+  ey_text_append(text, ey_page_template, (size_t)(marker - ey_page_template));
   // With no `<` in it, no name can end the script element that holds the data.
   for (const char *character = data.data; *character; character++)
     ey_text_append(text, *character == '<' ? "\\u003c" : character, *character == '<' ? 6 : 1);

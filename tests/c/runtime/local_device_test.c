@@ -2,8 +2,10 @@
 #include <fenv.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
+#if !defined(_WIN32)
+#include <sys/wait.h>
+#endif
 
 #include "base/os/file.h"
 #include "support.h"
@@ -53,6 +55,7 @@ static void sleeping_workers_wake_and_all_take_part(void **state) {
   }
 }
 
+#if !defined(_WIN32)
 static void a_forked_child_gets_workers_of_its_own(void **state) {
 #if defined(__SANITIZE_THREAD__) || defined(UNDER_QEMU)
   skip();  // neither can start threads after a fork
@@ -65,6 +68,7 @@ static void a_forked_child_gets_workers_of_its_own(void **state) {
   assert_int_equal(waitpid(child, &result, 0), child);
   assert_int_equal(result, 0);
 }
+#endif
 
 static void each_worker_has_its_own_scratch(void **state) {
   fixture_t *fixture = *state;
@@ -118,6 +122,7 @@ static void the_loader_names_what_it_cannot_load(void **state) {
                "header");
 }
 
+#if defined(__linux__)
 static void perf_is_told_the_names_of_kernels_on_request(void **state) {
   fixture_t *fixture = *state;
   const char *path = ey_arena_format(&fixture->arena, "/tmp/perf-%ld.map", (long)getpid());
@@ -130,6 +135,13 @@ static void perf_is_told_the_names_of_kernels_on_request(void **state) {
   assert_non_null(memmem(map.data, map.size, " twice_square\n", strlen(" twice_square\n")));
   ey_file_unmap(&map);
 }
+#endif
+
+#if defined(_WIN32)
+enum { LARGE_ALIGNMENT = 64 << 10 };  // it gives no huge pages
+#else
+enum { LARGE_ALIGNMENT = 2 << 20 };
+#endif
 
 static void buffers_are_aligned_padded_and_large_ones_reused(void **state) {
   (void)state;
@@ -141,7 +153,7 @@ static void buffers_are_aligned_padded_and_large_ones_reused(void **state) {
       ey_buffer_t *buffer;
       assert_ok(ey_buffer_allocate(device, EY_MEMORY_DEVICE, size, &buffer));
       assert_ok(ey_buffer_map(buffer, &addresses[i]));
-      assert_int_equal((uintptr_t)addresses[i] % (size >= 1 << 20 ? 2 << 20 : 64), 0);
+      assert_int_equal((uintptr_t)addresses[i] % (size >= 1 << 20 ? LARGE_ALIGNMENT : 64), 0);
       memset(addresses[i], 1, size + EY_MEMORY_PADDING);
       ey_buffer_release(buffer);
     }
@@ -155,15 +167,19 @@ static void buffers_are_aligned_padded_and_large_ones_reused(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      TEST(every_workgroup_runs_once_at_any_count),
-      TEST(sleeping_workers_wake_and_all_take_part),
-      TEST(a_forked_child_gets_workers_of_its_own),
-      TEST(each_worker_has_its_own_scratch),
-      TEST(kernels_are_relocated_and_reach_libm),
-      TEST(kernels_round_to_nearest_whatever_the_caller_does),
-      TEST(the_loader_names_what_it_cannot_load),
-      TEST(perf_is_told_the_names_of_kernels_on_request),
-      TEST(buffers_are_aligned_padded_and_large_ones_reused),
+    TEST(every_workgroup_runs_once_at_any_count),
+    TEST(sleeping_workers_wake_and_all_take_part),
+#if !defined(_WIN32)
+    TEST(a_forked_child_gets_workers_of_its_own),
+#endif
+    TEST(each_worker_has_its_own_scratch),
+    TEST(kernels_are_relocated_and_reach_libm),
+    TEST(kernels_round_to_nearest_whatever_the_caller_does),
+    TEST(the_loader_names_what_it_cannot_load),
+#if defined(__linux__)
+    TEST(perf_is_told_the_names_of_kernels_on_request),
+#endif
+    TEST(buffers_are_aligned_padded_and_large_ones_reused),
   };
   return run_on("local-task://?workers=2", tests, EY_COUNT_OF(tests));
 }

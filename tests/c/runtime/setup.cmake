@@ -1,8 +1,15 @@
 # The runtime's tests load real kernels.
 set(kernels ${CMAKE_CURRENT_BINARY_DIR}/test_kernels.so)
+set(kernel_compiler ${CMAKE_C_COMPILER})
+if(WIN32)
+  set(kernel_compiler clang --target=x86_64-linux-gnu -fuse-ld=lld -mno-red-zone)
+endif()
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+  list(FILTER tests EXCLUDE REGEX "/topology_test\\.c$")  # it describes machines as Linux does
+endif()
 add_custom_command(
   OUTPUT ${kernels}
-  COMMAND ${CMAKE_C_COMPILER} -O2 -shared -nostdlib -fPIC -Wl,-z,defs -Wl,--hash-style=sysv
+  COMMAND ${kernel_compiler} -O2 -shared -nostdlib -fPIC -Wl,-z,defs -Wl,--hash-style=sysv
           $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},aarch64>:-mno-outline-atomics>
           -I${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_LIST_DIR}/programs/kernels.c -o ${kernels}
   DEPENDS ${CMAKE_CURRENT_LIST_DIR}/programs/kernels.c

@@ -151,12 +151,8 @@ ey_command_buffer_t *new_commands(fixture_t *fixture, uint32_t slot_count) {
   return commands;
 }
 
-static void remove_file(void *path) { unlink(path); }
-
 const char *new_temporary_file(fixture_t *fixture, const void *data, size_t size) {
-  char *path = ey_arena_format(&fixture->arena, "/tmp/eyrie-test-XXXXXX");
-  close(mkstemp(path));
-  ey_arena_defer(&fixture->arena, remove_file, path);
+  char *path = ey_arena_format(&fixture->arena, "%s/file", ey_temporary_folder(&fixture->arena));
   assert_ok(ey_file_replace(path, data, size));
   return path;
 }

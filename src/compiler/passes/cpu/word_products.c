@@ -19,6 +19,7 @@ static const product_t products[] = {{EY_U8, EY_I8, EY_I32, EY_OP_dot4},
 
 typedef struct {
   const product_t *product;
+  const ey_cpu_t *cpu;
   ey_map_t words;  // by the node that they are read from
 } pass_t;
 
@@ -134,6 +135,21 @@ static ey_expr_t gathered_word(ey_graph_t *graph, ey_expr_t load, ey_index_t axi
   return ey_load_if(graph, ey_compute_over(graph, axes, value), position, ey_guard_of(load));
 }
 
+// A sum of dot4 for a CPU that multiplies only signed bytes. Flipping a byte's top bit takes 128
+// from it, and a constant, 128 times the sum of the weights, makes up for that.
+static ey_expr_t sum_as_signed(ey_graph_t *graph, ey_indices_t steps, ey_expr_t data,
+                               ey_expr_t weights) {
+  ey_expr_t top_bits = ey_bits(graph, EY_I32, 0x80808080);
+  ey_expr_t flipped[] = {ey_binary(graph, EY_OP_xor, data, top_bits), weights};
+  ey_expr_t missing = ey_reduce(graph, EY_OP_add, steps,
+                                ey_dot(graph, EY_OP_dot4, (ey_expr_t[]){top_bits, weights}));
+  ey_indices_t columns = {0};
+  for (int i = 0; i < missing->axes.count; i++) ey_append(graph, &columns, missing->axes.items[i]);
+  return ey_add(graph,
+                ey_reduce(graph, EY_OP_add, steps, ey_dot(graph, EY_OP_dot4_signed, flipped)),
+                ey_load(graph, ey_compute_over(graph, columns, missing), columns));
+}
+
 static ey_expr_t multiply_words(ey_graph_t *graph, void *context, ey_node_t *node, ey_expr_t body) {
   pass_t *pass = context;
   const product_t *product = pass->product;
@@ -161,8 +177,11 @@ static ey_expr_t multiply_words(ey_graph_t *graph, void *context, ey_node_t *nod
   operands[1] = weight_word(graph, weight, axis, word);
   ey_indices_t axes = ey_expr_indices(contraction.sum);
   axes.at[ey_find(&axes, axis)] = word;
-  return ey_replace(graph, body, contraction.sum,
-                    ey_reduce(graph, EY_OP_add, axes, ey_dot(graph, product->op, operands)));
+  ey_expr_t sum =
+      product->op == EY_OP_dot4 && pass->cpu->has_only_signed_dots && weight->is_constant
+          ? sum_as_signed(graph, axes, operands[0], operands[1])
+          : ey_reduce(graph, EY_OP_add, axes, ey_dot(graph, product->op, operands));
+  return ey_replace(graph, body, contraction.sum, sum);
 }
 
 static bool may_occur(const ey_pass_context_t *context, ey_op_t op) {
@@ -176,29 +195,6 @@ void ey_pass_word_products(ey_pass_context_t *context) {
   ey_graph_t *graph = context->graph;
   for (size_t i = 0; i < EY_COUNT_OF(products); i++)
     if (may_occur(context, products[i].op))
-      ey_rebuild_graph(graph, multiply_words, &(pass_t){&products[i], {graph->arena}});
-}
-
-static ey_expr_t round_operands(ey_graph_t *graph, void *context, ey_node_t *node, ey_expr_t body) {
-  (void)context;
-  ey_contraction_t contraction;
-  if (node->is_constant || !ey_find_matmul(graph, body, &contraction)) return body;
-  ey_expr_t data = contraction.lhs, weights = contraction.rhs;
-  if (data->dtype != EY_F32 || !weights->is_constant || weights->kind != EY_EXPR_LOAD ||
-      !ey_word_axis(graph, contraction.sum, data, 2))
-    return body;
-  ey_indices_t shape = data->node->shape;
-  ey_node_t *rounded = ey_compute(
-      graph, shape, ey_cast(graph, ey_load(graph, data->node, ey_axes(graph, shape)), EY_BF16));
-  data =
-      ey_cast(graph, ey_load_if(graph, rounded, ey_expr_indices(data), ey_guard_of(data)), EY_F32);
-  ey_expr_t product = ey_mul(graph, data, ey_cast(graph, ey_cast(graph, weights, EY_BF16), EY_F32));
-  return ey_replace(graph, body, contraction.sum,
-                    ey_reduce(graph, EY_OP_add, ey_expr_indices(contraction.sum), product));
-}
-
-void ey_pass_round_to_bf16(ey_pass_context_t *context) {
-  ey_graph_t *graph = context->graph;
-  if (!ey_has_precision(context->options, "bf16")) return;
-  ey_rebuild_graph(graph, round_operands, NULL);
+      ey_rebuild_graph(graph, multiply_words,
+                       &(pass_t){&products[i], context->cpu, {graph->arena}});
 }

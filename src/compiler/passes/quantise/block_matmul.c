@@ -178,6 +178,7 @@ static ey_expr_t block_dot(const matmul_t *matmul, const rounded_t *rounded) {
   } else if (matmul->high_bits) {
     const ey_cpu_t *cpu = matmul->pass->context->cpu;
     ey_op_t op = cpu->has_byte_pairs && !cpu->has_byte_dots ? EY_OP_dot4_small : EY_OP_dot4;
+    if (cpu->has_only_signed_dots) op = EY_OP_dot4_signed;  // the levels lie below 128
     dot = ey_dot(graph, op, (ey_expr_t[]){joined_bytes(matmul, step, parity), data});
   } else {
     ey_expr_t operands[3] = {weight_word(matmul, step)};

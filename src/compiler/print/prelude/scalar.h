@@ -106,6 +106,8 @@ EY_INLINE i32 ey_dot4_i32(i32 x, i32 y) {
   return sum;
 }
 
+#define ey_dot4_signed_i32(x, y) (ey_dot4_i32((x) ^ 0x80808080, y) - ey_dot4_i32(0x80808080, y))
+
 EY_INLINE i32 ey_dot8_i32(i32 x, i32 y, i32 z) {
   i32 sum = 0;
   for (int at = 0; at < 32; at += 8)

@@ -6,8 +6,6 @@
 #define WINDOW_TILE_ROWS 4
 // A single band of rows is shared among the cores by its blocks alone.
 #define LEAST_BLOCKS 24
-// The preludes for narrower vectors take several instructions to widen a half.
-#define LEAST_LANES_TO_WIDEN 8
 #define MOST_TILES_TO_SHIFT 8
 #define RARE_REPEAT 8  // one column in this many
 
@@ -52,6 +50,7 @@ static int registers_per_vector(const ey_tiling_t *tiling) {
 static int spare_registers(const ey_tiling_t *tiling, int vectors) {
   ey_expr_t step = tiling->sum->operands[0];
   if (ey_is_op(step, EY_OP_dot4_small)) return 2;  // the product, and a vector of ones
+  if (ey_is_op(step, EY_OP_dot2) && tiling->cpu->has_widening_sums) return 2;  // to sort halves
   // A row's products wait to be added. The last takes the register of the broadcast.
   return ey_is_op(step, EY_OP_dot2) && tiling->cpu->has_byte_pairs ? vectors - 1 : 0;
 }
@@ -149,7 +148,7 @@ static double loaded_bytes(ey_graph_t *graph, ey_expr_t expr) {
 // Halves stay as they are stored if a vector of them is cheap to widen, which halves the traffic.
 // The shift that widens bf16 takes turns from the FMA units, so it suits only a few rows.
 static bool widens_in_tile(const ey_tiling_t *tiling, ey_dtype_t dtype) {
-  return tiling->cpu->lanes >= LEAST_LANES_TO_WIDEN &&
+  return tiling->cpu->widens_halves &&
          (dtype == EY_F16 || (dtype == EY_BF16 && tiling->row_tiles->high <= MOST_TILES_TO_SHIFT));
 }
 

@@ -54,8 +54,9 @@ static compiler_t find_native_compiler(ey_arena_t *arena) {
   return plain_compiler(path);
 }
 
+// On Windows and macOS, the system's own compiler does not make ELF objects.
 static bool is_foreign(const char *architecture) {
-  return strcmp(architecture, EY_HOST_ARCHITECTURE) != 0;
+  return strcmp(architecture, EY_HOST_ARCHITECTURE) != 0 || *EY_HOST_SYSTEM;
 }
 
 static compiler_t chosen_compiler(ey_arena_t *arena, const char *name, const char *architecture) {
@@ -81,6 +82,13 @@ static compiler_t find_compiler(const ey_options_t *options, const char *archite
                 "no C compiler for %s was found; run `pip install 'eyrie-ml[cc]'`, install %s, "
                 "name one in EYRIE_CC, or use --target=vmvx, which needs none",
                 architecture, is_foreign(architecture) ? "clang and lld" : "gcc or clang");
+}
+
+// Before version 16, clang uses RISC-V's vector registers only if it is told their least length.
+static const char *vector_length_flags(compiler_t compiler, const char *processor_flags) {
+  if (!strstr(compiler.flags, "--target=") || !strstr(processor_flags, "rv64gcv")) return "";
+  return strstr(processor_flags, "zvl256b") ? " -mllvm -riscv-v-vector-bits-min=256"
+                                            : " -mllvm -riscv-v-vector-bits-min=128";
 }
 
 static ey_strings_t begin_command(ey_arena_t *arena, compiler_t compiler, const char *flags,
@@ -162,7 +170,8 @@ ey_text_t ey_compile_c(const ey_options_t *options, const char *architecture,
   ey_arena_t *arena = options->arena;
   build_t build = {options, find_compiler(options, architecture)};
   build.flags =
-      ey_arena_format(arena, "%s -c " COMPILE_FLAGS " %s", build.compiler.flags, processor_flags);
+      ey_arena_format(arena, "%s -c " COMPILE_FLAGS " %s%s", build.compiler.flags, processor_flags,
+                      vector_length_flags(build.compiler, processor_flags));
   ey_cache_key_add_file(&build.key, build.compiler.path);
   ey_cache_key_add(&build.key, build.flags, strlen(build.flags));
   ey_cache_key_t key = build.key;

@@ -5,6 +5,7 @@
 #include "compiler/targets/cpu/dialect.h"
 #include "compiler/targets/cpu/levels.h"
 #include "compiler/targets/cpu/static_library.h"
+#include "compiler/targets/cpu/triples.h"
 #include "compiler/targets/targets.h"
 
 static const ey_pass_t passes[] = {
@@ -22,6 +23,7 @@ static const ey_pass_t passes[] = {
     // These take the products that are left, as they will be scheduled.
     {"few-filters", ey_pass_few_filters},
     {"prepare-operands", ey_pass_prepare_operands},
+    {"round-to-f16", ey_pass_round_to_f16},  // the pass above would widen its LHS again
     {"split-k", ey_pass_split_k},
     {"share-tables", ey_pass_share_tables},  // last: the others would not see through its layout
     {0},
@@ -50,19 +52,25 @@ static ey_text_t link_kernels(const ey_target_t *target, const ey_text_t *kernel
   ey_text_t prelude = {options->arena};
   ey_print_c_prelude(&prelude, level->cpu.lanes);
   dump_source(target, prelude, kernels, count);
-  return ey_compile_c(options, level->architecture, level->flags, prelude, kernels, count);
+  const char *flags =
+      ey_arena_format(options->arena, "%s %s", level->flags, ey_select_cpu_system(options)->flags);
+  return ey_compile_c(options, level->architecture, flags, prelude, kernels, count);
 }
 
 void ey_add_cpu_targets(const ey_options_t *options, ey_targets_t *targets) {
-  if (ey_has_precision(options, "f16") || ey_has_precision(options, "tf32"))
-    ey_warn(options, "--precision=%s has no effect on a CPU, which keeps to f32",
-            options->precision);
+  const ey_cpu_system_t *system = ey_select_cpu_system(options);
   ey_cpu_levels_t levels = ey_select_cpu_levels(options);
+  if ((ey_has_precision(options, "f16") && !levels.items[0]->cpu.has_half_products) ||
+      ey_has_precision(options, "tf32"))
+    ey_warn(options, "--precision=%s has no effect on a CPU of the level %s, which keeps to f32",
+            options->precision, levels.items[0]->name);
   for (int i = 0; i < levels.count; i++) {
     const ey_cpu_level_t *level = levels.items[i];
-    EY_PUSH(options->arena, *targets,
-            {level->name, ey_arena_format(options->arena, "elf-%s", level->architecture),
-             level->features, options, passes, .cpu = &level->cpu, .details = level,
-             .encode = encode, .link = link_kernels});
+    EY_PUSH(
+        options->arena, *targets,
+        {level->name,
+         ey_arena_format(options->arena, "elf-%s%s", level->architecture, system->format_suffix),
+         level->features, options, passes, .cpu = &level->cpu, .details = level, .encode = encode,
+         .link = link_kernels});
   }
 }

@@ -10,7 +10,10 @@
 #include "compiler/targets/cpu/polling.h"
 
 EY_EMBED(ey_prelude_gcc_passes, "targets/cpu/prelude/gcc_passes.h");
+EY_EMBED(ey_prelude_cpu_types, "targets/cpu/prelude/cpu_types.h");
 EY_EMBED(ey_prelude_cpu, "targets/cpu/prelude/cpu.h");
+EY_EMBED(ey_prelude_arm, "targets/cpu/prelude/arm.h");
+EY_EMBED(ey_prelude_riscv, "targets/cpu/prelude/riscv.h");
 EY_EMBED(ey_prelude_cpu_wide, "targets/cpu/prelude/cpu_wide.h");
 EY_EMBED(ey_prelude_cpu_math, "targets/cpu/prelude/cpu_math.h");
 EY_EMBED(ey_prelude_cpu_math_wide, "targets/cpu/prelude/cpu_math_wide.h");
@@ -18,7 +21,7 @@ EY_EMBED(ey_prelude_cpu_math_wide, "targets/cpu/prelude/cpu_math_wide.h");
 static const char *type_of(ey_printer_t *printer, const ey_value_t *value) {
   const char *type = ey_c_value_type(value->dtype);
   if (ey_k_is_pointer(value)) return EY_FORMAT(printer, "%s *", ey_c_storage_type(value->dtype));
-  if (value->is_split) return "ey_split_t";
+  if (value->is_split) return value->dtype == EY_F16 ? "vu16" : "ey_split_t";
   if (ey_k_stays_in_memory(value)) return EY_FORMAT(printer, "const %s *", type);
   return value->is_vector ? EY_FORMAT(printer, "v%s", type) : type;
 }
@@ -109,6 +112,7 @@ static const char *horizontal(ey_printer_t *printer, const ey_value_t *value) {
 
 static const char *fma_template(const ey_value_t *value) {
   if (value->is_split) return "ey_accumulate_split($a, $b, $c)";
+  if (value->operands[0]->dtype == EY_F16) return "ey_accumulate_halves($a, $b, $c)";
   if (ey_k_stays_in_memory(value->operands[1])) return "ey_$o_broadcast($a, $b, $c)";
   if (ey_op_is_dot(value->op))
     return value->is_vector ? "ey_accumulate_$o($a, $b, $c)" : "ey_$o_i32($a, $b) + $c";
@@ -131,14 +135,16 @@ static const char *splat(ey_printer_t *printer, const ey_value_t *value) {
                   value);
 }
 
-// A scalar, or a vector that was just loaded, goes straight into the two registers.
+// A scalar, or a vector that was just loaded, goes straight into its registers.
 static const char *split(ey_printer_t *printer, const ey_value_t *value) {
   const ey_value_t *source = value->operands[0];
-  if (source->kind == EY_K_SPLAT) return ey_spell(printer, "ey_split_splat($a)", source);
+  bool is_f16 = value->dtype == EY_F16;
+  if (source->kind == EY_K_SPLAT)
+    return ey_spell(printer, is_f16 ? "EY_SPLAT(vu16, $a)" : "ey_split_splat($a)", source);
   if (source->kind == EY_K_LOAD && source->scope == value->scope && !source->operands[2] &&
       ey_k_is_constant(source->operands[3], 1))
-    return ey_spell(printer, "ey_split_at($a + $b)", source);
-  return ey_spell(printer, "ey_split_at(&$a)", value);
+    return ey_spell(printer, is_f16 ? "EY_AT(u16, $a + $b)" : "ey_split_at($a + $b)", source);
+  return ey_spell(printer, is_f16 ? "ey_low_halves($a)" : "ey_split_at(&$a)", value);
 }
 
 static const char *exchange(ey_printer_t *printer, const ey_value_t *value) {
@@ -210,9 +216,13 @@ ey_text_t ey_print_c(const ey_kernel_t *kernel) {
 }
 
 void ey_print_c_prelude(ey_text_t *unit, int lanes) {
-  ey_text_printf(unit, "#define EY_LANES %d\n#define EY_ZERO_ELEMENTS %d\n%s%s%s%s%s%s", lanes,
-                 EY_ZERO_ELEMENTS, ey_prelude_gcc_passes, ey_prelude_scalar, ey_prelude_cpu,
-                 ey_prelude_cpu_wide, ey_prelude_cpu_math, ey_prelude_cpu_math_wide);
+  static const char *const parts[] = {
+      ey_prelude_gcc_passes, ey_prelude_scalar,   ey_prelude_cpu_types,
+      ey_prelude_arm,        ey_prelude_riscv,    ey_prelude_cpu,
+      ey_prelude_cpu_wide,   ey_prelude_cpu_math, ey_prelude_cpu_math_wide};
+  ey_text_printf(unit, "#define EY_LANES %d\n#define EY_ZERO_ELEMENTS %d\n", lanes,
+                 EY_ZERO_ELEMENTS);
+  for (size_t i = 0; i < EY_COUNT_OF(parts); i++) ey_text_printf(unit, "%s", parts[i]);
 }
 
 void ey_print_c_function(ey_text_t *unit, int ordinal, ey_text_t printed) {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/os/cpu_features.h"
+#include "compiler/targets/cpu/triples.h"
 
 #define AVX2_FEATURES "avx2,fma,f16c"
 #define AVX2_FLAGS "-march=x86-64 -mavx2 -mfma -mf16c -mtune=skylake"
@@ -10,6 +11,10 @@
 #define AVX512_FLAGS                                                              \
   "-march=x86-64 -mavx2 -mfma -mf16c -mavx512f -mavx512vl -mavx512bw -mavx512dq " \
   "-mtune=skylake-avx512 -mprefer-vector-width=512"
+// Android and macOS reserve x18.
+#define ARM_FLAGS(extensions) "-march=armv8.2-a+dotprod" extensions " -ffixed-x18"
+#define ARM_CPU 4, 32, true, 1 << 19, &tuning, .widens_halves = true, .has_widening_sums = true
+#define RISCV_FLAGS(extensions) "-march=rv64gc" extensions " -mabi=lp64d -mno-relax"
 
 // Fitted on AMD Zen 3 to Zen 5. No other processor has figures of its own yet.
 static const ey_cpu_tuning_t tuning = {.least_workgroup_cycles = 12000,
@@ -27,50 +32,94 @@ static const ey_cpu_level_t levels[] = {
      AVX512_FEATURES ",avx512vnni,avx512bf16",
      AVX512_FLAGS " -mavx512vnni -mavx512bf16",
      "cooperlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
-     {16, 32, true, 1 << 20, &tuning, .has_byte_dots = true}},
+     {16, 32, true, 1 << 20, &tuning, .has_byte_dots = true, .widens_halves = true}},
     {"x86-64-v4-vnni",
      "x86_64",
      AVX512_FEATURES ",avx512vnni",
      AVX512_FLAGS " -mavx512vnni",
      "cascadelake icelake-client icelake-server tigerlake rocketlake",
-     {16, 32, true, 1 << 20, &tuning, .has_byte_dots = true}},
+     {16, 32, true, 1 << 20, &tuning, .has_byte_dots = true, .widens_halves = true}},
     {"x86-64-v4",
      "x86_64",
      AVX512_FEATURES,
      AVX512_FLAGS,
      "skylake-avx512 cannonlake",
-     {16, 32, true, 1 << 20, &tuning, .has_byte_pairs = true}},
+     {16, 32, true, 1 << 20, &tuning, .has_byte_pairs = true, .widens_halves = true}},
     {"x86-64-v3-vnni",
      "x86_64",
      AVX2_FEATURES ",avxvnni",
      AVX2_FLAGS " -mavxvnni",
      "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest",
-     {8, 16, true, 1 << 19, &tuning, .has_byte_dots = true}},
+     {8, 16, true, 1 << 19, &tuning, .has_byte_dots = true, .widens_halves = true}},
     {"x86-64-v3",
      "x86_64",
      AVX2_FEATURES,
      AVX2_FLAGS,
      "haswell broadwell skylake core-avx2 bdver4 znver1 znver2 znver3",
-     {8, 16, true, 1 << 19, &tuning, .has_byte_pairs = true}},
+     {8, 16, true, 1 << 19, &tuning, .has_byte_pairs = true, .widens_halves = true}},
     {"x86-64",
      "x86_64",
      "",
      "-march=x86-64",
      "x86-64-v2 core2 nehalem westmere sandybridge ivybridge silvermont goldmont tremont",
      {4, 16, false, 1 << 18, &tuning}},
+    {"armv8.6-a",
+     "aarch64",
+     "dotprod,fp16fml,i8mm,bf16",
+     ARM_FLAGS("+fp16fml+i8mm+bf16"),
+     "cortex-a510 cortex-a520 cortex-a710 cortex-a715 cortex-a720 cortex-a725 cortex-x2 cortex-x3 "
+     "cortex-x4 cortex-x925 neoverse-n2 neoverse-v1 neoverse-v2 neoverse-v3 grace apple-m2 "
+     "apple-m3 apple-m4",
+     {ARM_CPU, .has_byte_dots = true, .has_half_products = true}},
+    {"armv8-i8mm-bf16",
+     "aarch64",
+     "dotprod,i8mm,bf16",
+     ARM_FLAGS("+i8mm+bf16"),
+     "",
+     {ARM_CPU, .has_byte_dots = true}},
+    {"armv8-i8mm",
+     "aarch64",
+     "dotprod,i8mm",
+     ARM_FLAGS("+i8mm"),
+     "",
+     {ARM_CPU, .has_byte_dots = true}},
+    {"armv8-bf16",
+     "aarch64",
+     "dotprod,bf16",
+     ARM_FLAGS("+bf16"),
+     "",
+     {ARM_CPU, .has_byte_dots = true, .has_only_signed_dots = true}},
+    {"armv8-fp16fml",
+     "aarch64",
+     "dotprod,fp16fml",
+     ARM_FLAGS("+fp16fml"),
+     "apple-m1",
+     {ARM_CPU, .has_byte_dots = true, .has_only_signed_dots = true, .has_half_products = true}},
+    {"armv8-dotprod",
+     "aarch64",
+     "dotprod",
+     ARM_FLAGS(""),
+     "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-x1 neoverse-n1",
+     {ARM_CPU, .has_byte_dots = true, .has_only_signed_dots = true}},
     {"armv8-a",
      "aarch64",
      "",
-     "-march=armv8-a -ffixed-x18",  // Android reserves that register
-     "cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a76 cortex-a78 cortex-a510 cortex-a710 "
-     "cortex-x1 cortex-x2 cortex-x3 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 apple-m1 "
-     "apple-m2 apple-m3 apple-m4",
-     {4, 32, true, 1 << 19, &tuning}},
+     "-march=armv8-a -ffixed-x18",
+     "cortex-a35 cortex-a53 cortex-a57 cortex-a72 cortex-a73",
+     {ARM_CPU}},
+    // Vectors have a fixed length, which longer registers can hold too.
+    {"rv64gcv-zvl256b",
+     "riscv64",
+     "v,zvl256b",
+     RISCV_FLAGS("v_zvl256b"),
+     "sifive-x280 spacemit-x60",
+     {8, 30, true, 1 << 18, &tuning}},
+    {"rv64gcv", "riscv64", "v", RISCV_FLAGS("v"), "sifive-p670", {4, 30, true, 1 << 18, &tuning}},
     {"rv64gc",
      "riscv64",
      "",
-     "-march=rv64gc -mabi=lp64d -mno-relax",
-     "generic-rv64 sifive-u74 sifive-x280 rocket-rv64",
+     RISCV_FLAGS(""),
+     "generic-rv64 sifive-u74 rocket-rv64",
      {4, 8, false, 1 << 18, &tuning}},
 };
 
@@ -82,30 +131,14 @@ static bool lists(const char *list, const char *word, char separator) {
   return false;
 }
 
-static bool has_system_that_works(ey_arena_t *arena, const char *triple) {
-  if (strstr(triple, "x32") || strstr(triple, "ilp32")) return false;  // pointers of 32 bits
-  if (strstr(triple, "-linux")) return true;
-  for (const char *at = strchr(triple, '-'); at; at = strchr(at + 1, '-')) {
-    const char *part = ey_arena_string(arena, at + 1, strcspn(at + 1, "-"));
-    if (*part && !lists("unknown none pc elf eabi", part, ' ')) return false;
-  }
-  return true;
-}
-
-// Kernels are ELF objects with the calling convention of Linux, which bare metal shares.
-static void check_system(const ey_options_t *options) {
-  if (!options->triple || has_system_that_works(options->arena, options->triple)) return;
-  ey_arena_fail(options->arena, EY_UNIMPLEMENTED,
-                "there is no native code for '%s': Eyrie builds for 64-bit Linux "
-                "and bare metal, not for Windows, macOS or any other system",
-                options->triple);
-}
-
-static const char *architecture_of(const ey_options_t *options) {
-  const char *triple = options->triple;
-  if (!triple) return EY_HOST_ARCHITECTURE;
-  if (!strncmp(triple, "arm64-", 6)) return "aarch64";
-  return ey_arena_string(options->arena, triple, strcspn(triple, "-"));
+// Whether LLVM's list of features has this one, or one that only comes with it.
+static bool is_offered(const char *offered, const char *feature) {
+  if (lists(offered, feature, ',') || !strcmp(feature, "+f16c")) return true;
+  if (!strcmp(feature, "+dotprod"))
+    return lists(offered, "+i8mm", ',') || lists(offered, "+bf16", ',') ||
+           lists(offered, "+fp16fml", ',');
+  return !strcmp(feature, "+zvl256b") &&
+         (lists(offered, "+zvl512b", ',') || lists(offered, "+zvl1024b", ','));
 }
 
 // `offered` lists features as LLVM writes them, with a plus sign; NULL means this processor's.
@@ -118,9 +151,7 @@ static bool has_features(ey_arena_t *arena, const ey_cpu_level_t *level, const c
   for (const char *at = level->features; *at; at += *at == ',') {
     size_t length = strcspn(at, ",");
     const char *feature = ey_arena_format(arena, "+%.*s", (int)length, at);
-    bool is_implied = !strcmp(feature, "+f16c") && offered;
-    if (!is_implied && (offered ? !lists(offered, feature, ',') : !ey_cpu_has_feature(feature + 1)))
-      return false;
+    if (offered ? !is_offered(offered, feature) : !ey_cpu_has_feature(feature + 1)) return false;
     at += length;
   }
   return true;
@@ -138,7 +169,7 @@ static bool matches(const ey_options_t *options, const ey_cpu_level_t *level, co
 }
 
 static size_t find_level(const ey_options_t *options, const char *cpu) {
-  const char *architecture = architecture_of(options), *features = options->cpu_features;
+  const char *architecture = ey_select_cpu_architecture(options), *features = options->cpu_features;
   if (cpu && features && !strcmp(cpu, "host") != !strcmp(features, "host"))
     ey_arena_fail(options->arena, EY_INVALID_ARGUMENT,
                   "if the CPU or its features is 'host', the other must be 'host' "
@@ -179,6 +210,8 @@ static bool uses_feature(const ey_cpu_level_t *level, const char *name) {
                       : !strcmp(architecture, "aarch64") ? "neon fp-armv8"
                                                          : "i m a f d c 64bit";
   return lists(level->features, name, ',') || lists(basic, name, ' ') ||
+         (lists(level->features, "fp16fml", ',') && lists("fp16 fullfp16", name, ' ')) ||
+         (lists(level->features, "v", ',') && !strcmp(name, "zvl128b")) ||
          (lists(level->features, "avx2", ',') && lists("sse3 ssse3 sse4.1 sse4.2 avx", name, ' '));
 }
 
@@ -230,7 +263,6 @@ static void warn_of_idle_features(const ey_options_t *options, const ey_cpu_leve
 }
 
 ey_cpu_levels_t ey_select_cpu_levels(const ey_options_t *options) {
-  check_system(options);
   ey_strings_t features = listed_features(options);
   bool is_wanted[EY_COUNT_OF(levels)] = {false};
   if (!options->cpus.count) is_wanted[choose_level(options, NULL, features)] = true;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "base/os/cpu_features.h"
 #include "base/os/file.h"
 #include "base/os/folder.h"
 
@@ -49,6 +50,8 @@ uint64_t ey_cache_largest_entry(ey_arena_t *arena) {
 const char *ey_cache_folder(ey_arena_t *arena) {
   if (most_blocks(arena) == 0) return NULL;
   const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+  const char *on_windows = getenv("LOCALAPPDATA");
+  if (*EY_HOST_SYSTEM && on_windows) return ey_arena_format(arena, "%s/eyrie", on_windows);
   if (cache && *cache == '/') return ey_arena_format(arena, "%s/eyrie", cache);
   return home && *home == '/' ? ey_arena_format(arena, "%s/.cache/eyrie", home) : NULL;
 }

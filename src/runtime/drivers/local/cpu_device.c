@@ -64,9 +64,9 @@ ey_status_t ey_cpu_device_load(void *state, const ey_executable_info_t *info, vo
 }
 
 void ey_cpu_device_describe(uint32_t workers, char *text, size_t size) {
-  static const char notable[][12] = {"avx2",       "fma",        "avxvnni", "avx512f",
-                                     "avx512vnni", "avx512bf16", "neon",    "dotprod",
-                                     "i8mm",       "bf16",       "sve",     "v"};
+  static const char notable[][12] = {"avx2",       "fma",  "avxvnni", "avx512f", "avx512vnni",
+                                     "avx512bf16", "neon", "dotprod", "i8mm",    "bf16",
+                                     "fp16fml",    "sve",  "v",       "zvl256b"};
   snprintf(text, size, "workers: %u\nformats: " EY_HOST_ELF_FORMAT ", vmvx\nfeatures:", workers);
   for (size_t i = 0; i < EY_COUNT_OF(notable); i++) {
     size_t used = strlen(text);

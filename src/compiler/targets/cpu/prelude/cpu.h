@@ -1,107 +1,9 @@
-// Vectors of EY_LANES elements for generated C, and the kernel calling convention. A vector bool is
-// a vi32 whose lanes are 0 or -1. It follows scalar.h.
+// Operations on the vectors of cpu_types.h.
 //
 // Compilers disagree on builtins and on how well they lower generic vectors, so the operations that
-// matter are spelled out for each instruction set.
-typedef struct {
-  void *const *bindings;
-  const u64 *lengths;
-  const i64 *sizes;
-  f64 (*const *unary_math)(f64);
-  f64 (*const *binary_math)(f64, f64);
-  int (*is_cancelled)(void *context);
-  void *context;
-} ey_call_t;
-
-// A long kernel keeps a `budget` of steps, and asks whether to stop each time that it is spent.
-#define EY_POLL_STEPS (1 << 20)
-#define EY_POLL(steps)                                                     \
-  if (__builtin_expect((budget -= (steps)) < 0, 0)) {                      \
-    if (call->is_cancelled && call->is_cancelled(call->context)) return 1; \
-    budget = EY_POLL_STEPS;                                                \
-  }
-
+// matter are spelled out for each instruction set: here for x86, and in arm.h and riscv.h. Those
+// come first, and what they do not define gets a portable form.
 // clang-format off
-#define EY_VECTOR_TYPES(type)                                                 \
-  typedef type v##type __attribute__((vector_size(EY_LANES * sizeof(type)))); \
-  typedef v##type __attribute__((aligned(1), may_alias)) unaligned_##type;
-EY_VECTOR_TYPES(i8) EY_VECTOR_TYPES(u8) EY_VECTOR_TYPES(i16) EY_VECTOR_TYPES(u16)
-EY_VECTOR_TYPES(i32) EY_VECTOR_TYPES(u32) EY_VECTOR_TYPES(i64) EY_VECTOR_TYPES(u64)
-EY_VECTOR_TYPES(f32) EY_VECTOR_TYPES(f64)
-
-#define EY_4(f, x, y, i) f(x, y, i), f(x, y, (i + 1)), f(x, y, (i + 2)), f(x, y, (i + 3))
-#if EY_LANES == 4
-#define EY_EACH(f, x, y) {EY_4(f, x, y, 0)}
-#elif EY_LANES == 8
-#define EY_EACH(f, x, y) {EY_4(f, x, y, 0), EY_4(f, x, y, 4)}
-#else
-#define EY_EACH(f, x, y) {EY_4(f, x, y, 0), EY_4(f, x, y, 4), EY_4(f, x, y, 8), EY_4(f, x, y, 12)}
-#endif
-// clang-format on
-#define EY_SAME(x, y, i) x
-#define EY_NUMBER(x, y, i) i
-#define EY_STRIDED(pointer, step, i) (pointer)[i * (step)]
-#define EY_SPLAT(type, x) ((type)EY_EACH(EY_SAME, x, 0))
-#define EY_COUNTING(type) ((type)EY_EACH(EY_NUMBER, 0, 0))
-#define EY_GATHER(type, pointer, step) ((type)EY_EACH(EY_STRIDED, pointer, step))
-#define EY_INDEXED(pointer, offsets, i) (pointer)[(offsets)[i]]
-#define EY_GATHER_AT(type, pointer, offsets) ((type)EY_EACH(EY_INDEXED, pointer, offsets))
-#define EY_FOR_LANES for (int lane = 0; lane < EY_LANES; lane++)
-#define EY_SELECT(type, mask, x, y) ((type)(((vi32)(x) & (mask)) | ((vi32)(y) & ~(mask))))
-#define EY_AT(type, pointer) (*(unaligned_##type *)(pointer))
-// AMD's processors take far longer over a masked store than over two or three small ones.
-#define EY_STORE_FIRST(count, pointer, x)                         \
-  ({                                                              \
-    __typeof__(x) stored = x;                                     \
-    __builtin_memcpy(pointer, &stored, count * sizeof stored[0]); \
-  })
-#define EY_WIDEN(type, pointer) __builtin_convertvector(EY_AT(type, pointer), vi32)
-#define EY_CONVERT(type, x) __builtin_convertvector(x, type)
-#define EY_PREFETCH(pointer) __builtin_prefetch(pointer, 0, 2)
-#define ey_sqrt_f32 __builtin_sqrtf
-#define ey_sqrt_f64 __builtin_sqrt
-
-    // Every unit declares it; the linker keeps one.
-    __attribute__((weak, visibility("hidden"), aligned(64))) u64 ey_zeros[EY_ZERO_ELEMENTS];
-
-// Arithmetic rather than a choice, which compilers would turn into a branch for every row.
-EY_INLINE void *ey_or_zeros(const void *pointer, i32 is_valid) {
-  return (void *)((u64)ey_zeros + (((u64)pointer - (u64)ey_zeros) & -(u64)is_valid));
-}
-
-EY_INLINE void ey_copy_bytes(u8 *target, const u8 *source, i64 count) {
-  i64 at = 0;
-  for (; at + 4 * EY_LANES <= count; at += 4 * EY_LANES)
-    EY_AT(i32, target + at) = EY_AT(i32, source + at);
-  for (; at + 8 <= count; at += 8) __builtin_memcpy(target + at, source + at, 8);
-  if (count & 4) __builtin_memcpy(target + at, source + at, 4);
-  for (at += count & 4; at < count; at++) target[at] = source[at];
-}
-
-#ifndef EY_STATIC_LIBRARY
-// Compilers may call these for large copies, and kernels link to nothing.
-__attribute__((weak, visibility("hidden"))) void *memcpy(void *target, const void *source,
-                                                         __SIZE_TYPE__ size) {
-  for (__SIZE_TYPE__ i = 0; i < size; i++) ((volatile u8 *)target)[i] = ((const u8 *)source)[i];
-  return target;
-}
-
-__attribute__((weak, visibility("hidden"))) void *memset(void *target, int byte,
-                                                         __SIZE_TYPE__ size) {
-  for (__SIZE_TYPE__ i = 0; i < size; i++) ((volatile u8 *)target)[i] = (u8)byte;
-  return target;
-}
-#endif
-
-typedef f32 __attribute__((may_alias)) any_float_t;
-
-// clang-format off
-#define EY_BY_LANE_1(name, type)                              \
-  EY_INLINE v##type ey_##name##_v##type(v##type x) {          \
-    EY_FOR_LANES x[lane] = ey_##name##_##type(x[lane]);       \
-    return x;                                                 \
-  }
-
 // The same instructions have a second encoding, for processors without AVX-512.
 #if defined(__AVX512VNNI__)
 #define EY_VNNI ""
@@ -141,7 +43,6 @@ EY_INLINE vi32 ey_dot4_broadcast(vi32 x, const void *y, vi32 sum) {
 }
 #else
 #define EY_ROUND "vroundps"
-#define ey_dot4_broadcast(x, y, sum) ey_accumulate_dot4(x, (vi32)ey_broadcast(y), sum)
 #define EY_FMA_BUILTIN __builtin_ia32_vfmaddps256
 #define ey_load_masked(pointer, mask) __builtin_ia32_maskloadps256((const vf32 *)(pointer), mask)
 #define ey_store_masked(pointer, mask, x) __builtin_ia32_maskstoreps256((vf32 *)(pointer), mask, (vf32)(x))
@@ -201,30 +102,21 @@ EY_INLINE vi32 ey_dot8_vi32(vi32 x, vi32 y, vi32 z) {
 }
 
 #else
-#if defined(__aarch64__)
-#define EY_ASM_1(name, instruction)                                 \
-  EY_INLINE vf32 name(vf32 x) {                                     \
-    __asm__(instruction " %0.4s, %0.4s" : "+w"(x));                 \
-    return x;                                                       \
-  }
-EY_ASM_1(ey_sqrt_vf32, "fsqrt") EY_ASM_1(ey_round_even_vf32, "frintn") EY_ASM_1(ey_floor_vf32, "frintm")
-EY_ASM_1(ey_ceil_vf32, "frintp") EY_ASM_1(ey_trunc_vf32, "frintz")
-#define ey_fma_f32 __builtin_fmaf
-EY_INLINE vf32 ey_fma_vf32(vf32 x, vf32 y, vf32 z) {
-  __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(z) : "w"(x), "w"(y));
-  return z;
-}
-#else
+#if !defined(ey_fma_f32)
 EY_BY_LANE_1(sqrt, f32) EY_BY_LANE_1(round_even, f32) EY_BY_LANE_1(floor, f32)
 EY_BY_LANE_1(ceil, f32) EY_BY_LANE_1(trunc, f32)
 #define ey_fma_f32(x, y, z) ((x) * (y) + (z))
 #define ey_fma_vf32 ey_fma_f32
 #endif
+#if !defined(ey_accumulate)
 #define ey_accumulate ey_fma_vf32
+#endif
 #define ey_accumulate_vi32(x, sum) ((x) + (sum))
 #define ey_broadcast(pointer) EY_SPLAT(vf32, *(const any_float_t *)(pointer))
+#if !defined(ey_accumulate_dot2)
 EY_INLINE vi32 ey_dot2_vi32(vi32 x, vi32 y) { return (x << 16 >> 16) * (y << 16 >> 16) + (x >> 16) * (y >> 16); }
 #define ey_accumulate_dot2(x, y, sum) (ey_dot2_vi32(x, y) + (sum))
+#endif
 EY_INLINE vi32 ey_dot8_vi32(vi32 x, vi32 y, vi32 z) {
   vi32 sum = {0};
   for (int at = 0; at < 32; at += 8)
@@ -234,6 +126,7 @@ EY_INLINE vi32 ey_dot8_vi32(vi32 x, vi32 y, vi32 z) {
 // x < y ? x : y and y < x ? x : y, so a NaN on either side gives y.
 EY_INLINE vf32 ey_lesser(vf32 x, vf32 y) { return EY_SELECT(vf32, x < y, x, y); }
 EY_INLINE vf32 ey_greater(vf32 x, vf32 y) { return EY_SELECT(vf32, y < x, x, y); }
+#if !defined(EY_NEON)
 EY_INLINE vi32 ey_min_vi32(vi32 x, vi32 y) { return EY_SELECT(vi32, x < y, x, y); }
 EY_INLINE vi32 ey_max_vi32(vi32 x, vi32 y) { return EY_SELECT(vi32, y < x, x, y); }
 #define ey_load_vi8(pointer) EY_WIDEN(i8, pointer)
@@ -241,6 +134,12 @@ EY_INLINE vi32 ey_max_vi32(vi32 x, vi32 y) { return EY_SELECT(vi32, y < x, x, y)
 #define ey_load_vi16(pointer) EY_WIDEN(i16, pointer)
 #define ey_load_vu16(pointer) EY_WIDEN(u16, pointer)
 #define ey_load_f16_as_vf32(pointer) ey_decode_vf16(EY_WIDEN(u16, pointer))
+EY_INLINE vi32 ey_encode_vf16(vf32 x) {
+  vi32 result;
+  EY_FOR_LANES result[lane] = ey_encode(x[lane], EY_FORMAT_f16);
+  return result;
+}
+#endif
 // clang-format on
 typedef u32 __attribute__((may_alias)) any_word_t;
 
@@ -252,17 +151,15 @@ EY_INLINE vf32 ey_load_masked(const void *pointer, vi32 mask) {
 
 #define ey_store_masked(pointer, mask, x) \
   EY_FOR_LANES if ((mask)[lane])((any_word_t *)(pointer))[lane] = ((vu32)(x))[lane]
-
-EY_INLINE vi32 ey_encode_vf16(vf32 x) {
-  vi32 result;
-  EY_FOR_LANES result[lane] = ey_encode(x[lane], EY_FORMAT_f16);
-  return result;
-}
 #endif
 
 // Trying both orders lets a NaN or a zero's sign through from either side.
 EY_INLINE vf32 ey_min_vf32(vf32 x, vf32 y) {
+#if defined(EY_NEON)
+  return ey_neon_min(x, y);
+#else
   return (vf32)((vi32)ey_lesser(x, y) | (vi32)ey_lesser(y, x));
+#endif
 }
 
 // x86's codes for comparisons.
@@ -278,8 +175,12 @@ enum { EY_UNORDERED = 3, EY_NOT_LESS = 5 };
 #define ey_any(mask) EY_BITS(mask)
 #elif defined(__AVX2__)
 #define ey_any(mask) __builtin_ia32_movmskps256((vf32)(mask))
-#else
-EY_INLINE i32 ey_any(vi32 mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
+#elif !defined(ey_any)
+EY_INLINE i32 ey_any(vi32 mask) {
+  i32 any = mask[0] | mask[1] | mask[2] | mask[3];
+  for (int lane = 4; lane < EY_LANES; lane++) any |= mask[lane];
+  return any;
+}
 #endif
 
 // Runs the statement that follows for each lane of `x` that is NaN, which should be rare.
@@ -293,6 +194,8 @@ EY_INLINE vf32 ey_max_vf32(vf32 x, vf32 y) {
   vf32 result = __builtin_ia32_rangeps512_mask(x, y, 5, x, (u16)-1, 4);
   __asm__("vaddps %2, %1, %0%{%3%}" : "+v"(result) : "v"(x), "v"(y), "Yk"(is_nan));
   return result;
+#elif defined(EY_NEON)
+  return ey_neon_max(x, y);
 #else
   return (vf32)(((vi32)ey_greater(x, y) & (vi32)ey_greater(y, x)) | ey_either_is_nan(x, y));
 #endif
@@ -302,6 +205,8 @@ EY_INLINE vi32 ey_accumulate_dot4(vi32 x, vi32 y, vi32 sum) {
 #if defined(EY_VNNI)
   __asm__ volatile(EY_VNNI "vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
   return sum;
+#elif defined(__ARM_FEATURE_MATMUL_INT8)
+  return EY_NEON_STEP("usdot %0.4s, %1.16b, %2.16b", x, y, sum);
 #else
   // Each half takes its low byte and then its high one, since multiplying bytes would saturate.
   typedef i16 halves_t __attribute__((vector_size(sizeof y)));
@@ -312,10 +217,31 @@ EY_INLINE vi32 ey_accumulate_dot4(vi32 x, vi32 y, vi32 sum) {
 
 #define ey_dot4_vi32(x, y) ey_accumulate_dot4(x, y, (vi32){0})
 
+#if !defined(ey_accumulate_dot4_signed)
+#define ey_accumulate_dot4_signed(x, y, sum) \
+  (ey_accumulate_dot4((x) ^ (i32)0x80808080, y, sum) - ey_dot4_vi32(EY_SPLAT(vi32, 0x80808080), y))
+#endif
+#define ey_dot4_signed_vi32(x, y) ey_accumulate_dot4_signed(x, y, (vi32){0})
+
+// `y` is one word in memory.
+#if !defined(ey_dot4_signed_broadcast)
+#define ey_dot4_signed_broadcast(x, y, sum) ey_accumulate_dot4_signed(x, (vi32)ey_broadcast(y), sum)
+#endif
+#if !defined(ey_dot4_broadcast) && !(defined(__AVX2__) && EY_LANES == 16)
+#define ey_dot4_broadcast(x, y, sum) ey_accumulate_dot4(x, (vi32)ey_broadcast(y), sum)
+#endif
+
+#if !defined(ey_accumulate_halves)
+#define ey_accumulate_halves(x, y, sum) \
+  ey_accumulate(ey_decode_vf16(EY_CONVERT(vi32, x)), ey_decode_vf16(EY_CONVERT(vi32, y)), sum)
+#endif
+
 EY_INLINE vf32 ey_accumulate_dot2_bf16(vi32 x, vi32 y, vf32 sum) {
 #if defined(__AVX512BF16__)
   __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
   return sum;
+#elif defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+  return EY_NEON_STEP("bfdot %0.4s, %1.8h, %2.8h", x, y, sum);
 #else
   return ey_fma_vf32((vf32)(x << 16), (vf32)(y << 16),
                      ey_fma_vf32((vf32)(x & -65536), (vf32)(y & -65536), sum));
@@ -386,7 +312,7 @@ EY_INLINE vu8 ey_low_bytes(vi32 x) {
   __asm__("vpackuswb %0, %0, %0" : "+x"(halves));
   return (vu8)((u64 __attribute__((vector_size(16))))halves)[0];
 }
-#else
+#elif !defined(EY_NEON)
 #define ey_low_halves(x) EY_CONVERT(vu16, x)
 #define ey_low_bytes(x) EY_CONVERT(vu8, x)
 #endif

@@ -1,7 +1,6 @@
 // Linux describes its CPUs in small text files under /sys/devices/system.
 #include "base/os/topology.h"
 
-#include <ctype.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -34,24 +33,6 @@ static EY_PRINTF(1, 2) contents_t read_file(const char *format, ...) {
 static long read_cpu_number(const char *root, int cpu, const char *name, long otherwise) {
   contents_t contents = read_file("%s" CPU "%s", root, cpu, name);
   return *contents.text ? strtol(contents.text, NULL, 10) : otherwise;
-}
-
-int ey_cpu_set_count(const ey_cpu_set_t *set) {
-  int count = 0;
-  EY_FOR_EACH_IN(cpu, set) count++;
-  return count;
-}
-
-bool ey_cpu_set_parse(const char *text, ey_cpu_set_t *out) {
-  *out = (ey_cpu_set_t){0};
-  for (char *end; isdigit((unsigned char)*text); text = end + 1) {
-    unsigned long first = strtoul(text, &end, 10);
-    unsigned long last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
-    if (first > last || last >= EY_MAX_CPUS) return false;
-    while (first <= last) out->has[first++] = true;
-    if (*end != ',') return *end == '\0' || *end == '\n';
-  }
-  return false;
 }
 
 bool ey_allowed_cpus(const char *root, ey_cpu_set_t *out) {

@@ -1,0 +1,7 @@
+#include <fnmatch.h>
+
+#include "base/os/patterns.h"
+
+bool ey_glob_matches(const char *pattern, const char *text) {
+  return fnmatch(pattern, text, 0) == 0;
+}

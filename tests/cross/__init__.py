@@ -1,0 +1,1 @@
+"""Other processors and systems, under emulators. `make test-ports` runs these."""
