@@ -63,6 +63,7 @@ ey_interpreter_result_t ey_interpreter_run(const ey_interpreted_kernel_t *kernel
                                            const ey_kernel_call_t *call, uint64_t workgroup,
                                            void *scratch) {
   machine_t machine = {kernel, call, scratch};
+  uint64_t *counts = kernel->counts;
   uint32_t iterations = 0;
   if (ey_fuzzing_budget_is_spent(1)) return EY_INTERPRETER_FAULT;
   for (uint32_t at = 0; at < kernel->instruction_count; at++) {
@@ -72,6 +73,7 @@ ey_interpreter_result_t ey_interpreter_run(const ey_interpreted_kernel_t *kernel
     const uint64_t *second = lanes_of(&machine, instruction->operands[1]);
     int count = instruction->is_wide ? (int)kernel->lane_count : 1;
     if (ey_fuzzing_budget_is_spent(count)) return EY_INTERPRETER_FAULT;
+    if (counts) counts[at]++;
     switch ((ey_instruction_opcode_t)instruction->opcode) {
       case EY_INSTRUCTION_CONSTANT: *result = instruction->immediate; break;
       case EY_INSTRUCTION_SIZE: *result = (uint64_t)call->sizes[instruction->immediate]; break;

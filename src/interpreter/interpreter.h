@@ -12,6 +12,9 @@ typedef struct ey_interpreted_kernel {
   uint32_t size_count;
   uint32_t lane_count;
   size_t scratch_size;  // what each worker needs, whatever the dispatch asks for
+  // If not NULL, each instruction adds 1 to its own count whenever it runs. Only one thread may
+  // then run the kernel.
+  uint64_t *counts;
 } ey_interpreted_kernel_t;
 
 // Finds and verifies one kernel of a "vmvx" executable, which is 8-byte aligned and untrusted.

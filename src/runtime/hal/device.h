@@ -35,7 +35,8 @@ struct ey_device {
   ey_observer_t *observers[EY_OBSERVER_ROLE_COUNT];
   // Threads inside the driver's `submit`, whose operation may be over before they leave.
   atomic_uint submitters;
-  atomic_bool is_trimmed;  // from ey_device_trim until the next allocation
+  atomic_bool is_trimmed;       // from ey_device_trim until the next allocation
+  atomic_bool has_native_code;  // it has loaded an executable that is not interpreted
   ey_fork_guard_t fork_guard;
   char uri[];
 };

@@ -23,6 +23,7 @@ ey_status_t ey_executable_load(ey_device_t *device, const ey_executable_info_t *
     return ey_status_annotate(status, "loading %s code", info.format);
   }
   ey_device_retain(device);
+  if (strcmp(info.format, "vmvx") != 0) atomic_store(&device->has_native_code, true);
   EY_NOTIFY(device, EY_EVENT_EXECUTABLE_LOADED, .executable = executable);
   *out = executable;
   return NULL;

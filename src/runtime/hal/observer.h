@@ -23,6 +23,9 @@ typedef enum {
   EY_EVENT_OPERATION_FINISHED,        // operation, status: just before its signals
   EY_EVENT_COMMAND_STARTING,          // operation, command: on a CPU, if `times_commands`
   EY_EVENT_COMMAND_TIMED,             // operation, command, start_ns, end_ns: if `times_commands`
+  // operation, command: a dispatch that `traces` asked for. `data` has a uint64_t for each of the
+  // kernel's instructions: how often it ran. That is NULL for native code.
+  EY_EVENT_COMMAND_TRACED,
   // Only the recorder gets these, with no device. They are the host's doing, not a queue's.
   EY_EVENT_SEMAPHORE_CREATED,   // timepoints: one, with the initial value
   EY_EVENT_SEMAPHORE_SIGNALED,  // timepoints: one; just before it takes effect
@@ -55,6 +58,8 @@ typedef struct ey_observer {
   // Called from any thread, several at a time. It may read buffers, but not submit or wait.
   void (*notify)(struct ey_observer *observer, const ey_event_t *event);
   bool times_commands;
+  // If not NULL, a CPU that times commands asks the profiler this before each dispatch.
+  bool (*traces)(const struct ey_observer *observer, const ey_event_t *event);
 } ey_observer_t;
 
 typedef enum {

@@ -6,9 +6,11 @@
 #include "base/os/counters.h"
 #include "base/os/patterns.h"
 #include "base/os/thread.h"
+#include "format/interpreted.h"
 #include "runtime/hal/command_buffer.h"
 #include "runtime/hal/executable.h"
 #include "runtime/hal/pending.h"
+#include "runtime/loaders/cpu_code.h"
 #include "runtime/profile/metrics.h"
 #include "runtime/records/records.h"
 
@@ -37,6 +39,7 @@ struct ey_profiler {
   ey_allocator_t heap;
   ey_metric_sampler_t sampler;
   id_set_t executables;
+  id_set_t traced_executables;
   id_set_t command_buffers;
   ey_counter_t counters[EY_MAX_COUNTERS];
   uint64_t counts_at_command[EY_MAX_COUNTERS];
@@ -185,6 +188,48 @@ static void on_timed(ey_profiler_t *profiler, const ey_event_t *event) {
           ey_counter_read(&profiler->counters[i]) - profiler->counts_at_command[i]);
 }
 
+static bool traces(const ey_observer_t *observer, const ey_event_t *event) {
+  return passes_filter((const ey_profiler_t *)observer, event);
+}
+
+#define WRITE_WITH_DATA(profiler, name, data, size, ...)                                           \
+  (ey_records_write(&(profiler)->writer, EY_PROFILE_##name, &(ey_profile_##name##_t){__VA_ARGS__}, \
+                    sizeof(ey_profile_##name##_t), (ey_record_extras_t){.data_size = (size)}),     \
+   ey_records_data(&(profiler)->writer, data, size))
+
+static void describe_code(ey_profiler_t *profiler, const ey_executable_t *executable) {
+  if (!add_id(profiler, &profiler->traced_executables, executable->id)) return;
+  const ey_cpu_code_t *code = executable->native;
+  for (size_t i = 0; i < executable->info.kernel_count; i++) {
+    const ey_interpreted_kernel_t *kernel = &code->kernels[i].interpreted;
+    WRITE_WITH_DATA(profiler, kernel_code, kernel->instructions,
+                    kernel->instruction_count * sizeof(ey_instruction_t), executable->id, i,
+                    kernel->lane_count);
+  }
+}
+
+static ey_status_t refuse_to_trace(const ey_device_t *device) {
+  return ey_status_make(EY_UNIMPLEMENTED,
+                        "device '%s' cannot profile executable-traces of native code; compile with "
+                        "--target=vmvx",
+                        device->uri);
+}
+
+static void on_traced(ey_profiler_t *profiler, const ey_event_t *event) {
+  const ey_command_t *command = &event->operation->commands[event->command];
+  const ey_executable_t *executable = command->dispatch.executable;
+  if (!event->data) {
+    ey_records_fail(&profiler->writer, refuse_to_trace(event->device));
+    return;
+  }
+  describe_code(profiler, executable);
+  const ey_cpu_code_t *code = executable->native;
+  size_t count = code->kernels[command->dispatch.kernel].interpreted.instruction_count;
+  WRITE_WITH_DATA(profiler, instruction_trace, event->data, count * sizeof(uint64_t),
+                  ey_operation_id(event->operation), command_buffer_id(event->operation),
+                  event->command);
+}
+
 static void notify(ey_observer_t *observer, const ey_event_t *event) {
   ey_profiler_t *profiler = (ey_profiler_t *)observer;
   ey_mutex_lock(&profiler->writer.lock);
@@ -193,6 +238,7 @@ static void notify(ey_observer_t *observer, const ey_event_t *event) {
     case EY_EVENT_OPERATION_STARTED: times_of(event->operation)->started_ns = ey_clock_ns(); break;
     case EY_EVENT_OPERATION_FINISHED: on_finished(profiler, event->operation, event->status); break;
     case EY_EVENT_COMMAND_TIMED: on_timed(profiler, event); break;
+    case EY_EVENT_COMMAND_TRACED: on_traced(profiler, event); break;
     case EY_EVENT_EXECUTABLE_LOADED: describe_executable(profiler, event->executable); break;
     case EY_EVENT_COMMAND_STARTING:
       if (HAS(profiler, COUNTERS) && passes_filter(profiler, event))
@@ -255,11 +301,11 @@ static void stop_flusher(ey_profiler_t *profiler) {
 }
 
 static ey_status_t check_families(uint32_t families, const ey_device_t *device) {
-  uint32_t missing = 1u << EY_PROFILE_EXECUTABLE_TRACES;
+  uint32_t missing = 0;
   if (!ey_has_metrics(device)) missing |= 1u << EY_PROFILE_DEVICE_METRICS;
   if (!(device->driver.flags & EY_DRIVER_HOST_MEMORY))
     missing |= 1u << EY_PROFILE_HOST_EXECUTION | 1u << EY_PROFILE_COUNTERS |
-               1u << EY_PROFILE_COUNTER_RANGES;
+               1u << EY_PROFILE_COUNTER_RANGES | 1u << EY_PROFILE_EXECUTABLE_TRACES;
   if (!(families & missing)) return NULL;
   return ey_status_make(EY_UNIMPLEMENTED, "device '%s' cannot profile %s", device->uri,
                         ey_profile_family_names[__builtin_ctz(families & missing)]);
@@ -269,6 +315,8 @@ static ey_status_t open_sources(ey_profiler_t *profiler) {
   const ey_profiler_options_t *options = &profiler->options;
   for (size_t i = 0; i < options->device_count; i++) {
     EY_TRY(check_families(options->families, options->devices[i]));
+    if (HAS(profiler, EXECUTABLE_TRACES) && atomic_load(&options->devices[i]->has_native_code))
+      return refuse_to_trace(options->devices[i]);
     if (HAS(profiler, DEVICE_METRICS)) EY_TRY(ey_check_metrics(options->devices[i]));
   }
   if (options->counter_count > EY_MAX_COUNTERS)
@@ -281,6 +329,7 @@ static ey_status_t open_sources(ey_profiler_t *profiler) {
 static void destroy(ey_profiler_t *profiler) {
   for (size_t i = 0; i < EY_MAX_COUNTERS; i++) ey_counter_close(&profiler->counters[i]);
   ey_free(profiler->heap, profiler->executables.bits);
+  ey_free(profiler->heap, profiler->traced_executables.bits);
   ey_free(profiler->heap, profiler->command_buffers.bits);
   ey_free(profiler->heap, profiler);
 }
@@ -298,9 +347,11 @@ ey_status_t ey_profiler_begin(const ey_profiler_options_t *options, ey_allocator
     return status;
   }
   profiler->observer =
-      (ey_observer_t){notify, HAS(profiler, HOST_EXECUTION) || HAS(profiler, DEVICE_QUEUE_EVENTS) ||
-                                  HAS(profiler, DISPATCH_EVENTS) ||
-                                  HAS(profiler, COMMAND_REGION_EVENTS) || HAS(profiler, COUNTERS)};
+      (ey_observer_t){notify,
+                      HAS(profiler, HOST_EXECUTION) || HAS(profiler, DEVICE_QUEUE_EVENTS) ||
+                          HAS(profiler, DISPATCH_EVENTS) || HAS(profiler, COMMAND_REGION_EVENTS) ||
+                          HAS(profiler, COUNTERS) || HAS(profiler, EXECUTABLE_TRACES),
+                      HAS(profiler, EXECUTABLE_TRACES) ? traces : NULL};
   profiler->flushed_ns = ey_clock_ns();
   read_counters(profiler, profiler->counts_at_flush);
   WRITE_WITH_TEXTS(profiler, session, "eyrie " EY_VERSION, NULL, profiler->flushed_ns,

@@ -104,7 +104,9 @@ typedef void ey_profile_report_t(const ey_profile_t *profile, const ey_profile_q
                                  json_t *rows);
 ey_profile_report_t ey_report_summary, ey_report_statistics, ey_report_dispatch,
     ey_report_executable, ey_report_command, ey_report_queue, ey_report_memory, ey_report_counter,
-    ey_report_metrics, ey_report_explain;
+    ey_report_metrics, ey_report_trace, ey_report_explain;
+// Whether a query's id and filter select this kernel, which may be NULL.
+bool ey_query_selects(const ey_profile_query_t *query, const ey_profile_group_t *group);
 
 // The row of the summary for one device.
 json_t *ey_profile_device_totals(const ey_profile_t *profile, const ey_record_t *device);

@@ -20,7 +20,7 @@ static bool matches(const ey_profile_query_t *query, const char *name, const jso
   return false;
 }
 
-static bool selects_group(const ey_profile_query_t *query, const ey_profile_group_t *group) {
+bool ey_query_selects(const ey_profile_query_t *query, const ey_profile_group_t *group) {
   return group && has_id(query, (uint64_t)group->id) && matches(query, group->name, group->nodes);
 }
 
@@ -114,13 +114,13 @@ void ey_report_dispatch(const ey_profile_t *profile, const ey_profile_query_t *q
                         json_t *rows) {
   for (int i = 0; i < profile->groups.count; i++) {
     const ey_profile_group_t *group = profile->groups.items[i];
-    if (group->timing.count && selects_group(query, group))
+    if (group->timing.count && ey_query_selects(query, group))
       json_array_append_new(rows, group_row(profile, group));
   }
   for (int i = 0; query->with_dispatch_events && i < profile->spans.count; i++) {
     const ey_profile_span_t *span = &profile->spans.items[i];
     const ey_profile_site_t *site = span->site;
-    if (!selects_group(query, site->group)) continue;
+    if (!ey_query_selects(query, site->group)) continue;
     EY_JSON_ADD(rows, "{ss si so sI sI sI sI sI sO}", "type", "dispatch_event", "id",
                 site->group->id, "key", ey_json_string(site->name), "operation",
                 INTEGER(span->operation), "command_buffer", INTEGER(site->command->command_buffer),
@@ -340,7 +340,7 @@ static void add_counter(const ey_profile_t *profile, const ey_profile_query_t *q
   EY_PROFILE_EACH(profile, counter_sample, sample) {
     const ey_profile_site_t *site =
         ey_profile_site(profile, sample->operation, sample->command_buffer, sample->index);
-    if (sample->counter != counter || !site || !selects_group(query, site->group)) continue;
+    if (sample->counter != counter || !site || !ey_query_selects(query, site->group)) continue;
     ey_timing_add(&by_group[site->group->id], 0, sample->value);
     if (query->with_counter_samples)
       EY_JSON_ADD(samples, "{ss so so sI sI sI}", "type", "counter_sample", "counter",

@@ -16,13 +16,15 @@ static const char usage[] =
     "  memory      High-water marks and lifetimes\n"
     "  counter     Counters for each kernel\n"
     "  metrics     The devices' clocks, power, temperature and utilisation\n"
+    "  trace       Each interpreted kernel's instructions, and how often they ran\n"
     "  export      Everything, as JSON lines, a Perfetto trace or a web page\n"
     "  cat         The raw records\n\n"
     "`run`, `benchmark` and `replay` record a profile when given\n"
     "--device_profiling_mode=dispatch-events --device_profiling_output=FILE.";
 
 static const char commands[] =
-    "summary|statistics|explain|dispatch|executable|command|queue|memory|counter|metrics|export|"
+    "summary|statistics|explain|dispatch|executable|command|queue|memory|counter|metrics|trace|"
+    "export|"
     "cat";
 
 static const struct {
@@ -39,6 +41,7 @@ static const struct {
     {ey_report_memory, "memory-events"},
     {ey_report_counter, "counters"},
     {ey_report_metrics, "device-metrics"},
+    {ey_report_trace, "executable-traces"},
 };
 
 static ey_profile_t *parse_and_read(ey_cli_t *cli) {

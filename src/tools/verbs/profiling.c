@@ -51,7 +51,7 @@ ey_profiling_t *ey_profiling_declare(ey_cli_t *cli) {
       {"device_profiling_mode",
        "What to record, by commas: dispatch-events, queue-events, device-queue-events,\n"
        "      host-execution, memory-events, command-region-events, executable-metadata,\n"
-       "      counters, counter-ranges, device-metrics.",
+       "      executable-traces, counters, counter-ranges, device-metrics.",
        .text = &profiling->mode},
       {"device_profiling_output", "The profile to write, for `eyrie profile`.",
        .text = &profiling->output},
@@ -204,6 +204,7 @@ void ey_profiling_end(ey_cli_t *cli, ey_profiling_t *profiling) {
   ey_report_statistics(profile, &(ey_profile_query_t){.id = -1}, rows);
   ey_report_counter(profile, &(ey_profile_query_t){.id = -1}, rows);
   ey_report_metrics(profile, &(ey_profile_query_t){.id = -1}, rows);
+  ey_report_trace(profile, &(ey_profile_query_t){.id = -1}, rows);
   fflush(stdout);
   fputs("IREE HAL device statistics:\n", stderr);
   ey_rows_print(cli, stderr, EY_ROWS_TEXT, rows);

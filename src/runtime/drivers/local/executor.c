@@ -16,6 +16,7 @@ typedef struct {
   ey_semaphore_t *timeline;  // NULL unless the operation can be cancelled
   bool is_leading;
   ey_scratch_t scratch;
+  uint64_t *counts;  // of each instruction, while an interpreted dispatch is traced
 } execution_t;
 
 static char *address_of(const ey_operation_t *operation, const ey_range_t *given) {
@@ -86,11 +87,15 @@ static ey_status_t check_stores(const ey_operation_t *operation, const ey_comman
   return NULL;
 }
 
+static const ey_cpu_kernel_t *kernel_of(const ey_command_t *command) {
+  const ey_cpu_code_t *code = command->dispatch.executable->native;
+  return &code->kernels[command->dispatch.kernel];
+}
+
 static ey_status_t run_kernel(execution_t *execution, const ey_command_t *command,
                               const ey_kernel_call_t *call) {
   const ey_executable_t *executable = command->dispatch.executable;
-  const ey_cpu_kernel_t *kernel =
-      &((const ey_cpu_code_t *)executable->native)->kernels[command->dispatch.kernel];
+  const ey_cpu_kernel_t *kernel = kernel_of(command);
   uint32_t workgroups;
   EY_TRY(count_workgroups(execution->operation, command, &workgroups));
   if (workgroups == 0) return NULL;
@@ -100,7 +105,11 @@ static ey_status_t run_kernel(execution_t *execution, const ey_command_t *comman
   void *scratch = execution->scratch.block.host;
 
   ey_interpreter_result_t result;
-  if (workgroups > 1 && has_pool(execution)) {
+  if (execution->counts) {
+    ey_cpu_kernel_t counted = *kernel;
+    counted.interpreted.counts = execution->counts;
+    result = ey_cpu_kernel_run(&counted, call, 0, workgroups, scratch);
+  } else if (workgroups > 1 && has_pool(execution)) {
     EY_TRY(ey_worker_pool_prepare(execution->device->pool, scratch_size));
     result = ey_worker_pool_dispatch(execution->device->pool, kernel, call, workgroups, scratch);
   } else {
@@ -155,11 +164,37 @@ static ey_status_t run_command(execution_t *execution, const ey_command_t *comma
   return NULL;
 }
 
+static bool is_traced(const ey_operation_t *operation, size_t index) {
+  const ey_observer_t *profiler = operation->device->observers[EY_OBSERVER_PROFILER];
+  return operation->commands[index].kind == EY_COMMAND_DISPATCH && profiler && profiler->traces &&
+         profiler->traces(
+             profiler,
+             &(ey_event_t){.device = operation->device, .operation = operation, .command = index});
+}
+
+static ey_status_t trace_dispatch(execution_t *execution, size_t index) {
+  const ey_operation_t *operation = execution->operation;
+  const ey_command_t *command = &operation->commands[index];
+  ey_allocator_t heap = execution->device->memory.heap;
+  size_t count = kernel_of(command)->interpreted.instruction_count;
+  if (!kernel_of(command)->function &&
+      !(execution->counts = ey_allocate(heap, count, sizeof *execution->counts)))
+    return ey_out_of_memory("a trace");
+  ey_status_t status = dispatch(execution, command);
+  EY_NOTIFY(operation->device, EY_EVENT_COMMAND_TRACED, .operation = operation, .command = index,
+            .data = execution->counts);
+  ey_free(heap, execution->counts);
+  execution->counts = NULL;
+  return status;
+}
+
 static ey_status_t time_command(execution_t *execution, size_t index) {
   const ey_operation_t *operation = execution->operation;
   EY_NOTIFY(operation->device, EY_EVENT_COMMAND_STARTING, .operation = operation, .command = index);
   uint64_t start = ey_clock_ns();
-  ey_status_t status = run_command(execution, &operation->commands[index]);
+  ey_status_t status = is_traced(operation, index)
+                           ? trace_dispatch(execution, index)
+                           : run_command(execution, &operation->commands[index]);
   ey_operation_report_time(operation, index, start, ey_clock_ns());
   return status;
 }
