@@ -39,7 +39,7 @@ class Worker:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("target", choices=TARGETS)
+    parser.add_argument("target", choices=[*TARGETS, "webgpu"])
     parser.add_argument("first", type=int)
     parser.add_argument("end", type=int)
     parser.add_argument("--shrink", type=int, default=3, help="how many faults to shrink and show")

@@ -5,7 +5,7 @@ import numpy as np
 from programs.recipes import build, shrink
 from programs.values import FLOATS
 from support.package import ey
-from support.targets import REFERENCE_FLAGS
+from support.targets import GPU_TARGETS, REFERENCE_FLAGS
 
 # How far apart two results of a function such as `exp` may lie, as a share of 1 + |result|.
 TOLERANCES = {"f16": 2**-10, "bf16": 2**-7, "f32": 1e-5, "f64": 1e-13}
@@ -51,7 +51,7 @@ def find_faults(recipes, target, flags=()):
     """Maps each recipe to what is wrong with it, or to None."""
     built = {recipe: build(recipe) for recipe in recipes}
     programs = list(built.values())
-    device = target if target in ("vulkan", "cuda") else "local-sync"
+    device = target if target in GPU_TARGETS else "local-sync"
     try:
         expected = run_all(programs, source_for_reference(programs), REFERENCE_FLAGS, "local-sync")
         actual = run_all(

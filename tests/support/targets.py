@@ -6,10 +6,12 @@ import subprocess
 
 import pytest
 
-from support import gpu
+from support import gpu, webgpu
 from support.command import EYRIE, require
 
-TARGETS = ["cpu", "vmvx", "vulkan", "cuda"]
+GPU_TARGETS = ("vulkan", "cuda", "webgpu")
+# `make test-web` installs a WebGPU library, and runs some of the same tests on that target alone.
+TARGETS = os.environ.get("EYRIE_TARGETS", "cpu vmvx vulkan cuda").split()
 REFERENCE_FLAGS = ["--target=vmvx", "--no-optimize"]
 
 
@@ -22,6 +24,8 @@ def has_vulkan_device():
 def require_target(target):
     if target == "cuda":
         gpu.require_target()
+    if target == "webgpu":
+        webgpu.use_the_wheel()
     if target == "vulkan":
         require("glslangValidator")
         if not has_vulkan_device():
@@ -29,4 +33,4 @@ def require_target(target):
 
 
 def device_of(target):
-    return target if target in ("vulkan", "cuda") else "local-task"
+    return target if target in GPU_TARGETS else "local-task"

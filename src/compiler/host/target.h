@@ -22,7 +22,8 @@ struct ey_target {
   // At most one is set, and chooses the schedule. With neither, kernels are for the interpreter.
   const ey_cpu_t *cpu;
   const ey_gpu_t *gpu;
-  const void *details;  // for the target's own functions
+  int binding_alignment;  // in bytes, if the device wants more than 64
+  const void *details;    // for the target's own functions
 
   // Whether the variant would gain anything for this graph. NULL means that it is always made.
   bool (*is_useful)(const ey_target_t *target, ey_graph_t *graph);

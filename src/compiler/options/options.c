@@ -40,8 +40,10 @@ static void give_shape(void *context, const char *value) {
 }
 
 static void add_target(ey_options_t *options, const char *name) {
-  static const char *const synonyms[][2] = {
-      {"llvm-cpu", "cpu"}, {"vmvx-inline", "vmvx"}, {"vulkan-spirv", "vulkan"}};
+  static const char *const synonyms[][2] = {{"llvm-cpu", "cpu"},
+                                            {"vmvx-inline", "vmvx"},
+                                            {"vulkan-spirv", "vulkan"},
+                                            {"webgpu-spirv", "webgpu"}};
   for (size_t i = 0; i < EY_COUNT_OF(synonyms); i++)
     if (!strcmp(name, synonyms[i][0])) name = synonyms[i][1];
   if (ey_position_of(options->targets, name) < 0) EY_PUSH(options->arena, options->targets, name);
@@ -90,7 +92,7 @@ static void declare_model_flags(ey_flags_t *flags, ey_options_t *options) {
 static void declare_target_flags(ey_flags_t *flags, ey_options_t *options) {
   EY_ADD_FLAGS(
       flags, "Targets",
-      {"target", "cpu (the default), vmvx, cuda or vulkan.", .apply = add_targets},
+      {"target", "cpu (the default), vmvx, cuda, vulkan or webgpu.", .apply = add_targets},
       {"iree-hal-target-device", .apply = add_targets},
       {"iree-hal-target-backends", .apply = add_targets},
       {"iree-hal-local-target-device-backends", .apply = add_targets},
@@ -101,6 +103,9 @@ static void declare_target_flags(ey_flags_t *flags, ey_options_t *options) {
       {"iree-llvmcpu-target-triple", "Such as aarch64-linux-gnu.", .text = &options->triple},
       {"iree-cuda-target", "Such as sm_80.", .text = &options->cuda_target},
       {"iree-vulkan-target", .text = &options->vulkan_target},
+      {"webgpu-subgroup-size",
+       "The least that the variant with subgroups needs; 32 by default, 1 for none.",
+       .count = &options->webgpu_subgroup_size, .choices = "1|4|8|16|32|64"},
       {"site-packages", "A folder of Python packages, to search for ziglang and NVRTC.",
        .list = &options->site_packages},
       {"static-library", "Writes NAME.c and NAME.h, which need no runtime.",

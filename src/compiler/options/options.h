@@ -46,14 +46,15 @@ typedef struct {
   int64_t quantize_group_size;
   bool quantize_activations;
 
-  ey_strings_t targets;  // "cpu", "vmvx", "cuda", "vulkan", in order of preference
+  ey_strings_t targets;  // "cpu", "cuda" and so on, in order of preference
   ey_strings_t cpus;     // one variant for each
   const char *cpu_features;
   const char *triple;
   const char *cuda_target;
   const char *precision;  // of the operands of f32 contractions: "tf32", "f16" or "bf16"
   const char *vulkan_target;
-  ey_strings_t site_packages;  // folders in which pip may have put a compiler
+  int64_t webgpu_subgroup_size;  // 0 for the usual one
+  ey_strings_t site_packages;    // folders in which pip may have put a compiler
 
   bool externalizes_weights;
   ey_strings_t parameter_imports;

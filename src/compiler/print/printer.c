@@ -94,6 +94,7 @@ static const char *masked(ey_printer_t *printer, const ey_value_t *value, const 
 static void print_definition(ey_printer_t *printer, const ey_value_t *value, const char *text) {
   const char *type = printer->dialect->type(printer, value);
   if (printer->dialect->converts_explicitly) text = EY_FORMAT(printer, "%s(%s)", type, text);
+  if (printer->dialect->declares_by_keyword) type = value->kind == EY_K_VARIABLE ? "var" : "let";
   if (ey_map_get(&printer->declared, value))
     ey_print_line(printer, "v%d = %s;", value->number, text);
   else

@@ -30,6 +30,7 @@ typedef struct {
   const char *(*address)(ey_printer_t *printer, const ey_value_t *base, const ey_value_t *offset);
   const char *zero;                // what a masked load gives
   bool converts_explicitly;        // a definition is written `T v = T(...)`
+  bool declares_by_keyword;        // it is written `let v = ...`, or `var v = ...` for a variable
   ey_spelling_t loop, after_loop;  // whole lines; the first ends in a brace
   ey_spelling_t values[EY_K_COUNT];
   ey_spelling_t otherwise;  // for the kinds not in `values`, which are an error if this is unset

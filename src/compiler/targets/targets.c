@@ -8,9 +8,8 @@ static const struct {
   const char *name;
   void (*add)(const ey_options_t *options, ey_targets_t *targets);
 } kinds[] = {
-    {"cpu", ey_add_cpu_targets},
-    {"cuda", ey_add_cuda_targets},
-    {"vulkan", ey_add_vulkan_targets},
+    {"cpu", ey_add_cpu_targets},       {"cuda", ey_add_cuda_targets},
+    {"vulkan", ey_add_vulkan_targets}, {"webgpu", ey_add_webgpu_targets},
     {"vmvx", ey_add_vmvx_target},
 };
 
@@ -27,6 +26,16 @@ const ey_pass_t ey_gpu_passes[] = {
     {"split-reductions", ey_pass_split_reductions},  // last, when each kernel's work is known
     {0},
 };
+
+// clang-format off
+// The tuning is CUDA's, but a lone workgroup loads more slowly here, with no asynchronous copies.
+const ey_gpu_t ey_portable_gpu = {
+    .compute_units = 64, .max_threads = 256, .subgroup_size = 1, .shared_bytes = 32 << 10,
+    .tuning = {.coalescing_threads = 32, .busy_threads = 512, .accumulators = 32768,
+               .prefetch_words = 80, .start_cycles = 2000, .multiply_adds = 100, .operations = 100,
+               .bytes_loaded = 60, .bytes_loaded_alone = 30, .elements_dequantised = 32,
+               .results_stored = 12}};
+// clang-format on
 
 static _Noreturn void fail_unknown(const ey_options_t *options, const char *name) {
   ey_text_t known = {options->arena};

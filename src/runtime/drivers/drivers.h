@@ -7,6 +7,7 @@ extern const ey_driver_t ey_local_sync_driver;
 extern const ey_driver_t ey_local_task_driver;
 extern const ey_driver_t ey_cuda_driver;
 extern const ey_driver_t ey_vulkan_driver;
+extern const ey_driver_t ey_webgpu_driver;
 // Known only to programs that register it, so that no others link it.
 extern const ey_driver_t ey_null_driver;
 

@@ -10,11 +10,9 @@ enum { MAX_OPTIONS = 32 };
 static ey_mutex_t lock = EY_MUTEX_INITIALIZER;
 // Entries are only ever added, so readers need no lock.
 static const ey_driver_t *_Atomic drivers[EY_MAX_DRIVERS] = {
-    &ey_local_sync_driver,
-    &ey_local_task_driver,
+    &ey_local_sync_driver, &ey_local_task_driver,
 #ifndef EY_NO_GPU_DRIVERS
-    &ey_cuda_driver,
-    &ey_vulkan_driver,
+    &ey_cuda_driver,       &ey_vulkan_driver,     &ey_webgpu_driver,
 #endif
 };
 

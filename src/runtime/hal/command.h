@@ -35,3 +35,11 @@ void ey_command_release(const ey_command_t *command);
 bool ey_command_writes(const ey_command_t *command, size_t range);
 // Checks a copy's ranges, which must have their buffers.
 ey_status_t ey_copy_check_overlap(ey_range_t source, ey_range_t target);
+
+// Whether no size among a dispatch's constants exceeds `bound` in magnitude. False if that is -1.
+static inline bool ey_sizes_are_within(const ey_command_t *dispatch, int64_t bound) {
+  const int64_t *sizes = dispatch->data;
+  for (size_t i = 0; i < dispatch->data_size / sizeof *sizes; i++)
+    if (sizes[i] > bound || sizes[i] < ~bound) return false;
+  return bound >= 0;
+}

@@ -11,15 +11,6 @@
 #include "format/vulkan_executable.h"
 
 // clang-format off
-// What nearly every Vulkan 1.2 device has. The size of a subgroup is not known until run time. The
-// tuning is CUDA's, but a lone workgroup loads more slowly here, with no asynchronous copies.
-static const ey_gpu_t portable_gpu = {
-    .compute_units = 64, .max_threads = 256, .subgroup_size = 1, .shared_bytes = 32 << 10,
-    .tuning = {.coalescing_threads = 32, .busy_threads = 512, .accumulators = 32768,
-               .prefetch_words = 80, .start_cycles = 2000, .multiply_adds = 100, .operations = 100,
-               .bytes_loaded = 60, .bytes_loaded_alone = 30, .elements_dequantised = 32,
-               .results_stored = 12}};
-
 // Each fits in 32 KB. A block of 128 by 128 would leave room for half as much of K, and is slower.
 static const ey_tile_shape_t cooperative_tiles[] = {
     {64, 128, 256, 128}, {64, 64, 128, 128}, {32, 64, 128, 256}, {16, 64, 128, 256}, {0}};
@@ -127,7 +118,7 @@ static ey_text_t link_shaders(const ey_target_t *target, const ey_text_t *kernel
 }
 
 static void add_variant(const ey_options_t *options, ey_targets_t *targets, bool has_matrices) {
-  ey_gpu_t *gpu = EY_COPY_ARRAY(options->arena, ey_gpu_t, &portable_gpu, 1);
+  ey_gpu_t *gpu = EY_COPY_ARRAY(options->arena, ey_gpu_t, &ey_portable_gpu, 1);
   gpu->matrix_units = &cooperative_matrices;
   gpu->matrix_unit_count = has_matrices;
   EY_PUSH(options->arena, *targets,

@@ -3,16 +3,10 @@
 #include <string.h>
 
 #include "runtime/drivers/vulkan/device.h"
+#include "runtime/hal/command.h"
 
 // The most memory for saved states. It limits how many workgroups run at once.
 #define STATE_BUDGET (16u << 20)
-
-static bool has_greater_size(const ey_command_t *dispatch, int64_t bound) {
-  const int64_t *sizes = dispatch->data;
-  for (size_t i = 0; i < dispatch->data_size / sizeof *sizes; i++)
-    if (sizes[i] > bound || sizes[i] < ~bound) return true;
-  return false;
-}
 
 bool ey_vulkan_needs_slices(const ey_vulkan_device_t *device, const ey_command_t *command) {
   if (command->kind != EY_COMMAND_DISPATCH || command->dispatch.is_indirect ||
@@ -20,8 +14,8 @@ bool ey_vulkan_needs_slices(const ey_vulkan_device_t *device, const ey_command_t
     return false;
   const ey_vulkan_kernel_t *kernel = &ey_vulkan_function_of(command)->record;
   if (!kernel->resumable_size) return false;
-  return device->slice || (device->cuts_loops_short &&
-                           (kernel->safe_size < 0 || has_greater_size(command, kernel->safe_size)));
+  return device->slice ||
+         (device->cuts_loops_short && !ey_sizes_are_within(command, kernel->safe_size));
 }
 
 static ey_status_t record_slice(const ey_vulkan_device_t *device, VkPipeline pipeline,

@@ -1,0 +1,3 @@
+from support import webgpu
+
+webgpu.use_the_wheel()
