@@ -130,6 +130,9 @@ typedef struct ey_session_options {
   // that are unfinished. It may not call into the session.
   bool (*should_cancel)(void *user);
   void *user;
+  // More devices, for a module that places its work on several. Others ignore them.
+  ey_device_t *const *other_devices;
+  size_t other_device_count;
 } ey_session_options_t;
 
 // Loads the best code in `module` that `device` can run, and runs the module's initialisers.

@@ -50,8 +50,10 @@ static ey_source_t open_source(job_t *job) {
 
 // These change the module's functions, which all variants share.
 static const ey_pass_t common_passes[] = {
+    {"cuts", ey_pass_cuts, .is_required = true},  // while the source's names still hold
     {"state", ey_pass_state, .is_required = true},
     {"entry-benchmarks", ey_pass_entry_benchmarks, .is_required = true},
+    {"devices", ey_pass_devices, .is_required = true},
     {"parameters", ey_pass_parameters, .is_required = true},
     {0},
 };
@@ -119,6 +121,58 @@ static void add_variants(ey_module_builder_t *module, ey_targets_t targets,
           graphs);
 }
 
+static bool has_work(const ey_graph_t *graph, int device) {
+  for (int i = 0; i < graph->functions.count; i++)
+    if (graph->functions.items[i].device == device) return true;
+  return false;
+}
+
+static bool uses_several_devices(const ey_graph_t *graph) {
+  for (int i = 0; i < graph->functions.count; i++)
+    if (graph->functions.items[i].device) return true;
+  return false;
+}
+
+// The graph with every other device's functions left empty.
+static ey_graph_t *work_of(const ey_graph_t *whole, int device) {
+  ey_graph_t *graph = EY_COPY_ARRAY(whole->arena, ey_graph_t, whole, 1);
+  graph->functions.items = EY_COPY_ARRAY(whole->arena, ey_graph_function_t, whole->functions.items,
+                                         whole->functions.capacity);
+  for (int i = 0; i < graph->functions.count; i++)
+    if (graph->functions.items[i].device != device)
+      graph->functions.items[i].body = EY_NEW(whole->arena, ey_region_t);
+  return graph;
+}
+
+// Selecting all the targets has already given any warnings.
+static ey_targets_t targets_of(const ey_options_t *all, const ey_named_device_t *device) {
+  ey_options_t *options = EY_COPY_ARRAY(all->arena, ey_options_t, all, 1);
+  options->targets = device->targets;
+  options->hooks.warning = NULL;
+  ey_targets_t targets = ey_select_targets(options);
+  options->hooks = all->hooks;
+  for (int i = 0; i < targets.count; i++)
+    targets.items[i].name = ey_arena_format(all->arena, "%s-%d", targets.items[i].name,
+                                            (int)(device - all->devices.items));
+  return targets;
+}
+
+static void add_devices(ey_module_builder_t *module, ey_pass_context_t common, phase_t phase) {
+  const ey_options_t *options = common.options;
+  const ey_graph_t *whole = common.graph;
+  if (options->is_static_library)
+    ey_arena_fail(options->arena, EY_INVALID_ARGUMENT, "a static library runs on one device");
+  for (int i = 0; i < options->devices.count; i++) {
+    const ey_named_device_t *device = &options->devices.items[i];
+    uint32_t first = (uint32_t)module->variants.count;
+    common.graph = work_of(whole, i);
+    if (has_work(whole, i)) add_variants(module, targets_of(options, device), common, phase);
+    EY_PUSH(options->arena, module->devices,
+            {ey_module_string(module, device->name), device->ordinal, first,
+             (uint32_t)module->variants.count - first});
+  }
+}
+
 static void compile(void *context) {
   job_t *job = context;
   ey_options_t *options = ey_options_parse(&job->arena, &job->hooks);
@@ -140,7 +194,10 @@ static void compile(void *context) {
   }
   for (int i = 0; i < graph->functions.count; i++)
     ey_module_add_function(module, &graph->functions.items[i]);
-  add_variants(module, targets, common, phase);
+  if (uses_several_devices(graph))
+    add_devices(module, common, phase);
+  else
+    add_variants(module, targets, common, phase);
   if (phase >= PHASE_KERNELS) ey_report_module_statistics(module);
   if (phase != PHASE_END) return;
   if (options->is_static_library)

@@ -13,7 +13,7 @@ void ey_probe_adjust_options(const ey_probe_t *probe, ey_options_t *options) {
   options->times_passes = false;
   options->statistics_format = options->statistics_file = NULL;
   if (!probe->is_reference) return;
-  options->skips_passes = true;
+  options->skips_passes = options->keeps_to_one_device = true;
   options->targets = (ey_strings_t){0};
   EY_PUSH(options->arena, options->targets, "vmvx");
 }

@@ -84,6 +84,19 @@ typedef enum {
   // SEND_RECEIVE each group is a source and a target. A rank that gets nothing receives zeros.
   EY_VM_COLLECTIVE = 31,
   EY_VM_SET_CONSTANT = 32,  // constant b. Only in a preparer, and for a derived constant.
+
+  // With several devices, the first one's program runs the call, and its registers hold the others'
+  // buffers too. Each device has a timeline of its own, and only a transfer orders one after
+  // another.
+  //
+  // b:result b:source i:bytes from to
+  // Gives the device `to` the bytes that `from` has, once the work submitted there so far is done.
+  EY_VM_TRANSFER = 33,
+  // device function size_count input_count i:size... b:input... b:result...
+  // Runs that device's code for a part, which submits its work and does not wait for it.
+  EY_VM_CALL_PART = 34,
+  EY_VM_ENTER_PART = 35,  // size_count i:result... b:result... Takes the call's sizes and inputs.
+  EY_VM_LEAVE_PART = 36,  // b... Gives the call its results.
 } ey_vm_opcode_t;
 
 typedef enum {

@@ -43,6 +43,7 @@ typedef enum {
   EY_SECTION_ARCHIVE = 13,        // optional: the uint64_t checksum of the archive exported with it
   // Empty. Native kernels may use the call's `is_cancelled`, so a runtime without it must refuse.
   EY_SECTION_POLLING = 14,
+  EY_SECTION_DEVICES = 15,  // ey_device_record_t; absent if the module runs on one device
 } ey_section_kind_t;
 
 // A reader that does not know a section's kind skips it if it has this flag, and else refuses.
@@ -74,10 +75,12 @@ typedef enum {
   // Sets the derived constants. It runs once for each device and set of parameters, before the
   // initializers, and is not exported.
   EY_FUNCTION_PREPARER = 4,
+  // Work for a device other than the first, which EY_VM_CALL_PART starts. It has no ports.
+  EY_FUNCTION_PART = 5,
 } ey_function_kind_t;
 
 static inline int ey_function_kind_is_exported(uint32_t kind) {
-  return kind != EY_FUNCTION_INITIALIZER && kind != EY_FUNCTION_PREPARER;
+  return kind != EY_FUNCTION_INITIALIZER && kind < EY_FUNCTION_PREPARER;
 }
 
 // The function is declared with the coarse-fences ABI, so the tools call it asynchronously.
@@ -125,6 +128,14 @@ typedef struct {
   uint64_t executable_offset;  // in EY_SECTION_EXECUTABLES
   uint64_t executable_size;    // 0 if there are no kernels
 } ey_variant_record_t;
+
+// One of a module's several devices. Its variants are empty in the functions of the others.
+typedef struct {
+  uint32_t name;    // string
+  int32_t ordinal;  // which of the session's devices that can run it; -1 for any
+  uint32_t first_variant;
+  uint32_t variant_count;  // 0 if it has no work
+} ey_device_record_t;
 
 typedef struct {
   uint32_t first_word;  // in EY_SECTION_CODE

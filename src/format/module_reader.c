@@ -110,6 +110,7 @@ static ey_status_t read_section(ey_module_view_t *view, size_t index) {
     ADOPT(EY_SECTION_CONSTANTS, constants);
     ADOPT(EY_SECTION_CONSTANT_DATA, constant_data);
     ADOPT(EY_SECTION_ARCHIVE, archive);
+    ADOPT(EY_SECTION_DEVICES, devices);
     case EY_SECTION_POLLING: return NULL;
     case EY_SECTION_SUMMARY:
       is_valid = !view->summary && section->size == sizeof *view->summary;
@@ -139,7 +140,7 @@ static bool is_valid_summary(const ey_module_view_t *view) {
 static bool is_valid_function(const ey_module_view_t *view, const ey_function_record_t *function) {
   uint64_t port_count = (uint64_t)function->input_count + function->output_count;
   return is_string(view, function->name) && is_string(view, function->alias) &&
-         function->kind <= EY_FUNCTION_PREPARER &&
+         function->kind <= EY_FUNCTION_PART &&
          (ey_function_kind_is_exported(function->kind) || port_count == 0) &&
          ey_span_fits(function->first_port, port_count, view->ports.count);
 }
@@ -180,6 +181,11 @@ static bool is_valid_constant(const ey_module_view_t *view, const ey_constant_re
          ey_span_fits(constant->offset, constant->size, view->constant_data.count);
 }
 
+static bool is_valid_device(const ey_module_view_t *view, const ey_device_record_t *device) {
+  return view->devices.count <= EY_MAX_DEVICES && is_string(view, device->name) &&
+         ey_span_fits(device->first_variant, device->variant_count, view->variants.count);
+}
+
 #define CHECK_EACH(field, record)                                                    \
   for (size_t i = 0; i < view->field.count; i++) {                                   \
     if (!is_valid_##record(view, &view->field.items[i])) return damaged(#record, i); \
@@ -191,6 +197,7 @@ static ey_status_t check_records(const ey_module_view_t *view) {
   CHECK_EACH(ports, port)
   CHECK_EACH(sizes, size)
   CHECK_EACH(variants, variant)
+  CHECK_EACH(devices, device)
   CHECK_EACH(bodies, body)
   CHECK_EACH(kernels, kernel)
   CHECK_EACH(constants, constant)

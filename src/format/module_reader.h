@@ -7,6 +7,7 @@
 // Limits that keep a damaged file from asking for absurd amounts of memory.
 #define EY_MAX_REGISTERS (1u << 24)
 #define EY_MAX_GLOBALS (1u << 24)
+#define EY_MAX_DEVICES 64
 
 #define EY_SECTION_OF(type) \
   struct {                  \
@@ -37,6 +38,7 @@ typedef struct ey_module_view {
   EY_SECTION_OF(ey_constant_record_t) constants;
   EY_SECTION_OF(uint8_t) constant_data;
   EY_SECTION_OF(uint64_t) archive;
+  EY_SECTION_OF(ey_device_record_t) devices;
 } ey_module_view_t;
 
 // Validates the module in `data`, which is 64-byte aligned. Reads none of the constants' bytes.
@@ -46,6 +48,12 @@ ey_status_t ey_module_check_constants(const ey_module_view_t *view);
 
 static inline const char *ey_module_string(const ey_module_view_t *view, uint32_t string) {
   return view->strings.items + string;
+}
+
+// A module with no list of devices has one, to which all its variants belong.
+static inline ey_device_record_t ey_module_device(const ey_module_view_t *view, size_t device) {
+  return view->devices.count ? view->devices.items[device]
+                             : (ey_device_record_t){0, -1, 0, (uint32_t)view->variants.count};
 }
 
 static inline const ey_body_record_t *ey_module_body(const ey_module_view_t *view, size_t variant,

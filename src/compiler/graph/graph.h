@@ -33,6 +33,9 @@ typedef enum {
   EY_NODE_HOST_CALL,
   EY_NODE_RANK,
   EY_NODE_COLLECTIVE,
+  // ey_pass_devices makes these two, which are EY_VM_TRANSFER and EY_VM_CALL_PART.
+  EY_NODE_TRANSFER,
+  EY_NODE_CALL_PART,
 } ey_node_kind_t;
 
 typedef EY_LIST(ey_node_t *) ey_nodes_t;
@@ -99,6 +102,10 @@ struct ey_node {
   ey_region_t *regions[2];
   EY_LIST(ey_type_t) result_types;
   ey_collective_t collective;
+  bool is_placement;  // a barrier that ey_place made
+  // Where a placement or a transfer puts its value, or a part runs. A transfer's `number` is the
+  // device that it comes from, and a call's is its part's function.
+  int device;
 };
 
 // How a function's input or output appears to callers.
@@ -115,8 +122,10 @@ typedef struct {
   ey_function_kind_t kind;
   uint32_t flags;  // EY_FUNCTION_ASYNCHRONOUS and so on
   ey_region_t *body;
-  const ey_port_info_t *inputs;   // one for each of the body's arguments
-  const ey_port_info_t *outputs;  // one for each of its results
+  const ey_port_info_t *inputs;     // one for each of the body's arguments
+  const ey_port_info_t *outputs;    // one for each of its results
+  int device;                       // 0 unless it is a part
+  EY_LIST(ey_index_t) given_sizes;  // the symbols that a part takes from its caller
 } ey_graph_function_t;
 
 // A tensor as the source knows it.
@@ -189,6 +198,8 @@ static inline ey_type_t ey_type_of(const ey_node_t *node) {
 // The same tensor, hidden from folding and fusion. A pass may give a barrier another type, to read
 // the same bytes as that.
 ey_node_t *ey_barrier(ey_graph_t *graph, ey_node_t *value);
+// The same tensor on one of the flags' devices, where what is computed from it then runs.
+ey_node_t *ey_place(ey_graph_t *graph, ey_node_t *value, int device);
 
 // An update changes tensors in place, which gives scatter, scan, sort and the like.
 //

@@ -211,6 +211,13 @@ ey_node_t *ey_barrier(ey_graph_t *graph, ey_node_t *value) {
   return wrap(graph, EY_NODE_BARRIER, value);
 }
 
+ey_node_t *ey_place(ey_graph_t *graph, ey_node_t *value, int device) {
+  ey_node_t *node = ey_barrier(graph, value);
+  node->is_placement = true;
+  node->device = device;
+  return node;
+}
+
 ey_node_t *ey_state(ey_graph_t *graph, ey_node_t *initial) {
   return wrap(graph, EY_NODE_STATE, initial);
 }

@@ -168,9 +168,9 @@ static void print_region(printer_t *printer, const ey_region_t *region) {
 
 static void print_node(printer_t *printer, const ey_node_t *node) {
   static const char *const kinds[] = {
-      "constant", "parameter",   "compute",      "state",     "update",    "result",
-      "barrier",  "argument",    "check",        "require",   "read_size", "if",
-      "while",    "global_load", "global_store", "host_call", "rank",      "collective"};
+      "constant",     "parameter", "compute", "state",      "update",   "result",   "barrier",
+      "argument",     "check",     "require", "read_size",  "if",       "while",    "global_load",
+      "global_store", "host_call", "rank",    "collective", "transfer", "call_part"};
   printer->expr_start = printer->text.length;
   PRINT("  %%%d = %s", number_of(&printer->nodes, node), kinds[node->kind]);
   if (node->dtype != EY_DTYPE_NONE) {
@@ -178,6 +178,7 @@ static void print_node(printer_t *printer, const ey_node_t *node) {
     print_indices(printer, node->shape);
   }
   if (node->kind == EY_NODE_RESULT) PRINT(" #%d", node->number);
+  if (node->is_placement || node->kind >= EY_NODE_TRANSFER) PRINT(" on device %d", node->device);
   for (int i = 0; i < 2 && node->sizes[i]; i++) {
     PRINT(" (");
     print_index(printer, node->sizes[i]);

@@ -300,6 +300,32 @@ static void assemble_collective(ey_program_t *program, const ey_step_t *step) {
     ey_word(assembler, collective->ranks[i]);
 }
 
+static void assemble_transfer(ey_program_t *program, const ey_step_t *step) {
+  ey_assembler_t *assembler = program->assembler;
+  const ey_node_t *node = step->node;
+  uint32_t source = buffer_of(program, node->inputs.items[0]);
+  uint32_t bytes = ey_register(assembler, ey_byte_size(assembler->graph, node));
+  EY_ASSEMBLE(assembler, EY_VM_TRANSFER, new_buffer(program, step->storage), source, bytes,
+              (uint32_t)node->number, (uint32_t)node->device);
+}
+
+static void assemble_part_call(ey_program_t *program, const ey_step_t *step) {
+  ey_assembler_t *assembler = program->assembler;
+  ey_arena_t *arena = assembler->graph->arena;
+  const ey_node_t *node = step->node;
+  const ey_graph_function_t *part = &assembler->graph->functions.items[node->number];
+  ey_words_t words = {0};
+  for (int i = 0; i < part->given_sizes.count; i++)
+    EY_PUSH(arena, words, ey_register(assembler, part->given_sizes.items[i]));
+  for (int i = 0; i < node->inputs.count; i++)
+    EY_PUSH(arena, words, buffer_of(program, node->inputs.items[i]));
+  for (int i = 0; i < step->results.count; i++)
+    EY_PUSH(arena, words, new_buffer(program, step->results.items[i]));
+  EY_ASSEMBLE(assembler, EY_VM_CALL_PART, (uint32_t)node->device, (uint32_t)node->number,
+              (uint32_t)part->given_sizes.count, (uint32_t)node->inputs.count);
+  ey_words(assembler, words);
+}
+
 static void assemble_requirement(ey_assembler_t *assembler, const ey_node_t *node) {
   uint32_t x = ey_register(assembler, node->sizes[0]), y = ey_register(assembler, node->sizes[1]);
   ey_assemble_require(assembler, node->number ? EY_VM_REQUIRE_EQUAL : EY_VM_REQUIRE_AT_MOST, x, y,
@@ -325,6 +351,8 @@ static void assemble_effect(ey_program_t *program, const ey_step_t *step) {
     case EY_NODE_GLOBAL_LOAD: assemble_global_load(program, step); break;
     case EY_NODE_GLOBAL_STORE: assemble_global_store(program, node); break;
     case EY_NODE_HOST_CALL: assemble_host_call(program, step); break;
+    case EY_NODE_TRANSFER: assemble_transfer(program, step); break;
+    case EY_NODE_CALL_PART: assemble_part_call(program, step); break;
     case EY_NODE_RANK: assemble_rank(program->assembler, node); break;
     default: assemble_collective(program, step);
   }
@@ -348,14 +376,35 @@ static void assemble_sequence(ey_program_t *program, const ey_region_t *region) 
   }
 }
 
+static void assemble_part(ey_program_t *program, const ey_graph_function_t *part) {
+  ey_assembler_t *assembler = program->assembler;
+  const ey_region_t *body = part->body;
+  EY_ASSEMBLE(assembler, EY_VM_ENTER_PART, (uint32_t)part->given_sizes.count);
+  for (int i = 0; i < part->given_sizes.count; i++) {
+    ey_define_symbol(assembler, part->given_sizes.items[i], assembler->integer_count);
+    ey_word(assembler, assembler->integer_count++);
+  }
+  for (int i = 0; i < body->arguments.count; i++)
+    ey_word(assembler, new_buffer(program, ey_storage_of(program->plan, body->arguments.items[i])));
+  assemble_sequence(program, body);
+  ey_words_t results = {0};
+  for (int i = 0; i < body->results.count; i++)
+    EY_PUSH(assembler->graph->arena, results, buffer_of(program, body->results.items[i]));
+  ey_instruction(assembler, EY_VM_LEAVE_PART, results.items, results.count);
+}
+
 void ey_assemble_function(ey_module_builder_t *module, ey_kernel_table_t *kernels,
                           const ey_graph_function_t *function) {
   ey_assembler_t assembler = ey_assembler_create(module);
   ey_program_t program = {
       &assembler, ey_plan_function(module->graph, kernels->target, function->body), kernels};
-  assemble_inputs(&program, function->body->arguments);
-  assemble_sequence(&program, function->body);
-  assemble_outputs(&program, function);
+  if (function->kind == EY_FUNCTION_PART) {
+    assemble_part(&program, function);
+  } else {
+    assemble_inputs(&program, function->body->arguments);
+    assemble_sequence(&program, function->body);
+    assemble_outputs(&program, function);
+  }
   ey_assembler_finish(&assembler);
 }
 

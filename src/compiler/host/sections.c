@@ -95,7 +95,8 @@ uint32_t ey_module_constant(ey_module_builder_t *module, ey_node_t *node) {
 }
 
 void ey_module_add_function(ey_module_builder_t *module, const ey_graph_function_t *function) {
-  const ey_region_t *body = function->body;
+  static const ey_region_t no_ports;
+  const ey_region_t *body = function->kind == EY_FUNCTION_PART ? &no_ports : function->body;
   ey_function_record_t record = {.name = ey_module_string(module, function->name),
                                  .kind = function->kind,
                                  .flags = function->flags,

@@ -27,6 +27,7 @@ typedef struct {
   EY_LIST(ey_port_record_t) ports;
   EY_LIST(ey_size_record_t) sizes;
   EY_LIST(ey_variant_record_t) variants;
+  EY_LIST(ey_device_record_t) devices;
   EY_LIST(ey_body_record_t) bodies;
   EY_LIST(ey_kernel_record_t) kernels;
   EY_LIST(ey_constant_record_t) constants;

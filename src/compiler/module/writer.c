@@ -135,6 +135,7 @@ uint64_t ey_module_write(ey_module_builder_t *module, ey_output_file_t *file) {
   WRITE_LIST(&writer, EY_SECTION_PORTS, module->ports);
   WRITE_LIST(&writer, EY_SECTION_SIZES, module->sizes);
   WRITE_LIST(&writer, EY_SECTION_VARIANTS, module->variants);
+  if (module->devices.count) WRITE_LIST(&writer, EY_SECTION_DEVICES, module->devices);
   WRITE_LIST(&writer, EY_SECTION_BODIES, module->bodies);
   WRITE_LIST(&writer, EY_SECTION_CODE, module->code);
   WRITE_LIST(&writer, EY_SECTION_KERNELS, module->kernels);

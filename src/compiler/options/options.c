@@ -3,6 +3,7 @@
 #include "compiler/options/options.h"
 
 #include "base/text.h"
+#include "compiler/options/devices.h"
 
 #define fail(options, ...) ey_arena_fail((options)->arena, EY_INVALID_ARGUMENT, __VA_ARGS__)
 
@@ -39,26 +40,6 @@ static void give_shape(void *context, const char *value) {
           {ey_arena_string(options->arena, value, (size_t)(equals - value)), equals + 1});
 }
 
-static void add_target(ey_options_t *options, const char *name) {
-  static const char *const synonyms[][2] = {{"llvm-cpu", "cpu"},
-                                            {"vmvx-inline", "vmvx"},
-                                            {"vulkan-spirv", "vulkan"},
-                                            {"webgpu-spirv", "webgpu"}};
-  for (size_t i = 0; i < EY_COUNT_OF(synonyms); i++)
-    if (!strcmp(name, synonyms[i][0])) name = synonyms[i][1];
-  if (ey_position_of(options->targets, name) < 0) EY_PUSH(options->arena, options->targets, name);
-}
-
-// A list by commas, of `[name=]kind[[ordinal]]`.
-static void add_targets(void *context, const char *value) {
-  ey_options_t *options = context;
-  if (strchr(value, '=')) value = strchr(value, '=') + 1;
-  do {
-    add_target(options, ey_arena_string(options->arena, value, strcspn(value, ",[")));
-    value += strcspn(value, ",");
-  } while (*value++);
-}
-
 static void dump_everything(void *context, const char *folder) {
   ey_options_t *options = context;
   options->dump_sources = options->dump_configurations = options->dump_benchmarks = folder;
@@ -92,10 +73,14 @@ static void declare_model_flags(ey_flags_t *flags, ey_options_t *options) {
 static void declare_target_flags(ey_flags_t *flags, ey_options_t *options) {
   EY_ADD_FLAGS(
       flags, "Targets",
-      {"target", "cpu (the default), vmvx, cuda, vulkan or webgpu.", .apply = add_targets},
-      {"iree-hal-target-device", .apply = add_targets},
-      {"iree-hal-target-backends", .apply = add_targets},
-      {"iree-hal-local-target-device-backends", .apply = add_targets},
+      {"target", "cpu (the default), vmvx, cuda, vulkan or webgpu.", .apply = ey_apply_target},
+      {"cut",
+       "VALUE=DEVICE runs what follows that value on a device named by --target=DEVICE=KIND.",
+       .list = &options->cuts},
+      {"iree-hal-target-device", .apply = ey_apply_target_device},
+      {"iree-hal-default-device", .text = &options->default_device},
+      {"iree-hal-target-backends", .apply = ey_apply_target},
+      {"iree-hal-local-target-device-backends", .apply = ey_apply_local_targets},
       {"iree-llvmcpu-target-cpu", "host (the default), x86-64-v3, znver4 and so on.",
        .list = &options->cpus},
       {"iree-llvmcpu-target-cpu-features",
@@ -232,18 +217,6 @@ static void parse_flag(const ey_flags_t *flags, const char *flag) {
     ey_warn(options, "--%s only steers IREE's internals, and is ignored", name);
 }
 
-// IREE's `local` device runs whichever CPU back ends are named, and native code if none is.
-static void resolve_targets(ey_options_t *options) {
-  ey_strings_t named = options->targets;
-  bool has_local_code = ey_position_of(named, "cpu") >= 0 || ey_position_of(named, "vmvx") >= 0;
-  options->targets = (ey_strings_t){0};
-  for (int i = 0; i < named.count; i++) {
-    bool is_local = !strcmp(named.items[i], "local");
-    if (!is_local || !has_local_code) add_target(options, is_local ? "cpu" : named.items[i]);
-  }
-  if (!named.count) add_target(options, "cpu");
-}
-
 ey_options_t *ey_options_parse(ey_arena_t *arena, const ey_compile_options_t *hooks) {
   ey_flags_t flags = {arena};
   ey_options_t *options = flags.context = ey_options_declare(&flags);
@@ -253,7 +226,7 @@ ey_options_t *ey_options_parse(ey_arena_t *arena, const ey_compile_options_t *ho
     fail(options, "the dispatch repeat count must lie between 1 and %d", UINT16_MAX);
   if (options->skips_passes && options->quantize_weights)
     fail(options, "--quantize-weights cannot be used with --no-optimize");
-  resolve_targets(options);
+  ey_resolve_devices(options);
   return options;
 }
 

@@ -27,6 +27,13 @@ typedef struct {
   bool was_used;
 } ey_given_shape_t;
 
+// One of the target flags, which counts as a device of its own if the model places work there.
+typedef struct {
+  const char *name;
+  ey_strings_t targets;
+  int ordinal;  // among the session's devices of its kind; -1 for any
+} ey_named_device_t;
+
 typedef struct {
   ey_arena_t *arena;
   ey_compile_options_t hooks;
@@ -47,7 +54,13 @@ typedef struct {
   bool quantize_activations;
 
   ey_strings_t targets;  // "cpu", "cuda" and so on, in order of preference
-  ey_strings_t cpus;     // one variant for each
+  EY_LIST(ey_named_device_t) devices;
+  bool names_devices;          // some flag gives its device a name
+  const char *default_device;  // it goes first among those
+  ey_strings_t local_targets;  // what IREE's device `local` stands for
+  ey_strings_t cuts;           // VALUE=DEVICE
+  bool keeps_to_one_device;    // whatever the model asks for
+  ey_strings_t cpus;           // one variant for each
   const char *cpu_features;
   const char *triple;
   const char *cuda_target;

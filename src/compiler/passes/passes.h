@@ -34,10 +34,14 @@ void ey_run_passes(ey_pass_context_t *context, const ey_pass_t *passes);
 
 // ---- Before the graph is copied, since they change the module's functions ----
 
+// Places each value that --cut names on its device.
+void ey_pass_cuts(ey_pass_context_t *context);
 // Ties the inputs and outputs that --state names, and adds `reset`, `rewind` and `length`.
 void ey_pass_state(ey_pass_context_t *context);
 // Replaces each export `f` by `f_benchmark`, which takes nothing and works on zeros.
 void ey_pass_entry_benchmarks(ey_pass_context_t *context);
+// Moves the work that is placed on other devices into parts, and adds the transfers between them.
+void ey_pass_devices(ey_pass_context_t *context);
 // Imports parameters, or marks them as constant. It adds the last function, if any are left.
 void ey_pass_parameters(ey_pass_context_t *context);
 

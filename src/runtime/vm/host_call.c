@@ -96,10 +96,6 @@ static call_t *create_call(ey_session_t *session, const uint32_t *instruction) {
   return call;
 }
 
-static bool is_reachable(const ey_buffer_t *buffer) {
-  return buffer->kind == EY_MEMORY_HOST || (buffer->device->driver.flags & EY_DRIVER_HOST_MEMORY);
-}
-
 // A tensor that the host cannot map is staged in host memory. For an output, `copy_back` receives
 // the source and target of the copy that must follow the call.
 static ey_status_t add_tensor(ey_session_t *session, call_t *call, size_t index,
@@ -113,7 +109,7 @@ static ey_status_t add_tensor(ey_session_t *session, call_t *call, size_t index,
   ey_range_t range = {.length = tensor->byte_size};
   EY_TRY(ey_vm_buffer(session, operand[0], &range.buffer));
   EY_TRY(ey_range_check(session->device, &range, is_output));
-  if (is_reachable(range.buffer)) {
+  if (ey_buffer_is_on_host(range.buffer)) {
     ey_buffer_retain(call->buffers[index] = range.buffer);
     return NULL;
   }

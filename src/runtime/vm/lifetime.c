@@ -18,12 +18,15 @@ static ey_status_t allocate_workspace(ey_session_t *session) {
   return NULL;
 }
 
+// A member already has its leader's cancellation.
 static ey_status_t allocate_state(ey_session_t *session, const ey_session_options_t *options) {
-  if (!ALLOCATE_ARRAY(session, globals, session->view->summary->global_count) ||
-      !ALLOCATE_ARRAY(session, cancellation, 1))
+  if (!ALLOCATE_ARRAY(session, globals, session->view->summary->global_count))
     return ey_out_of_memory("a session");
-  *session->cancellation =
-      (ey_cancellation_t){1, session->heap, 0, options->should_cancel, options->user};
+  if (!session->cancellation) {
+    if (!ALLOCATE_ARRAY(session, cancellation, 1)) return ey_out_of_memory("a session");
+    *session->cancellation =
+        (ey_cancellation_t){1, session->heap, 0, options->should_cancel, options->user};
+  }
   EY_TRY(allocate_workspace(session));
   return ey_timeline_create(session, &session->timeline.semaphore);
 }
@@ -82,14 +85,36 @@ static ey_status_t prepare(ey_session_t *session) {
   return status;
 }
 
-static ey_status_t set_up(ey_session_t *session, ey_module_t *module,
+static ey_status_t new_session(ey_module_t *module, ey_device_t *device, ey_session_t **out) {
+  if (!(*out = ey_allocate(device->heap, 1, sizeof **out))) return ey_out_of_memory("a session");
+  **out = (ey_session_t){device->heap, device, .view = &module->view,
+                         .generation = ey_process_generation()};
+  return NULL;
+}
+
+static ey_status_t set_up(ey_session_t *session, ey_module_t *module, size_t role,
                           const ey_session_options_t *options) {
-  EY_TRY(ey_program_acquire(module, session->device, &options->parameters, &session->program));
+  EY_TRY(
+      ey_program_acquire(module, session->device, role, &options->parameters, &session->program));
   EY_TRY(allocate_state(session, options));
   EY_TRY(ey_host_functions_bind(session, options));
   EY_TRY(join_ranks(session, options->channel));
-  EY_TRY(prepare(session));
-  return call_each(session, EY_FUNCTION_INITIALIZER);
+  return prepare(session);
+}
+
+static ey_status_t add_members(ey_session_t *session, ey_module_t *module,
+                               ey_device_t *const *devices, const ey_session_options_t *options) {
+  if (!ALLOCATE_ARRAY(session, members, module->view.devices.count))
+    return ey_out_of_memory("a session");
+  session->members[0] = session;
+  for (size_t i = 1; i < module->view.devices.count; i++) {
+    if (!devices[i]) continue;
+    EY_TRY(new_session(module, devices[i], &session->members[i]));
+    ey_retain(&session->cancellation->references);
+    session->members[i]->cancellation = session->cancellation;
+    EY_TRY(set_up(session->members[i], module, i, options));
+  }
+  return NULL;
 }
 
 ey_status_t ey_session_create(ey_module_t *module, ey_device_t *device,
@@ -97,11 +122,14 @@ ey_status_t ey_session_create(ey_module_t *module, ey_device_t *device,
   *out = NULL;
   ey_session_options_t options;
   ey_copy_sized(&options, sizeof options, given);
-  ey_session_t *session = ey_allocate(device->heap, 1, sizeof *session);
-  if (!session) return ey_out_of_memory("a session");
-  *session = (ey_session_t){device->heap, device, .view = &module->view,
-                            .generation = ey_process_generation()};
-  ey_status_t status = set_up(session, module, &options);
+  ey_device_t *devices[EY_MAX_DEVICES] = {device};
+  bool has_several = module->view.devices.count != 0;
+  if (has_several) EY_TRY(ey_members_choose(&module->view, device, &options, devices));
+  ey_session_t *session;
+  EY_TRY(new_session(module, devices[0], &session));
+  ey_status_t status = set_up(session, module, 0, &options);
+  if (!status && has_several) status = add_members(session, module, devices, &options);
+  if (!status) status = call_each(session, EY_FUNCTION_INITIALIZER);
   if (status)
     ey_session_release(session);
   else
@@ -125,6 +153,8 @@ void ey_session_release(ey_session_t *session) {
     ey_status_free(refusal);
     return;
   }
+  for (size_t i = 1; session->members && i < session->view->devices.count; i++)
+    ey_session_release(session->members[i]);
   free_recordings(session);
   ey_journal_free(session);
   for (uint32_t i = 0; session->globals && i < session->view->summary->global_count; i++)
@@ -137,9 +167,9 @@ void ey_session_release(ey_session_t *session) {
   ey_device_trim(session->device);
   ey_program_t *program = session->program;
   ey_allocator_t heap = session->heap;
-  void *blocks[] = {
-      session->globals, session->block_caches, session->integers,       session->buffers,
-      session->sizes,   session->ranges,       session->host_functions, session};
+  void *blocks[] = {session->globals,        session->block_caches, session->integers,
+                    session->buffers,        session->sizes,        session->ranges,
+                    session->host_functions, session->members,      session};
   for (size_t i = 0; i < EY_COUNT_OF(blocks); i++) ey_free(heap, blocks[i]);
   ey_program_release(program);
 }

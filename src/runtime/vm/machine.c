@@ -70,7 +70,7 @@ static ey_status_t clear(ey_buffer_t *buffer) {
   return NULL;
 }
 
-static ey_status_t allocate(ey_session_t *session, int64_t size, ey_buffer_t **holder) {
+ey_status_t ey_vm_allocate(ey_session_t *session, int64_t size, ey_buffer_t **holder) {
   if (size < 0)
     return ey_status_make(EY_INVALID_ARGUMENT, "a size of %" PRId64 " is negative", size);
   ey_vm_assign(holder, NULL);
@@ -86,7 +86,7 @@ static ey_status_t use_slab(ey_session_t *session, int64_t size, ey_buffer_t **h
   if (!slab || (uint64_t)size > slab->size) {
     int64_t roomy = slab && size > 0 ? (int64_t)(slab->size + slab->size / 4) : size;
     if (*holder == slab) ey_vm_assign(holder, NULL);
-    EY_TRY(allocate(session, EY_MAX(size, roomy), &session->slab));
+    EY_TRY(ey_vm_allocate(session, EY_MAX(size, roomy), &session->slab));
   }
   ey_vm_assign(holder, session->slab);
   return NULL;
@@ -103,11 +103,21 @@ ey_status_t ey_vm_copy(ey_session_t *session, ey_buffer_t *source, ey_buffer_t *
 // Replaces what `holder` holds with a private copy.
 static ey_status_t duplicate(ey_session_t *session, ey_buffer_t **holder) {
   ey_buffer_t *copy = NULL;
-  ey_status_t status = allocate(session, (int64_t)(*holder)->size, &copy);
+  ey_status_t status = ey_vm_allocate(session, (int64_t)(*holder)->size, &copy);
   if (!status) status = ey_vm_copy(session, *holder, copy, copy->size);
   if (!status) ey_vm_assign(holder, copy);
   ey_vm_assign(&copy, NULL);
   return status;
+}
+
+ey_status_t ey_vm_share(ey_session_t *session, uint32_t number, ey_buffer_t **out) {
+  EY_TRY(ey_vm_buffer(session, number, out));
+  ey_buffer_origin_t origin = (*out)->origin;
+  if ((origin != EY_BUFFER_ALLOCATED && origin != EY_BUFFER_CONSTANT) || *out == session->slab)
+    EY_TRY(duplicate(session, &session->buffers[number]));
+  *out = session->buffers[number];
+  if ((*out)->private_holders) (*out)->private_holders = 0;
+  return NULL;
 }
 
 // Whether the VM may write to the buffer in place. Work that the session has queued may still refer
@@ -203,7 +213,7 @@ static ey_status_t run_instruction(ey_session_t *session, const uint32_t *word) 
     case EY_VM_CONSTANT:
       ey_vm_assign(&buffers[word[1]], session->program->constants[word[2]]);
       break;
-    case EY_VM_ALLOCATE: return allocate(session, integers[word[2]], &buffers[word[1]]);
+    case EY_VM_ALLOCATE: return ey_vm_allocate(session, integers[word[2]], &buffers[word[1]]);
     case EY_VM_SLAB: return use_slab(session, integers[word[2]], &buffers[word[1]]);
     case EY_VM_ALIAS: ey_vm_assign(&buffers[word[1]], buffers[word[2]]); break;
     case EY_VM_RELEASE: ey_vm_assign(&buffers[word[1]], NULL); break;
@@ -218,6 +228,10 @@ static ey_status_t run_instruction(ey_session_t *session, const uint32_t *word) 
       integers[word[2]] = ey_channel_count(session->channel);
       break;
     case EY_VM_COLLECTIVE: return ey_vm_collective(session, word);
+    case EY_VM_TRANSFER:
+    case EY_VM_CALL_PART:
+    case EY_VM_ENTER_PART:
+    case EY_VM_LEAVE_PART: return ey_vm_between_devices(session, word);
     default: return ey_vm_arithmetic(integers, word);
   }
   return NULL;

@@ -44,7 +44,8 @@ static ey_status_t choose_variant(ey_program_t *program) {
   const ey_module_view_t *view = &program->module->view;
   const ey_device_t *device = program->device;
   ey_status_t refusals = NULL;
-  for (size_t i = 0; i < view->variants.count; i++) {
+  ey_device_record_t role = ey_module_device(view, program->role);
+  for (size_t i = role.first_variant; i < role.first_variant + role.variant_count; i++) {
     const char *format = ey_module_string(view, view->variants.items[i].format);
     const char *features = ey_module_string(view, view->variants.items[i].features);
     ey_status_t refusal = device->driver.check_format(device->state, format, features);
@@ -87,13 +88,13 @@ static void destroy(ey_program_t *program) {
   ey_module_release(module);
 }
 
-static ey_status_t create(ey_module_t *module, ey_device_t *device,
+static ey_status_t create(ey_module_t *module, ey_device_t *device, size_t role,
                           const ey_parameter_source_t *parameters, ey_program_t **out) {
   size_t count = module->view.constants.count;
   ey_program_t *program = ey_allocate(
       module->heap, 1, sizeof *program + count * (sizeof *program->constants + sizeof(bool)));
   if (!program) return ey_out_of_memory("a program");
-  *program = (ey_program_t){module->programs, 0, module, device, *parameters};
+  *program = (ey_program_t){module->programs, 0, module, device, *parameters, role};
   program->needs.uses_constant = (bool *)(program->constants + count);
   ey_mutex_initialize(&program->preparation);
   ey_fork_guard_unlock_in_child(&program->fork_guard, &program->preparation);
@@ -108,14 +109,15 @@ static ey_status_t create(ey_module_t *module, ey_device_t *device,
   return status;
 }
 
-ey_status_t ey_program_acquire(ey_module_t *module, ey_device_t *device,
+ey_status_t ey_program_acquire(ey_module_t *module, ey_device_t *device, size_t role,
                                const ey_parameter_source_t *parameters, ey_program_t **out) {
   ey_mutex_lock(&module->lock);
   ey_program_t *program = module->programs;
-  while (program && (program->device != device || program->parameters.find != parameters->find ||
+  while (program && (program->device != device || program->role != role ||
+                     program->parameters.find != parameters->find ||
                      program->parameters.user != parameters->user))
     program = program->next;
-  ey_status_t status = program ? NULL : create(module, device, parameters, &program);
+  ey_status_t status = program ? NULL : create(module, device, role, parameters, &program);
   if (program) program->users++;
   ey_mutex_unlock(&module->lock);
   *out = program;

@@ -11,6 +11,7 @@ typedef struct ey_program {
   ey_module_t *module;
   ey_device_t *device;
   ey_parameter_source_t parameters;
+  size_t role;  // which of the module's devices that one is
   ey_mutex_t preparation;
   ey_fork_guard_t fork_guard;
   bool is_prepared;
@@ -21,7 +22,7 @@ typedef struct ey_program {
   ey_buffer_t *constants[];     // NULL for those that the variant does not use
 } ey_program_t;
 
-ey_status_t ey_program_acquire(ey_module_t *module, ey_device_t *device,
+ey_status_t ey_program_acquire(ey_module_t *module, ey_device_t *device, size_t role,
                                const ey_parameter_source_t *parameters, ey_program_t **out);
 void ey_program_release(ey_program_t *program);
 

@@ -51,8 +51,7 @@ static ey_status_t check_outputs(const ey_session_t *session) {
   return NULL;
 }
 
-// Submits all of a function's work.
-static ey_status_t run(ey_session_t *session, const ey_function_t *function) {
+ey_status_t ey_session_run(ey_session_t *session, const ey_function_t *function) {
   size_t index = (size_t)(function - session->program->module->functions);
   const ey_body_record_t *body = ey_module_body(session->view, session->program->variant, index);
   ey_block_cache_t **blocks = &session->block_caches[index];
@@ -74,7 +73,9 @@ static ey_status_t start_call(ey_session_t *session, const ey_function_t *functi
   EY_TRY(ey_timeline_begin_call(session, waits));
   session->inputs = inputs;
   session->outputs = outputs;
-  ey_status_t status = run(session, function);
+  ey_status_t status = session->members ? ey_members_begin_call(session) : NULL;
+  if (!status) status = ey_session_run(session, function);
+  if (!status && session->members) status = ey_members_end_call(session);
   return status ? ey_status_annotate(status, "calling '%s'", function->name) : NULL;
 }
 

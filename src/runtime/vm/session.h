@@ -50,6 +50,9 @@ struct ey_session {
   size_t host_function_count;
   ey_channel_t *channel;
   struct ey_rank_group *rank_groups;
+  // With several devices, a session for each that has work, beginning with this one. The others
+  // have no such list, and run only parts.
+  struct ey_session **members;
 
   // Each operation waits for `timeline` and raises it by one. A failure stays with a semaphore, so
   // a call takes a new one unless all earlier work is known to have succeeded.
@@ -66,6 +69,8 @@ struct ey_session {
   ey_tensor_t *const *inputs;
   ey_tensor_t **outputs;
   uint32_t submit_flags;
+  struct ey_session *caller;  // while a part runs, with the instruction that called it
+  const uint32_t *request;
   int64_t *integers;
   ey_buffer_t **buffers;
   // Room for the operands of the longest instruction.
@@ -94,6 +99,8 @@ ey_status_t ey_timeline_create(ey_session_t *session, ey_semaphore_t **out);
 void ey_timeline_await_state(ey_session_t *session);
 // Orders a call after the session's earlier ones, and after `waits`.
 ey_status_t ey_timeline_begin_call(ey_session_t *session, ey_timepoints_t waits);
+// Makes the session's later work wait for what `other` has submitted so far.
+ey_status_t ey_timeline_follow(ey_session_t *session, const ey_session_t *other);
 // Raises `signals` after the call's work.
 ey_status_t ey_timeline_signal(ey_session_t *session, ey_timepoints_t signals);
 // Consumes `failure`, and passes it to `signal` once the work submitted so far has ended.
@@ -113,6 +120,11 @@ void ey_journal_settle(ey_session_t *session);
 ey_timepoints_t ey_journal_pending(const ey_session_t *session);
 void ey_journal_free(ey_session_t *session);
 
+// ---- session.c ----
+
+// Submits all of a function's work.
+ey_status_t ey_session_run(ey_session_t *session, const ey_function_t *function);
+
 // ---- lifetime.c ----
 
 // In a forked child, makes the session usable, or explains why it cannot be. Elsewhere, does
@@ -129,6 +141,11 @@ ey_status_t ey_vm_arithmetic(int64_t *integers, const uint32_t *instruction);
 ey_status_t ey_vm_buffer(const ey_session_t *session, uint32_t number, ey_buffer_t **out);
 // Makes a register or a global hold `buffer`, which may be NULL, in place of what it held.
 void ey_vm_assign(ey_buffer_t **holder, ey_buffer_t *buffer);
+// Makes `holder` hold a new buffer on the session's device.
+ey_status_t ey_vm_allocate(ey_session_t *session, int64_t size, ey_buffer_t **holder);
+// Readies a register's buffer for another device: it is copied if its memory might be reused or
+// freed meanwhile, and is no longer written in place.
+ey_status_t ey_vm_share(ey_session_t *session, uint32_t number, ey_buffer_t **out);
 // Copies the first `size` bytes, after all earlier work.
 ey_status_t ey_vm_copy(ey_session_t *session, ey_buffer_t *source, ey_buffer_t *target,
                        uint64_t size);
@@ -144,3 +161,19 @@ ey_status_t ey_vm_host_call(ey_session_t *session, const uint32_t *instruction);
 
 ey_status_t ey_vm_collective(ey_session_t *session, const uint32_t *instruction);
 void ey_rank_groups_free(ey_session_t *session);
+
+static inline bool ey_buffer_is_on_host(const ey_buffer_t *buffer) {
+  return buffer->kind == EY_MEMORY_HOST || (buffer->device->driver.flags & EY_DRIVER_HOST_MEMORY);
+}
+
+// ---- members.c and transfer.c: a module that runs on several devices ----
+
+// Gives each of the module's devices one of the application's, or NULL if it has no work.
+ey_status_t ey_members_choose(const ey_module_view_t *view, ey_device_t *first,
+                              const ey_session_options_t *options, ey_device_t **out);
+// These come before and after each call's function. The call then ends only when all devices have.
+ey_status_t ey_members_begin_call(ey_session_t *session);
+ey_status_t ey_members_end_call(ey_session_t *session);
+// Runs one instruction from TRANSFER to LEAVE_PART.
+ey_status_t ey_vm_between_devices(ey_session_t *session, const uint32_t *instruction);
+ey_status_t ey_vm_transfer(ey_session_t *session, const uint32_t *instruction);

@@ -89,6 +89,14 @@ ey_status_t ey_timeline_begin_call(ey_session_t *session, ey_timepoints_t waits)
   return is_idle && is_released ? NULL : start_new_timeline(session, waits);
 }
 
+ey_status_t ey_timeline_follow(ey_session_t *session, const ey_session_t *other) {
+  if (!session->device->is_observed && ey_timepoint_is_reached(other->timeline)) return NULL;
+  ey_step_t step;
+  ey_step_begin(session, &step);
+  return ey_step_end(session, submit_barrier(session, &step.order, &step.order.waits,
+                                             (ey_timepoints_t){&other->timeline, 1}));
+}
+
 ey_status_t ey_timeline_signal(ey_session_t *session, ey_timepoints_t signals) {
   ey_step_t step;
   ey_step_begin(session, &step);

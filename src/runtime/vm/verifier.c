@@ -9,6 +9,7 @@
 // An instruction's leading operands, a letter each:
 //   I an integer result   i an integer     b a buffer     t a target    s a string
 //   g a global            c a constant     d a type       r a range     n any number
+//   D a device
 static const char signatures[][9] = {
     [EY_VM_RETURN] = "",
     [EY_VM_JUMP] = "t",
@@ -43,6 +44,10 @@ static const char signatures[][9] = {
     [EY_VM_RANK] = "II",
     [EY_VM_COLLECTIVE] = "nndbbinn",
     [EY_VM_SET_CONSTANT] = "cb",
+    [EY_VM_TRANSFER] = "bbiDD",
+    [EY_VM_CALL_PART] = "Dnnn",
+    [EY_VM_ENTER_PART] = "n",
+    [EY_VM_LEAVE_PART] = "",
 };
 
 // Flags for each word of a function: a jump may land on it, a jump does land on it, and its
@@ -117,6 +122,10 @@ static void check_operand(verifier_t *verifier, char letter) {
     case 'g': require(verifier, word < view->summary->global_count, "no such global"); break;
     case 'c': check_constant(verifier, word); break;
     case 'd': require(verifier, ey_dtype_bits((ey_dtype_t)word) != 0, "no such type"); break;
+    case 'D':
+      require(verifier, word < view->devices.count && view->devices.items[word].variant_count,
+              "no such device");
+      break;
     case 'r': check_range(verifier, word); break;
     case 't':
       if (require(verifier, word < verifier->body->word_count, "a target is out of bounds"))
@@ -188,6 +197,22 @@ static void check_collective(verifier_t *verifier, const uint32_t *operands) {
   verifier->needs->uses_ranks = true;
 }
 
+static void check_sizes_and_buffers(verifier_t *verifier, uint32_t size_count) {
+  check_repeated(verifier, 'i', size_count);
+  check_repeated(verifier, 'b', verifier->end - verifier->next);
+}
+
+static void check_part_call(verifier_t *verifier, const uint32_t *operands) {
+  const ey_module_view_t *view = verifier->view;
+  require(verifier,
+          operands[0] != 0 && operands[1] < view->functions.count &&
+              view->functions.items[operands[1]].kind == EY_FUNCTION_PART,
+          "only a part can be called, and on another device");
+  require(verifier, (uint64_t)operands[2] + operands[3] <= verifier->end - verifier->next,
+          "too few operands");
+  check_sizes_and_buffers(verifier, operands[2]);
+}
+
 // The rules of each opcode that its signature cannot express, such as lists of varying length. The
 // leading operands have been checked.
 static void check_particulars(verifier_t *verifier, uint32_t opcode, const uint32_t *operands) {
@@ -223,6 +248,9 @@ static void check_particulars(verifier_t *verifier, uint32_t opcode, const uint3
                   verifier->view->constants.items[operands[0]].kind == EY_CONSTANT_DERIVED,
               "only a preparer can set a constant, and only a derived one");
       break;
+    case EY_VM_CALL_PART: check_part_call(verifier, operands); break;
+    case EY_VM_ENTER_PART: check_sizes_and_buffers(verifier, operands[0]); break;
+    case EY_VM_LEAVE_PART: check_sizes_and_buffers(verifier, 0); break;
     case EY_VM_RANK: verifier->needs->uses_ranks = true; break;
     case EY_VM_COLLECTIVE: check_collective(verifier, operands); break;
     default: break;

@@ -213,4 +213,6 @@ void ey_cli_devices_open(ey_cli_t *cli, ey_cli_devices_t *devices) {
     open_device(cli, devices, uri);
   }
   devices->lead = devices->items[flags->lead];
+  devices->session_options.other_devices = devices->items + 1;
+  devices->session_options.other_device_count = (size_t)devices->count - 1;
 }

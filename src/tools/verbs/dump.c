@@ -70,6 +70,13 @@ static json_int_t *count_dispatches(ey_cli_t *cli, const ey_module_view_t *view,
   return counts;
 }
 
+static uint32_t device_name(const ey_module_view_t *view, size_t variant) {
+  for (size_t i = 0; i < view->devices.count; i++)
+    if (variant - view->devices.items[i].first_variant < view->devices.items[i].variant_count)
+      return view->devices.items[i].name;
+  return 0;
+}
+
 static json_t *describe_target(ey_cli_t *cli, const ey_module_view_t *view, size_t index) {
   const ey_variant_record_t *variant = &view->variants.items[index];
   const json_int_t *counts = count_dispatches(cli, view, index);
@@ -80,7 +87,8 @@ static json_t *describe_target(ey_cli_t *cli, const ey_module_view_t *view, size
     EY_JSON_ADD(kernels, "{so sI}", "name", string_at(view, name), "dispatches", counts[i]);
     total += counts[i];
   }
-  return json_pack("{so so sI sI so}", "format", string_at(view, variant->format), "features",
+  return json_pack("{so so so sI sI so}", "device", string_at(view, device_name(view, index)),
+                   "format", string_at(view, variant->format), "features",
                    string_at(view, variant->features), "executable_bytes",
                    (json_int_t)variant->executable_size, "dispatches", total, "kernels", kernels);
 }
@@ -135,6 +143,7 @@ static void print_target(const json_t *target) {
   const json_t *kernels = json_object_get(target, "kernels"), *kernel;
   printf("\ntarget %s", ey_json_text(target, "format"));
   if (*ey_json_text(target, "features")) printf(" (%s)", ey_json_text(target, "features"));
+  if (*ey_json_text(target, "device")) printf(", for device %s", ey_json_text(target, "device"));
   printf(": %zu kernels in %lld bytes, %lld dispatches\n", json_array_size(kernels),
          ey_json_integer(target, "executable_bytes"), ey_json_integer(target, "dispatches"));
   size_t index;

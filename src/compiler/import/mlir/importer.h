@@ -142,6 +142,10 @@ ey_mlir_symbol_t *ey_mlir_named_symbol(ey_mlir_call_t *call, const char *keys);
 ey_mlir_values_t ey_mlir_run_blocks(ey_mlir_importer_t *importer, const ey_mlir_region_t *region,
                                     ey_mlir_values_t arguments);
 
+// dialects/devices.c. The value on the device that an attribute names, if it is not NULL.
+ey_mlir_value_t ey_mlir_follow_affinity(ey_mlir_importer_t *importer, ey_mlir_value_t value,
+                                        const ey_mlir_item_t *affinity);
+
 // attributes.c
 void ey_mlir_refuse_unread(const ey_mlir_call_t *call);
 

@@ -130,6 +130,19 @@ static ey_mlir_values_t operand_values(ey_graph_t *graph, const ey_mlir_operatio
   return values;
 }
 
+// An operation or a function runs where its operands are, so an affinity places those.
+static ey_mlir_values_t follow_affinity(ey_mlir_importer_t *importer,
+                                        const ey_mlir_operation_t *operation,
+                                        ey_mlir_values_t operands) {
+  if (importer->options->devices.count < 2) return operands;
+  const ey_mlir_item_t *affinity = ey_mlir_find_in(&operation->items, "stream.affinity");
+  ey_mlir_values_t values = {0};
+  for (int i = 0; i < operands.count; i++)
+    EY_PUSH(importer->graph->arena, values,
+            ey_mlir_follow_affinity(importer, operands.items[i], affinity));
+  return values;
+}
+
 static void import_operation(ey_mlir_importer_t *importer, const ey_mlir_operation_t *operation) {
   ey_graph_t *graph = importer->graph;
   if (++importer->operation_count > MAX_OPERATIONS)
@@ -141,7 +154,7 @@ static void import_operation(ey_mlir_importer_t *importer, const ey_mlir_operati
                          graph,
                          operation,
                          find_rule(importer, operation->name),
-                         operand_values(graph, operation),
+                         follow_affinity(importer, operation, operand_values(graph, operation)),
                          .reads = &reads,
                          .assertions = &assertions};
   for (int i = 0; !keeps_quantised(&call) && i < call.operands.count; i++)
@@ -252,7 +265,8 @@ ey_mlir_values_t ey_mlir_inline(ey_mlir_importer_t *importer, ey_mlir_symbol_t *
   ey_mlir_scope_t *scope = importer->scope;
   importer->scope = function->scope;
   function->is_active = true;
-  ey_mlir_values_t results = run(importer, function->operation->regions.items[0], arguments);
+  ey_mlir_values_t results = run(importer, function->operation->regions.items[0],
+                                 follow_affinity(importer, function->operation, arguments));
   function->is_active = false;
   importer->scope = scope;
   return results;

@@ -47,7 +47,9 @@ static ey_mlir_value_t import_argument(ey_mlir_importer_t *importer,
   ey_node_t *node = ey_argument(graph, ey_mlir_open_type(importer, type, name), name);
   ey_mlir_value_t value = ey_mlir_separate(graph, node, type);
   EY_PUSH(graph->arena, *ports, {name, type->kind == EY_MLIR_SCALAR_TYPE, complex_dtype(value)});
-  return value;
+  if (!argument->attributes) return value;
+  return ey_mlir_follow_affinity(
+      importer, value, ey_mlir_find_in(argument->attributes, "iree.abi.affinity stream.affinity"));
 }
 
 // A tuple gives a port for each tensor in it.

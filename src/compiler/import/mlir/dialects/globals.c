@@ -36,6 +36,7 @@ static ey_node_t *default_value(ey_mlir_importer_t *importer, const ey_mlir_type
 static void import_global(ey_mlir_importer_t *importer, ey_mlir_symbol_t *symbol) {
   ey_graph_t *graph = importer->graph;
   const ey_mlir_type_t *type = global_type(graph, symbol);
+  if (!strcmp(type->name, "!hal.device")) return;  // the flags say what each device is
   const ey_mlir_item_t *item = initial_value(symbol->operation);
   graph->origin = symbol->name;
   ey_mlir_value_t value =

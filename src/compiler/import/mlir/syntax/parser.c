@@ -107,7 +107,11 @@ static void parse_declarations(parser_t *parser, ey_mlir_definitions_t *list) {
     ey_mlir_definition_t *definition = new_definitions(parser, ey_mlir_name(scanner), 1);
     ey_mlir_expect(scanner, ":");
     definition->type = ey_mlir_parse_type(scanner);
-    if (ey_mlir_sees(scanner, "{")) parse_item(parser, &(ey_mlir_item_t){0});
+    if (ey_mlir_sees(scanner, "{")) {
+      ey_mlir_item_t *attributes = EY_NEW(parser->arena, ey_mlir_item_t);
+      parse_item(parser, attributes);
+      definition->attributes = attributes;
+    }
     skip_location(scanner);
     EY_PUSH(parser->arena, *list, definition);
   } while (ey_mlir_accept(scanner, ","));
