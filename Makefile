@@ -14,7 +14,9 @@
 #   make conformance-onnx  all of onnx's node tests, and rewrite docs/onnx-operators.md
 #   make conformance-onnx-models  export real architectures, and compare with ONNX Runtime
 #   make conformance-mlir  the StableHLO and IREE suites, and rewrite the tables of docs/mlir.md
+#   make conformance-pytorch  compare with eager mode on the samples of Core ATen's operators
 #   make bench     time real models against the peers, and rewrite docs/performance.md
+#   make bench-pytorch  time torch.compile beside Inductor, and rewrite docs/pytorch.md
 #   make bench-libraries  time libraries on ONNX Runtime and on Eyrie, and rewrite docs/onnxruntime.md
 #   make gpu       on an NVIDIA machine: test CUDA and Vulkan, and time them against PyTorch;
 #                  its parts are gpu-tests, gpu-conformance, gpu-bench and gpu-decoder
@@ -31,7 +33,7 @@ PYTHON = .venv/bin/python
 python_packages = .venv/$(1).installed
 endif
 
-.PHONY: all demo test-build test test-cuda test-ports test-answers test-adoption lint format sanitize soak fuzz conformance-onnx conformance-onnx-models conformance-mlir bench bench-libraries gpu gpu-tests gpu-conformance gpu-bench gpu-decoder clean
+.PHONY: all demo test-build test test-cuda test-ports test-answers test-adoption lint format sanitize soak fuzz conformance-onnx conformance-onnx-models conformance-mlir conformance-pytorch bench bench-pytorch bench-libraries gpu gpu-tests gpu-conformance gpu-bench gpu-decoder clean
 
 all:
 	@scripts/install-packages build
@@ -114,6 +116,9 @@ conformance-onnx-models: all $(call python_packages,tests) $(call python_package
 conformance-mlir: all $(call python_packages,tests)
 	EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.mlir_suites --update-docs
 
+conformance-pytorch: test-build $(call python_packages,tests/adoption)
+	PYTHONPATH=tests:$(BUILD)/python $(PYTHON) -m conformance.torch_operators
+
 bench: test-build $(call python_packages,bench)
 	@scripts/install-packages bench
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench export
@@ -121,6 +126,9 @@ bench: test-build $(call python_packages,bench)
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench.families --update-docs
 	PYTHONPATH=$(BUILD)/python $(PYTHON) -m bench.operators --update-docs
 	EYRIE_BUILD=$(BUILD) PYTHONPATH=$(BUILD)/python $(PYTHON) -m bench.tflite --update-docs
+
+bench-pytorch: test-build $(call python_packages,bench)
+	EYRIE_BUILD=$(BUILD) PYTHONPATH=$(BUILD)/python $(PYTHON) -m bench.pytorch --again --update-docs
 
 bench-libraries: test-build $(BUILD)/libraries/installed
 	PYTHONPATH=$(BUILD)/python $(LIBRARIES_PYTHON) -m bench.libraries $(BUILD)/library-files --update-docs

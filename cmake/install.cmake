@@ -67,7 +67,7 @@ if(EYRIE_RUNTIME_ONLY)
   set(CPACK_DEBIAN_PACKAGE_CONFLICTS eyrie)
 else()
   eyrie_public_library(eyrie eyrie "Compiles and runs machine-learning models"
-                       LAYERS ${layers} io compiler NEEDS ${JANSSON_LIBRARY})
+                       LAYERS ${layers} io compiler NEEDS ${JANSSON_LIBRARY} ${ZLIB_LIBRARIES})
   install(DIRECTORY include/eyrie TYPE INCLUDE)
   eyrie_install_command()
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "gcc | clang")

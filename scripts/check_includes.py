@@ -38,8 +38,8 @@ OTHER_HEADERS = {
     "": ("src/base/os/",),
     "sanitizer/": ("src/base/",),
     "vulkan/": ("src/runtime/drivers/vulkan/",),
-    "jansson.h": ("src/io/", "src/tools/", "src/compiler/import/llm/"),
-    "zlib.h": ("src/io/", "src/tools/"),
+    "jansson.h": ("src/io/", "src/tools/", "src/compiler/import/"),
+    "zlib.h": ("src/io/",),
     "Python.h": ("python/native/",),
 }
 

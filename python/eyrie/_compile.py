@@ -102,8 +102,8 @@ def compile(
     """Compiles a path, ONNX bytes, a ModelProto, MLIR text, a JAX function or a PyTorch module.
 
     The last two need `example_inputs`, and `dynamic_shapes` is as for `torch.export`. `flags` are
-    those of `eyrie compile`, `dims` pins named sizes, and `bind` makes ONNX inputs constants. The
-    other arguments are as for `load`, and any further keywords are examples for a JAX function.
+    those of `eyrie compile`, `dims` pins named sizes, and `bind` makes inputs constants. The
+    other arguments are as for `load`, and any further keywords are examples too.
     """
     uri = _cuda.device_uri(device)
     flags = device_flags(uri, flags)
@@ -115,4 +115,6 @@ def compile(
     for note in notes:
         if not any(f" {name} is a custom operator" in note for name in host_functions or ()):
             warnings.warn(note, stacklevel=2)
-    return Model(module, uri, Weights(parameters), host_functions, source.pytrees)
+    compiled = Model(module, uri, Weights(parameters), host_functions)
+    compiled._pytrees = source.pytrees and source.pytrees.fitted_to(compiled._default)
+    return compiled

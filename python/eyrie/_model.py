@@ -105,13 +105,14 @@ class Model:
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         if self._pytrees:
             leaves = self._pytrees.flatten(inputs, named, self.inputs)
-            return self._pytrees.unflatten(self._default(*leaves))
+            return self._pytrees.unflatten(leaves, self._default(*leaves))
         return (self._found_default or self._default)(*inputs, **named)
 
     def call_async(self, /, *inputs: Any, **named: Any) -> Future:
         if self._pytrees:
             leaves = self._pytrees.flatten(inputs, named, self.inputs)
-            return self._default.call_async(*leaves)._then(self._pytrees.unflatten)
+            finish = functools.partial(self._pytrees.unflatten, leaves)
+            return self._default.call_async(*leaves)._then(finish)
         return self._default.call_async(*inputs, **named)
 
     def __getattr__(self, name: str) -> Function:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from eyrie._errors import InvalidArgumentError
-from eyrie._function import Port
+from eyrie._function import Function, Port
 
 
 def _is_key(leaf: Any) -> bool:
@@ -52,6 +52,9 @@ class Pytrees:
         leaves, self._outputs = jax.tree.flatten(lowered.out_info)
         self._generators = [_generator_of(leaf) if _is_key(leaf) else None for leaf in leaves]
 
+    def fitted_to(self, _function: Function) -> "Pytrees":
+        return self
+
     def _as_lowered(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
         """Passes each argument by position or by name, as its example was."""
         positional, keywords = list(inputs), dict(named)
@@ -81,7 +84,7 @@ class Pytrees:
             leaves = [*inputs, *map(named.__getitem__, rest)]
         return [_as_jax_would(leaf, port) for leaf, port in zip(leaves, ports, strict=True)]
 
-    def unflatten(self, results: Any) -> Any:
+    def unflatten(self, _inputs: Sequence[Any], results: Any) -> Any:
         leaves = [results] if len(self._generators) == 1 else results or ()
         return self._outputs.unflatten(
             leaf if kind is None else jax.random.wrap_key_data(np.asarray(leaf), impl=kind)

@@ -12,7 +12,7 @@ from eyrie._errors import InvalidArgumentError
 class Source(NamedTuple):
     path: str  # with `data`, it only names the model in messages
     data: bytes | None = None
-    pytrees: Any = None  # of a JAX function
+    pytrees: Any = None  # the structure of the arguments of a JAX function or a PyTorch module
 
 
 def _is_instance(value: Any, package: str, *attributes: str) -> bool:
@@ -23,12 +23,14 @@ def _is_instance(value: Any, package: str, *attributes: str) -> bool:
     return kind is not None and isinstance(value, kind)
 
 
-def _export_torch(model: Any, inputs: Sequence[Any], dynamic_shapes: Any, folder: Path) -> Source:
+def _export_torch(
+    model: Any, inputs: Sequence[Any], named: Mapping[str, Any], dynamic_shapes: Any, folder: Path
+) -> Source:
     from eyrie import _torch_export  # which imports PyTorch
 
-    path = folder / f"{type(model).__name__}.onnx"
-    _torch_export.export(model, inputs, dynamic_shapes, path)
-    return Source(str(path))
+    path = folder / f"{type(model).__name__}.pt2"
+    signature = _torch_export.export(model, inputs, named, dynamic_shapes, path)
+    return Source(str(path), None, signature)
 
 
 def _lower_jax(function: Any, inputs: Sequence[Any], named: Mapping[str, Any]) -> Source:
@@ -51,10 +53,10 @@ def resolve(
     is_torch = _is_instance(model, "torch", "nn", "Module") or _is_instance(
         model, "torch.export", "ExportedProgram"
     )
-    if named and (is_torch or not callable(model)):
+    if named and not is_torch and not callable(model):
         raise TypeError(f"compile() got an unexpected keyword argument '{next(iter(named))}'")
     if is_torch:
-        return _export_torch(model, inputs, dynamic_shapes, folder)
+        return _export_torch(model, inputs, named, dynamic_shapes, folder)
     if dynamic_shapes is not None:
         raise InvalidArgumentError("dynamic_shapes applies only to a PyTorch module")
     if callable(model):

@@ -1,130 +1,186 @@
-"""Exports a PyTorch module to ONNX, unless it writes to its own tensors or to its inputs.
-
-ONNX has no such writes, and the exporter would drop them. It does not even see all of them, such
-as those through `.data`, so the module is first run once while its tensors are watched.
-"""
+"""Traces a PyTorch module with `torch.export`, and writes the program for the compiler."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import inspect
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch._decomp import decomposition_table
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.fx.experimental import _config as shape_config
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from eyrie._errors import UnimplementedError
-from eyrie._torch_translation import TRANSLATIONS, mistranslation
+from eyrie._torch_archive import Program, outputs_of
+from eyrie._torch_operators import is_known, unknown_targets
+from eyrie._torch_signature import Signature, by_path
+from eyrie._torch_writes import find_writes, restoring
+
+_WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
 
-def _refusal(name: str) -> UnimplementedError:
+def _user_inputs(program: Any) -> list[tuple[Any, Any]]:
+    """The placeholder and the description of each leaf of the arguments."""
+    placeholders = program.graph.find_nodes(op="placeholder")
+    pairs = zip(placeholders, program.graph_signature.input_specs, strict=True)
+    return [(node, spec) for node, spec in pairs if spec.kind == InputKind.USER_INPUT]
+
+
+def _parameter_names(module: Any) -> list[str]:
+    parameters = inspect.signature(module.forward).parameters.values()
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def _named_axes(example: Any, shapes: Any) -> Iterator[tuple[Any, int, str]]:
+    """Each tensor and axis that `dynamic_shapes` gives a name, as a string or by a Dim."""
+    if not isinstance(shapes, dict | list | tuple):
+        return
+    for key, item in shapes.items() if isinstance(shapes, dict) else enumerate(shapes):
+        if isinstance(example, torch.Tensor):
+            if name := item if isinstance(item, str) else getattr(item, "__name__", ""):
+                yield example, key, name
+        elif isinstance(example, dict | list | tuple):
+            with contextlib.suppress(LookupError, TypeError):
+                yield from _named_axes(example[key], item)
+
+
+def _symbol_names(program: Any, leaves: Sequence[Any], named_axes: Any) -> dict[str, str]:
+    """Sizes that share a name are one size, unless their examples differ."""
+    traced = {id(x): node for x, (node, _) in zip(leaves, _user_inputs(program), strict=True)}
+    names: dict[str, str] = {}
+    examples: dict[str, int] = {}
+    for tensor, axis, name in named_axes:
+        size = traced[id(tensor)].meta["val"].shape[axis]
+        is_symbol = isinstance(size, torch.SymInt) and size.node.expr.is_Symbol
+        if is_symbol and examples.setdefault(name, tensor.shape[axis]) == tensor.shape[axis]:
+            names.setdefault(str(size.node.expr), name)
+    return names
+
+
+def _refusal(name: str | int) -> UnimplementedError:
+    target = f"input {name}" if isinstance(name, int) else f"its tensor '{name}'"
     return UnimplementedError(
-        f"the module writes to {name}, and a compiled model cannot pass that write back; call "
-        'eval() if it is training, return the new value instead, or use backend="eyrie" of '
-        "torch.compile"
+        f"the module writes to {target} in a way that torch.export cannot record; make it a buffer "
+        'and change that in place, without `.data`, or use backend="eyrie" of torch.compile'
     )
 
 
-def _tensors_in(value: Any) -> list[Any]:
-    return [x for x in tree_leaves(value) if isinstance(x, torch.Tensor) and not x.is_sparse]
-
-
-def _memory_of(tensor: Any) -> int:
-    return int(tensor.untyped_storage()._cdata)
-
-
-class _Watcher(TorchDispatchMode):
-    """Refuses a write to the named memory before it happens, and notes what is read."""
-
-    supports_higher_order_operators = True
-
-    def __init__(self, names: dict[int, str]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call,unused-ignore]
-        self._names = names
-        self.read: set[int] = set()
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        self.read.update(map(_memory_of, _tensors_in((args, kwargs))))
-        declared = func._schema.arguments if hasattr(func, "_schema") else []
-        given = {argument.name: value for argument, value in zip(declared, args, strict=False)}
-        given |= kwargs
-        written = [x.name for x in declared if x.alias_info and x.alias_info.is_write]
-        if given.get("training"):
-            written += ["running_mean", "running_var"]  # which batch norm does not declare
-        for tensor in _tensors_in([given.get(name) for name in written]):
-            if name := self._names.get(_memory_of(tensor)):
-                raise _refusal(name)
-        return func(*args, **kwargs)
-
-
-def _tables(module: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each dict that holds attributes of the module or of its parts, with a prefix for its keys."""
-    for path, part in module.named_modules():
-        for table in part._parameters, part._buffers, vars(part):
-            yield f"{path}." if path else "", table
-
-
-def _own_tensors(module: Any) -> dict[str, Any]:
-    return {
-        f"its tensor '{prefix}{key}'": value
-        for prefix, table in _tables(module)
-        for key, value in table.items()
-        if isinstance(value, torch.Tensor) and not value.is_sparse
-    }
-
-
-@contextlib.contextmanager
-def _restoring(module: Any) -> Iterator[None]:
-    """Undoes assignments to the module's attributes and to their `.data`, and random draws."""
-    tables = [(table, dict(table)) for _, table in _tables(module)]
-    tensors = [(tensor, tensor.detach()) for tensor in _own_tensors(module).values()]
+def _with_writes(program: Any, writes: list[list[str | int]]) -> Any:
+    """A functional program lists its writes, so those that the trace missed can be told."""
     try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        for table, saved in tables:
-            table.clear()
-            table.update(saved)
-        for tensor, data in tensors:
-            if _memory_of(tensor) != _memory_of(data):
-                tensor.data = data
+        program = program.run_decompositions({})
+    except (RuntimeError, AssertionError) as error:
+        raise _refusal(writes[0][0]) from error
+    recorded = {spec.target for spec in program.graph_signature.output_specs}
+    inputs = [node.name for node, _ in _user_inputs(program)]
+    for names in writes:
+        if not recorded & {inputs[x] if isinstance(x, int) else x for x in names}:
+            raise _refusal(names[0])
+    return program
 
 
-def _check_for_writes(module: Any, inputs: Sequence[Any]) -> None:
-    own = {name: _memory_of(tensor) for name, tensor in _own_tensors(module).items()}
-    names = {_memory_of(x): f"input {i}" for i, x in enumerate(_tensors_in(inputs))}
-    watcher = _Watcher(names | {memory: name for name, memory in own.items()})
-    with _restoring(module):
-        with watcher:
-            module(*inputs)
-        # A tensor that is replaced without having been read is a cache, and carries nothing over.
-        now = _own_tensors(module)
-        for name, memory in own.items():
-            if memory in watcher.read and (name not in now or _memory_of(now[name]) != memory):
-                raise _refusal(name)
+def _trace(
+    module: Any, inputs: Sequence[Any], named: Mapping[str, Any], dynamic_shapes: Any
+) -> tuple[Any, dict[str, str]]:
+    # Two examples that were one tensor would be traced as one input.
+    inputs, named = pytree.tree_map_only(
+        torch.Tensor, lambda x: x.detach().clone(), (tuple(inputs), dict(named))
+    )
+    writes = find_writes(module, inputs, named)
+    shapes = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, dynamic_shapes)
+    # The setting keeps an example's size of 1 from being taken for a constant.
+    with restoring(module), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined,unused-ignore]
+        try:
+            program = torch.export.export(module, inputs, named, dynamic_shapes=shapes)
+        except (RuntimeError, ValueError, AssertionError) as error:
+            if writes and re.search("[Mm]utat|fake tensor", str(error)):
+                raise _refusal(writes[0][0]) from error
+            raise
+    if writes:
+        program = _with_writes(program, writes)
+    by_name = dict(zip(_parameter_names(module), inputs, strict=False)) | dict(named)
+    examples = by_name if isinstance(dynamic_shapes, dict) else [*inputs, *named.values()]
+    leaves = pytree.tree_leaves((inputs, named))
+    return program, _symbol_names(program, leaves, _named_axes(examples, dynamic_shapes))
 
 
-def export(model: Any, inputs: Sequence[Any], dynamic_shapes: Any, path: Path) -> None:
+def _decomposed(program: Any) -> Any:
+    """Rewrites the operators that the compiler lacks: to Core ATen, and then by any other rule."""
+    has_subclass = any(map(is_traceable_wrapper_subclass, program.state_dict.values()))
+    if not has_subclass and not unknown_targets(program.graph.nodes):
+        return program
+    table = torch.export.default_decompositions()
+    for target in [target for target in table.keys() if is_known(target)]:  # noqa: SIM118
+        table.pop(target)
+    program = program.run_decompositions(table)
+    unknown = unknown_targets(program.graph.nodes)
+    if not unknown or not all(target in decomposition_table for target in unknown):
+        return program
+    table.update({target: decomposition_table[target] for target in unknown})
+    further = program.run_decompositions(table)
+    # The error should name the model's own operators, and not PyTorch's primitives.
+    return program if unknown_targets(further.graph.nodes) else further
+
+
+def _output_names(program: Any) -> list[str]:
+    """The results in a dict, such as a transformer's, are named by their keys."""
+    structure = program.call_spec.out_spec
+    is_flat_dict = structure.num_children == structure.num_leaves and issubclass(
+        structure.type or object, dict
+    )
+    keys = structure.context if is_flat_dict and isinstance(structure.context, list) else []
+    taken = {node.name for node in program.graph.nodes}
+    return [key if isinstance(key, str) and key not in taken else "" for key in keys]
+
+
+def _write(program: Any, symbol_names: dict[str, str], path: Path) -> None:
+    written = Program()
+    written.symbol_names, written.guards = symbol_names, list(program._guards_code)
+    written.add_ranges(program.range_constraints)
+    weights = {**program.constants, **program.state_dict}
+    placeholders = program.graph.find_nodes(op="placeholder")
+    for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
+        if spec.kind in _WEIGHTS:
+            written.add_weight(node, spec.target, weights[spec.target])
+        else:
+            written.add_input(node)
+    written.graph.add_calls(program.graph)
+    names = iter(_output_names(program))
+    specs = program.graph_signature.output_specs
+    for value, spec in zip(outputs_of(program.graph), specs, strict=True):
+        if spec.kind == OutputKind.USER_OUTPUT:
+            written.add_output(value, next(names, ""))
+            continue
+        kind = spec.kind.name.lower()
+        target = {f"{kind.removesuffix('_mutation')}_name": spec.target}
+        written.output_specs.append({kind: {"arg": written.graph.add_output(value), **target}})
+    written.save(path)
+
+
+def _signature(program: Any, names: Sequence[str]) -> Signature:
+    inputs = _user_inputs(program)
+    examples = [node.meta.get("val") for node, _ in inputs]
+    paths = by_path(names, *pytree.tree_unflatten(examples, program.call_spec.in_spec))
+    leaves = [(path, spec.arg) for path, (_, spec) in zip(paths, inputs, strict=True)]
+    fixed = {path: x.value for path, x in leaves if isinstance(x, ConstantArgument)}
+    return Signature(names, {x.name: path for path, x in leaves if path not in fixed}, fixed)
+
+
+def export(
+    model: Any, inputs: Sequence[Any], named: Mapping[str, Any], dynamic_shapes: Any, path: Path
+) -> Signature:
     """`model` is a module or an ExportedProgram."""
     with torch.no_grad():
         if isinstance(model, torch.nn.Module):
-            _check_for_writes(model, inputs)
-        exported: Any = torch.onnx.export(
-            model,
-            tuple(inputs),
-            path,
-            dynamo=True,
-            dynamic_shapes=dynamic_shapes,
-            verbose=False,
-            custom_translation_table=TRANSLATIONS,
-        )
-    for part in exported.exported_program.graph_module.modules():
-        for wrong in filter(None, map(mistranslation, part.graph.nodes)):
-            raise UnimplementedError(
-                f"{wrong} cannot be compiled, since PyTorch's ONNX exporter changes its results; "
-                'backend="eyrie" of torch.compile leaves it to PyTorch'
-            )
-    for output in exported.exported_program.graph_signature.output_specs:
-        if output.kind.name.endswith("_MUTATION"):
-            raise _refusal(f"'{output.target}'")
+            program, symbol_names = _trace(model, inputs, named, dynamic_shapes)
+            names = _parameter_names(model)
+        else:
+            program, symbol_names = model, {}
+            names = model.module_call_graph[0].signature.forward_arg_names or []
+        program = _decomposed(program)
+    _write(program, symbol_names, path)
+    return _signature(program, names)

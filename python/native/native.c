@@ -108,6 +108,7 @@ static PyMethodDef functions[] = {
     {"find_external_data", ey_py_find_external_data, METH_VARARGS},
     {"describe_cache", ey_py_describe_cache, METH_NOARGS},
     {"count_in_cache", ey_py_count_in_cache, METH_VARARGS},
+    {"list_aten_operators", ey_py_list_aten_operators, METH_NOARGS},
     {"find_changes", ey_py_find_changes, METH_VARARGS},
     {"read_parameters", ey_py_read_parameters, METH_VARARGS},
     {"list_parameters", ey_py_list_parameters, METH_VARARGS},

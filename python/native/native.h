@@ -131,6 +131,7 @@ PyObject *ey_py_list_parameters(PyObject *self, PyObject *arguments);
 PyObject *ey_py_hold_parameters(PyObject *self, PyObject *list);
 PyObject *ey_py_compile(PyObject *module, PyObject *arguments);
 PyObject *ey_py_find_external_data(PyObject *module, PyObject *arguments);
+PyObject *ey_py_list_aten_operators(PyObject *module, PyObject *unused);
 PyObject *ey_py_find_changes(PyObject *module, PyObject *arguments);
 PyObject *ey_py_read_dlpack(PyObject *module, PyObject *capsule);
 PyObject *ey_py_make_dlpack(PyObject *module, PyObject *arguments);

@@ -1,1 +1,1 @@
-eyrie_layer(eyrie_io eyrie_base jansson)
+eyrie_layer(eyrie_io eyrie_base jansson ZLIB::ZLIB)

@@ -49,13 +49,26 @@ WRITES = {
 }
 
 
-@pytest.mark.parametrize("write", WRITES)
-def test_compiling_a_module_refuses_a_write_and_does_not_make_it(write):
+UNRECORDED = ["through data", "data assigned", "attribute"]
+
+
+@pytest.mark.parametrize("write", UNRECORDED)
+def test_compiling_a_module_refuses_a_write_that_would_be_lost_and_does_not_make_it(write):
     step, name = WRITES[write]
     module, x = Stateful(step).eval(), torch.ones(2)
     with pytest.raises(ey.UnimplementedError, match=f"writes to .*{name}"):
         ey.compile(module, x)
     assert (x + module.count + module.weight + module.plain).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("write", [write for write in WRITES if write not in UNRECORDED])
+def test_a_compiled_module_makes_the_other_writes_to_its_own_state(network, write):
+    module, x = Stateful(WRITES[write][0]).eval(), torch.ones(2)
+    model = ey.compile(module, x)
+    assert (x + module.count + module.weight + module.plain).tolist() == [1, 1]
+    for _ in range(3):
+        x, expected_x = torch.ones(2), torch.ones(2)
+        assert (model(x).tolist(), x.tolist()) == (module(expected_x).tolist(), expected_x.tolist())
 
 
 def test_torch_compile_refuses_an_assignment_to_data(network):
@@ -75,10 +88,9 @@ def test_torch_compile_keeps_a_write(network, write):
         )
 
 
-def test_an_exported_program_that_writes_is_refused():
-    program = torch.export.export(Stateful(WRITES["in place"][0]), (torch.ones(2),))
-    with pytest.raises(ey.UnimplementedError, match="writes to 'count'"):
-        ey.compile(program)
+def test_the_buffer_that_an_exported_program_writes_is_state():
+    model = ey.compile(torch.export.export(Stateful(WRITES["in place"][0]), (torch.ones(2),)))
+    assert [model([0, 5]).tolist() for _ in range(2)] == [[1, 6], [2, 7]]
 
 
 def test_a_module_may_fill_a_cache_and_write_to_its_own_results():

@@ -20,7 +20,7 @@ def fresh_start():
 @pytest.fixture
 def models(monkeypatch):
     """The models that the backend has compiled."""
-    from eyrie import dynamo
+    from eyrie import _torch_parts
 
     made = []
 
@@ -28,7 +28,7 @@ def models(monkeypatch):
         made.append(ey.compile(*arguments, **options))
         return made[-1]
 
-    monkeypatch.setattr(dynamo, "compile", compile_and_note)
+    monkeypatch.setattr(_torch_parts, "compile", compile_and_note)
     return made
 
 
@@ -41,13 +41,14 @@ def small_network():
     return torch.nn.Sequential(*layers, torch.nn.Linear(8 * 6 * 6, 5))
 
 
-def test_a_network_is_compiled_whole_once_for_each_shape(models):
+@pytest.mark.parametrize(("dynamic", "count"), [(False, 3), (None, 2), (True, 1)])
+def test_a_network_is_compiled_whole_and_symbolic_sizes_stay_so(models, dynamic, count):
     network = small_network().eval()
-    fast = accelerated(network)
+    fast = accelerated(network, dynamic=dynamic)
     for batch in (2, 3, 4, 3):
         x = torch.randn(batch, 3, 8, 8)
         assert_close(fast(x), network(x))
-    assert len(models) == 3
+    assert len(models) == count
 
 
 def test_batch_norm_in_training_updates_its_statistics():
@@ -215,12 +216,88 @@ def test_a_query_that_sees_no_key_gets_zeros(is_boolean):
         (torch.logdet, torch.eye(33) / 100),
     ],
 )
-def test_what_the_exporter_would_change_is_left_to_pytorch_or_refused(function, x):
-    assert_close(accelerated(lambda x: function(x * 1) + 1)(x), function(x) + 1)
-    with pytest.raises(ey.Error, match="exporter changes its results"):
-        ey.compile(Calling(function).eval(), x)
+def test_what_a_plain_formula_would_get_wrong(models, function, x):
+    assert_close(accelerated(function)(x), function(x))
+    assert len(models) == 1
+    assert_close(torch.as_tensor(ey.compile(Calling(function).eval(), x)(x)), function(x))
 
 
 def test_a_determinant():
     x = torch.randn(3, 4, 4)
     assert_close(accelerated(torch.det)(x), torch.det(x))
+
+
+def test_a_growing_cache_compiles_nothing_after_its_first_length(models):
+    def step(x, *, cache, count):
+        cache = torch.cat([cache, x], 1)
+        scores = (x @ cache.mT).softmax(-1) * torch.arange(count, count + cache.shape[1])
+        return scores[:, :, 1::2], cache.transpose(0, 1) + count, cache.shape[1] // 2
+
+    fast = accelerated(step, dynamic=True)
+    for length in 5, 6, 7, 40:
+        x, named = torch.randn(2, 1, 4), {"cache": torch.randn(2, length, 4), "count": length + 3}
+        assert_close(fast(x, **named), step(x, **named), check_stride=True)
+    assert len(models) == 1
+
+
+def test_a_large_matrix_is_passed_and_so_is_never_stale(models):
+    layer, x = torch.nn.Linear(256, 256, bias=False), torch.randn(3, 256)
+    fast = accelerated(layer)
+    for _ in range(3):
+        layer.weight.data.mul_(-1)
+        assert_close(fast(x), layer(x))
+    assert len(models) == 1
+
+
+def test_many_modules_may_share_a_graph(models):
+    x = torch.randn(4, 8)
+    for layer in [torch.nn.Linear(8, 8) for _ in range(9)]:
+        assert_close(accelerated(layer)(x), layer(x))
+    assert len(models) == 5
+
+
+def test_modes_and_options(models):
+    layer, x = torch.nn.Linear(256, 256), torch.randn(3, 256)
+    assert_close(accelerated(layer, mode="max-autotune")(x), layer(x))
+    with pytest.warns(match="ignores the options.*epilogue_fusion"):
+        frozen = accelerated(layer, options={"freezing": True, "epilogue_fusion": True})
+        assert_close(frozen(x), layer(x))
+    assert [len(model.inputs) for model in models] == [2, 1]
+    quantised = accelerated(layer, options={"flags": ["--quantize-weights=int8"]})(x)
+    assert 0 < (quantised - layer(x)).abs().max() < 0.05
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="mode is 'fastest'"):
+        accelerated(layer, mode="fastest")(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [(torch.special.airy_ai, "aten.special_airy_ai"), (lambda x: (x * 1j).tan(), "complex")],
+)
+def test_what_cannot_be_compiled_is_left_to_pytorch_with_the_reason(function, reason):
+    x = torch.rand(5)
+    with pytest.warns(match=reason):
+        assert_close(accelerated(lambda x: function(x + 1) * 2)(x), function(x + 1) * 2)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fused_layers_of_a_transformer(models, norm_first):
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, norm_first=norm_first)
+    x, padding = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])
+
+    def function(x):
+        return layer(x, src_key_padding_mask=padding), layer.self_attn(x, x, x, padding)
+
+    layer.eval()
+    assert_close(accelerated(function)(x), function(x))
+    assert len(models) == 1
+
+
+def test_control_flow(models):
+    def function(x):
+        y = torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+        return torch.while_loop(lambda y: y.abs().sum() < 50, lambda y: (y * 2,), (y,))
+
+    fast = accelerated(function, fullgraph=True)
+    for x in torch.ones(3), -torch.ones(3):
+        assert_close(fast(x), function(x))
+    assert len(models) == 1

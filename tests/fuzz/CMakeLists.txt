@@ -9,7 +9,7 @@ target_link_options(fuzz_targets INTERFACE LINKER:--wrap=ey_file_map,--wrap=ey_f
 
 if(EYRIE_FUZZ)
   add_custom_target(fuzzers)
-  foreach(name onnx mlir bytecode tflite llm npy safetensors gguf irpa module profile replay)
+  foreach(name onnx mlir bytecode tflite pt2 llm npy safetensors gguf irpa module profile replay)
     add_executable(fuzz_${name} libfuzzer.c)
     target_compile_definitions(fuzz_${name} PRIVATE TARGET=fuzz_${name})
     target_link_libraries(fuzz_${name} PRIVATE fuzz_targets)

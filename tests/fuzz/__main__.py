@@ -7,7 +7,9 @@ import subprocess
 from fuzz import seeds
 from support.command import BUILD
 
-TARGETS = "onnx mlir bytecode tflite llm npy safetensors gguf irpa module profile replay".split()
+TARGETS = (
+    "onnx mlir bytecode tflite pt2 llm npy safetensors gguf irpa module profile replay".split()
+)
 # Older sanitizers crash at start when addresses are as random as new kernels make them.
 FIXED_ADDRESSES = ["setarch", platform.machine(), "--addr-no-randomize"]
 

@@ -4,7 +4,7 @@
 #include "tools/values/npz.h"
 
 static void read_archive(ey_cli_t *cli, const uint8_t *data, size_t size) {
-  ey_npz_t archive = ey_npz_open(cli->arena, INPUT_PATH, data, size);
+  ey_zip_t archive = ey_npz_open(cli->arena, INPUT_PATH, data, size);
   for (int i = 0; i < archive.members.count; i++) {
     ey_array_t array = ey_npz_read(&archive, &archive.members.items[i]);
     sandbox_touch(array.data, ey_array_bytes(&array));

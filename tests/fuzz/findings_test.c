@@ -24,6 +24,7 @@ static fuzz_target_t *target_of(const char *path) {
       {".tflite", fuzz_tflite},   {".npy", fuzz_npy},       {".safetensors", fuzz_safetensors},
       {".gguf", fuzz_gguf},       {".irpa", fuzz_irpa},     {".module", fuzz_module},
       {".profile", fuzz_profile}, {".replay", fuzz_replay}, {".llm", fuzz_llm},
+      {".pt2", fuzz_pt2},
   };
   for (size_t i = 0; i < EY_COUNT_OF(targets); i++)
     if (strcmp(strrchr(path, '.'), targets[i].extension) == 0) return targets[i].run;

@@ -12,7 +12,7 @@ from support.command import EYRIE, ROOT
 LARGEST_SEED = 24_000
 TESTS = """everyday_files jax language_models mlir onnx_attention onnx_contrib onnx_control_flow
     onnx_files onnx_operators parameter_files parameters profile replay run_values
-    mlir_bytecode tflite_*""".split()
+    mlir_bytecode tflite_* pt2""".split()
 MAGICS = {
     b"\x89EYPROF": "profile",
     b"\x89EYPLAY": "replay",
@@ -25,6 +25,7 @@ EXTENSIONS = {
     ".onnx": "onnx",
     ".mlir": "mlir",
     ".tflite": "tflite",
+    ".pt2": "pt2",
     ".npz": "npy",
     ".safetensors": "safetensors",
 }

@@ -65,7 +65,7 @@ def test_an_error_points_at_its_place(eyrie):
         ("%y = arith.constant dense_resource<gone> : tensor<3xi8>", 'no resource "gone"'),
         ("%y = stablehlo.reverse %x, dims = [1] : tensor<2xf32>", "no dimension 1 among 1"),
         ("%y = call @f(%x) : (tensor<2xf32>) -> tensor<2xf32>", "@f is recursive"),
-        ("%y = torch.aten.relu %x : !torch.vtensor<[2],f32>", "torch.onnx.export"),
+        ("%y = torch.aten.relu %x : !torch.vtensor", "needs an element type"),
         ("cf.br ^next ^other:", "no block that can be branched to is called ^next"),
         ("a.b " + "[" * 100000, "nests more than 200 deep"),
         ("a.b : " + "tensor<" * 100000, "nests more than 200 deep"),

@@ -10,6 +10,7 @@
 #include "compiler/import/mlir/mlir.h"
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/import/tflite/tflite.h"
+#include "compiler/import/torch/pt2.h"
 
 enum { IR_VERSION_TAG = 0x08 };
 
@@ -85,7 +86,7 @@ static void import_jax_export(ey_graph_t *graph, ey_source_t source, const ey_op
 static const char wide_text[] = "UTF-16 text; save it as UTF-8";
 static const char checkpoint[] =
     "a PyTorch checkpoint, which holds no graph that Eyrie reads; load it in PyTorch and export it "
-    "with torch.onnx.export";
+    "with torch.export.export and torch.export.save";
 static const char iree_module[] =
     "an IREE module (.vmfb), which only the IREE release that wrote it can read; compile the "
     "source model with `eyrie compile`";
@@ -94,10 +95,11 @@ static const char iree_module[] =
 static const format_t formats[] = {
     // First, since the producer's name that follows the version could look like any magic.
     {.recognises = is_onnx, .read = ey_import_onnx},
+    {.recognises = ey_is_pt2, .read = ey_import_pt2},
     {0, ZIP, "module.fb", .advice = iree_module},
     {0, ZIP, ".pkl", .advice = checkpoint},
     {0, ZIP, "/data/", .advice = checkpoint},
-    {0, ZIP, .advice = "a zip archive; unpack it or, if PyTorch wrote it, use torch.onnx.export"},
+    {0, ZIP, .advice = "a zip archive; unpack it or, if PyTorch wrote it, use torch.export.save"},
     {0, "\xFF\xFE", .advice = wide_text},
     {0, "\xFE\xFF", .advice = wide_text},
     {0, EY_MODULE_MAGIC, .advice = "already a compiled module; run it with `eyrie run`"},

@@ -60,8 +60,7 @@ static ey_node_t *share_with_sink(ey_graph_t *graph, ey_node_t *probabilities, e
 }
 
 // Testing the row's maximum, and not the result for NaN, lets a NaN in the inputs show.
-static ey_node_t *zero_masked_rows(ey_graph_t *graph, ey_node_t *probabilities,
-                                   ey_node_t *largest) {
+ey_node_t *ey_zero_masked_rows(ey_graph_t *graph, ey_node_t *probabilities, ey_node_t *largest) {
   ey_expr_t is_empty = is_masked(graph, ey_each_in(graph, largest, probabilities->shape));
   ey_expr_t probability = ey_each(graph, probabilities);
   return ey_compute(graph, probabilities->shape,
@@ -106,7 +105,7 @@ ey_attended_t ey_attend(ey_graph_t *graph, const ey_attention_t *attention) {
     stages.probabilities =
         share_with_sink(graph, stages.probabilities, stages.masked, attention->sink);
   if (attention->bias || attention->is_seen || attention->key_counts)
-    stages.probabilities = zero_masked_rows(graph, stages.probabilities, largest);
+    stages.probabilities = ey_zero_masked_rows(graph, stages.probabilities, largest);
   stages.result = ey_weigh_values(graph, stages.probabilities, attention);
   return stages;
 }

@@ -22,6 +22,8 @@ typedef struct {
 } ey_attended_t;
 
 ey_attended_t ey_attend(ey_graph_t *graph, const ey_attention_t *attention);
+// Zeros in place of the softmax of each row whose largest score is -inf.
+ey_node_t *ey_zero_masked_rows(ey_graph_t *graph, ey_node_t *probabilities, ey_node_t *largest);
 // The last stage alone.
 ey_node_t *ey_weigh_values(ey_graph_t *graph, ey_node_t *probabilities,
                            const ey_attention_t *attention);

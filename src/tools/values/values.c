@@ -66,15 +66,15 @@ static void add_array(parser_t *parser, ey_array_t array) {
   EY_PUSH(parser->cli->arena, parser->values, (ey_value_t){array});
 }
 
-static const ey_npz_member_t *member_for_next_port(const parser_t *parser,
-                                                   const ey_npz_t *archive) {
-  return next_port(parser) ? ey_npz_find(archive, next_port(parser)->name) : NULL;
+static const ey_zip_member_t *member_for_next_port(const parser_t *parser,
+                                                   const ey_zip_t *archive) {
+  return next_port(parser) ? ey_zip_find(archive, next_port(parser)->name) : NULL;
 }
 
 // Going by position would hand an array that is named for one port to another.
-static void check_names_no_port(const parser_t *parser, const ey_npz_t *archive) {
+static void check_names_no_port(const parser_t *parser, const ey_zip_t *archive) {
   for (size_t i = 0; next_port(parser) && i < parser->port_count; i++)
-    if (ey_npz_find(archive, parser->ports[i]->name))
+    if (ey_zip_find(archive, parser->ports[i]->name))
       ey_cli_fail(
           parser->cli, EY_NOT_FOUND,
           "'%s' has an array for '%s', but none for '%s', which comes next; add it, or give "
@@ -83,9 +83,9 @@ static void check_names_no_port(const parser_t *parser, const ey_npz_t *archive)
 }
 
 static void add_npz_arrays(parser_t *parser, const source_file_t *file) {
-  ey_npz_t archive = ey_npz_open(parser->cli->arena, file->path, file->data, file->size);
+  ey_zip_t archive = ey_npz_open(parser->cli->arena, file->path, file->data, file->size);
   if (member_for_next_port(parser, &archive)) {
-    for (const ey_npz_member_t *member; (member = member_for_next_port(parser, &archive));)
+    for (const ey_zip_member_t *member; (member = member_for_next_port(parser, &archive));)
       add_array(parser, ey_npz_read(&archive, member));
     return;
   }

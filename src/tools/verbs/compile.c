@@ -11,8 +11,8 @@
 
 static const char usage[] =
     "usage: eyrie compile MODEL -o MODULE.eyr [FLAGS]\n\n"
-    "Compiles ONNX, TensorFlow Lite or MLIR. `-` reads standard input, and with no -o the module\n"
-    "goes to standard output. IREE's other compile flags are accepted too.";
+    "Compiles ONNX, TensorFlow Lite, PyTorch (.pt2) or MLIR. `-` reads standard input, and with\n"
+    "no -o the module goes to standard output. IREE's other compile flags are accepted too.";
 
 enum { QUIET_START_NS = 300000000, REDRAW_NS = 50000000, BAR_WIDTH = 24 };
 

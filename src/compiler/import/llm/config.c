@@ -116,8 +116,8 @@ static void read_layers(ey_llm_t *model, ey_llm_settings_t *config) {
 void ey_llm_read_config(ey_llm_t *model, const json_t *values) {
   ey_graph_t *graph = model->graph;
   const char *own = model->architecture->defaults;
-  json_t *defaults = ey_llm_parse_json(graph, common_defaults, strlen(common_defaults));
-  if (json_object_update(defaults, ey_llm_parse_json(graph, own, strlen(own))))
+  json_t *defaults = ey_parse_json(graph, common_defaults, strlen(common_defaults));
+  if (json_object_update(defaults, ey_parse_json(graph, own, strlen(own))))
     ey_arena_throw(graph->arena, ey_out_of_memory("settings"));
   ey_llm_settings_t *config = &(ey_llm_settings_t){graph, values, defaults, {graph->arena}};
 

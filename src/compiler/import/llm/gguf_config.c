@@ -181,8 +181,8 @@ const json_t *ey_llm_config_of_gguf(ey_llm_t *model, const json_t *metadata) {
   model->architecture = ey_llm_find_architecture(graph, name, true);
   converter_t converter = {
       model, metadata, ey_arena_format(graph->arena, "%s.", name), {graph->arena}};
-  converter.config = ey_llm_new_object(graph);
-  converter.rotary = ey_llm_new_object(graph);
+  converter.config = ey_new_json_object(graph);
+  converter.rotary = ey_new_json_object(graph);
   // Mistral and Mixtral go by Llama's name. The converter reorders the rows of their queries and
   // keys.
   model->rotates_neighbours = strcmp(name, "llama") == 0;

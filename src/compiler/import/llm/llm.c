@@ -66,7 +66,7 @@ bool ey_is_llm_config(ey_source_t source) {
 }
 
 void ey_import_llm_folder(ey_graph_t *graph, ey_source_t source, const ey_options_t *options) {
-  const json_t *config = ey_llm_parse_json(graph, source.data, source.size);
+  const json_t *config = ey_parse_json(graph, source.data, source.size);
   const char *name =
       ey_llm_text(&(ey_llm_settings_t){graph, config, .used = {graph->arena}}, "model_type", NULL);
   ey_llm_t model = {graph, options, ey_llm_find_architecture(graph, name, false),
@@ -79,7 +79,7 @@ void ey_import_llm_folder(ey_graph_t *graph, ey_source_t source, const ey_option
 
 void ey_import_gguf(ey_graph_t *graph, ey_source_t source, const ey_options_t *options) {
   ey_llm_t model = {graph, options, .is_gguf = true, .used_tensors = {graph->arena}};
-  json_t *metadata = ey_llm_new_object(graph);
+  json_t *metadata = ey_new_json_object(graph);
   model.tensors = read_tensors(graph, (reading_t){.source = source, .metadata = metadata});
   ey_llm_read_config(&model, ey_llm_config_of_gguf(&model, metadata));
   build(&model);

@@ -1,8 +1,7 @@
 // A language model as its files describe it, and the parts of the importer that share it.
 #pragma once
 
-#include <jansson.h>
-
+#include "compiler/import/json.h"
 #include "compiler/import/llm/architectures.h"
 #include "compiler/ops/weights.h"
 #include "compiler/options/options.h"
@@ -55,9 +54,6 @@ typedef struct {
 
 // ---- settings.c ----
 
-// These two give JSON that lasts as long as the arena.
-json_t *ey_llm_new_object(ey_graph_t *graph);
-json_t *ey_llm_parse_json(ey_graph_t *graph, const void *text, size_t size);
 // NULL if the setting is absent or null.
 const json_t *ey_llm_setting(ey_llm_settings_t *settings, const char *key);
 // These fail if the value has another type, or is not positive. With a `fallback` that is negative

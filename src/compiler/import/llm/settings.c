@@ -57,28 +57,6 @@ static const char *const factors[] = {
 };
 // clang-format on
 
-static void release_json(void *holder) { json_decref(*(json_t **)holder); }
-
-static json_t **new_holder(ey_graph_t *graph) {
-  json_t **holder = EY_NEW(graph->arena, json_t *);
-  ey_arena_defer(graph->arena, release_json, holder);
-  return holder;
-}
-
-json_t *ey_llm_new_object(ey_graph_t *graph) {
-  json_t **holder = new_holder(graph);
-  if (!(*holder = json_object())) ey_arena_throw(graph->arena, ey_out_of_memory("settings"));
-  return *holder;
-}
-
-json_t *ey_llm_parse_json(ey_graph_t *graph, const void *text, size_t size) {
-  size_t mark = size >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-  json_t **holder = new_holder(graph);
-  json_error_t error;
-  if ((*holder = json_loadb((const char *)text + mark, size - mark, 0, &error))) return *holder;
-  ey_fail(graph, EY_INVALID_ARGUMENT, "line %d is not valid JSON: %s", error.line, error.text);
-}
-
 static const char *value_text(ey_graph_t *graph, const json_t *value) {
   char *text = EY_NEW_ARRAY(graph->arena, char, MOST_SHOWN_BYTES + 1);
   size_t flags = JSON_ENCODE_ANY | JSON_REAL_PRECISION(8);

@@ -35,6 +35,7 @@ static const harmless_t harmless[] = {
      "output_operand_aliases custom_call_schedule indices_of_shape_operands"},
     {"scf.", "else do step mapping"},
     {"tosa.", "else do"},
+    {"torch.", "else init overwrites min_val max_val symbol_name shape_expressions"},
     {"tensor.", "unique"},
     {"iree_encoding.", "encoding_dims"},
     {"iree_linalg_ext.topk_v2", "is_sorted"},

@@ -25,6 +25,8 @@ struct ey_mlir_value {
   ey_mlir_values_t elements;
   const ey_mlir_quantisation_t *quantisation;
   const struct ey_mlir_symbol *address;  // a pointer to a global has nothing else
+  const char *text;                      // nor has a string of the torch dialect
+  bool is_list;
 };
 
 // The top-level operations of one module, or of one piece of a split file.
@@ -82,6 +84,8 @@ typedef struct {
   int64_t operation_count;
   ey_indices_t loop_position;  // for linalg.index
   struct ey_mlir_grid *grid;   // while the processes of interpreter.run_parallel are imported
+  struct ey_aten_table *aten;  // NULL unless the file has ATen operators
+  ey_map_t aten_numbers;
 } ey_mlir_importer_t;
 
 typedef struct ey_mlir_call {

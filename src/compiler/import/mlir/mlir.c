@@ -91,6 +91,9 @@ static void import_file(void *context) {
     importer->source = ey_mlir_bytecode_as_text(graph, importer->source, &importer->file.resources);
   ey_mlir_parse(graph, importer->source, importer->options, &importer->file);
   ey_mlir_load_rules(importer);
+  graph->location = importer->source.path;
+  importer->file.blamed = NULL;
+  ey_mlir_check_torch_support(importer);
   declare_all(importer, &importer->file.top, NULL);
   ey_mlir_import_globals(importer);
   ey_map_t taken = {graph->arena};
@@ -125,6 +128,7 @@ static void import(ey_graph_t *graph, ey_source_t source, const ey_options_t *op
   ey_mlir_importer_t *importer = EY_NEW(arena, ey_mlir_importer_t);
   *importer = (ey_mlir_importer_t){graph, options, source, is_bytecode};
   importer->rules.arena = importer->constants.arena = importer->any_symbols.arena = arena;
+  importer->aten_numbers.arena = arena;
   ey_status_t failure = ey_arena_run(arena, import_file, importer);
   if (failure && importer->file.blamed)
     failure = with_excerpt(failure, importer->source, importer->file.blamed);

@@ -26,6 +26,7 @@ void ey_mlir_load_rules(ey_mlir_importer_t *importer) {
 static const ey_mlir_rule_t *find_rule(ey_mlir_importer_t *importer, const char *name) {
   const ey_mlir_rule_t *rule = ey_map_get_string(&importer->rules, name);
   if (rule) return rule;
+  if (importer->aten && ey_starts_with(name, "torch.")) return &ey_mlir_aten_rule;
   const char *nearest = ey_nearest_name(importer->rule_names, name);
   if (ey_edit_distance(name, nearest) == 1)
     ey_fail(importer->graph, EY_UNIMPLEMENTED, "%s is not supported; did you mean %s?", name,

@@ -90,6 +90,13 @@ void ey_mlir_export(ey_mlir_importer_t *importer, ey_mlir_symbol_t *function, co
   for (int i = 0; i < values.count; i++)
     add_result(graph, ey_mlir_conform(graph, values.items[i], types.items[i]),
                types.items[i]->kind == EY_MLIR_SCALAR_TYPE, &outputs, &results);
+  for (int i = 0; i < declared->count; i++) {
+    const ey_mlir_definition_t *argument = declared->items[i];
+    if (!argument->is_overwritten) continue;
+    add_result(graph, ey_mlir_as_tensor(graph, argument->value), false, &outputs, &results);
+    outputs.items[outputs.count - 1].name =
+        ey_arena_format(graph->arena, "%s_written", argument->name + 1);
+  }
   ey_region_end(graph, results.items, results.count);
 
   const ey_mlir_item_t *model = ey_mlir_find_in(&operation->items, "iree.abi.model");

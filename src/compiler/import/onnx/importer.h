@@ -3,6 +3,7 @@
 
 #include "compiler/import/onnx/model.h"
 #include "compiler/ops/indexing.h"
+#include "compiler/ops/random.h"
 
 typedef enum {
   EY_ONNX_TENSOR,
@@ -35,8 +36,7 @@ typedef struct {
   int64_t imported_count;     // of nodes, counting each inlined or unrolled copy
   ey_status_t held_failure;   // freed with the arena, should memory run out while it is in hand
   bool is_failure_described;  // the failure on its way out already lists a node's inputs
-  bool has_draw_counter;
-  int draw_counter;  // the global that random operators advance
+  ey_generator_t generator;
 } ey_onnx_importer_t;
 
 // The names that one import of a graph or a function sees.

@@ -248,6 +248,10 @@ static const row_t rows[] = {
     {"chlo", "broadcast_compare", "?broadcast_dimensions ?compare_type comparison_direction"},
     {"chlo", "constant_like constant", "value"},
     {"chlo", "top_k", "k"},
+    {"torch", "constant.* vtensor.literal", "value"},
+    {"torch", "operator", "name"},
+    {"torch", "symbolic_int", "max_val min_val symbol_name"},
+    {"torch", "bind_symbolic_shape", "shape_expressions"},
 };
 
 typedef EY_LIST(uint64_t) numbers_t;

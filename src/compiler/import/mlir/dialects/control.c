@@ -290,7 +290,7 @@ const ey_mlir_rule_t ey_mlir_control_rules[] = {
     {"stablehlo.tuple", import_tuple, PASSES, true},
     {"stablehlo.create_token stablehlo.after_all", import_tuple, PASSES, false},
     {"stablehlo.get_tuple_element", import_tuple_element, PASSES},
-    {"stablehlo.if scf.if tosa.cond_if", import_if, PASSES},
+    {"stablehlo.if scf.if tosa.cond_if torch.prim.If", import_if, PASSES},
     {"stablehlo.case", import_case, PASSES},
     {"stablehlo.while tosa.while_loop", import_while, PASSES, false},
     {"scf.while", import_while, PASSES, true},

@@ -42,6 +42,12 @@ ey_mlir_value_t ey_mlir_constant(ey_mlir_importer_t *importer, const ey_mlir_ite
 // globals.c. Numbers the globals, and adds the function that initialises them.
 void ey_mlir_import_globals(ey_mlir_importer_t *importer);
 
+// torch.c
+// Fails, naming them all, if the file has operations of the torch dialect that cannot be imported.
+void ey_mlir_check_torch_support(ey_mlir_importer_t *importer);
+// Imports each of its operations that has no rule of its own.
+extern const ey_mlir_rule_t ey_mlir_aten_rule;
+
 // shapes.c. The result's declared sizes, with each dynamic one taken from the list in `operand`.
 ey_indices_t ey_mlir_result_shape(ey_mlir_call_t *call, int result, int operand);
 // The same bytes as a vector of another type. Bools are single bits.

@@ -434,6 +434,9 @@ static void parse_name(parser_t *parser, ey_mlir_operation_t *operation) {
     scanner->at = operation->start;
     ey_mlir_syntax_error(scanner, "expected an MLIR operation");
   }
+  // The torch dialect writes an operator that it lacks as `torch.operator "torch.aten.name"(...)`.
+  if (!strcmp(name, "torch.operator") && ey_mlir_sees(scanner, "\""))
+    name = ey_mlir_string(scanner);
   if (!strncmp(name, "mhlo.", 5)) name = ey_arena_format(parser->arena, "stablehlo%s", name + 4);
   operation->name = name;
   operation->opens_with_bracket = !is_generic && ey_mlir_sees(scanner, "(");

@@ -38,6 +38,7 @@ typedef struct ey_mlir_definition {
   const struct ey_mlir_region *block;  // that it is a result in
   bool is_used_in_other_blocks;
   const struct ey_mlir_item *attributes;  // of an argument; may be NULL
+  bool is_overwritten;  // an argument that the torch dialect has given a new value
 } ey_mlir_definition_t;
 
 typedef EY_LIST(ey_mlir_definition_t *) ey_mlir_definitions_t;

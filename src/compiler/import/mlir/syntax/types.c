@@ -70,6 +70,40 @@ static void parse_quantised(ey_mlir_scanner_t *scanner, ey_mlir_type_t *type) {
   ey_mlir_expect(scanner, ">");
 }
 
+static void add_size(ey_mlir_scanner_t *scanner, ey_mlir_type_t *shape) {
+  if (shape->rank == EY_MAX_RANK)
+    ey_mlir_syntax_error(scanner, "a tensor can have at most %d dimensions", EY_MAX_RANK);
+  shape->sizes[shape->rank++] =
+      ey_mlir_accept(scanner, "?") ? EY_MLIR_DYNAMIC : ey_mlir_decimal(scanner);
+}
+
+static void parse_element_type(ey_mlir_scanner_t *scanner, ey_mlir_type_t *type,
+                               const ey_mlir_type_t *shape) {
+  *type = *ey_mlir_parse_type(scanner);
+  if (type->kind != EY_MLIR_SCALAR_TYPE) type->dtype = EY_DTYPE_NONE;
+  type->kind = EY_MLIR_TENSOR_TYPE;
+  type->rank = shape->rank;
+  memcpy(type->sizes, shape->sizes, sizeof shape->sizes);
+}
+
+// <[2,?],f32> or <*,f32>
+static void parse_torch_tensor(ey_mlir_scanner_t *scanner, ey_mlir_type_t *type) {
+  static const char untyped[] =
+      "a tensor of the torch dialect needs an element type; export the model with torch.export";
+  ey_mlir_type_t shape = {0};
+  if (!ey_mlir_accept(scanner, "<")) ey_mlir_syntax_error(scanner, untyped);
+  if (ey_mlir_accept(scanner, "*")) shape.rank = -1;
+  if (!shape.rank) ey_mlir_expect(scanner, "[");
+  while (shape.rank >= 0 && !ey_mlir_accept(scanner, "]")) {
+    if (shape.rank) ey_mlir_expect(scanner, ",");
+    add_size(scanner, &shape);
+  }
+  ey_mlir_expect(scanner, ",");
+  if (ey_mlir_sees(scanner, "unk")) ey_mlir_syntax_error(scanner, untyped);
+  parse_element_type(scanner, type, &shape);
+  ey_mlir_expect(scanner, ">");
+}
+
 static void parse_dialect_type(ey_mlir_scanner_t *scanner, ey_mlir_type_t *type) {
   const char *start = scanner->at;
   type->name = ey_mlir_name(scanner);
@@ -78,11 +112,13 @@ static void parse_dialect_type(ey_mlir_scanner_t *scanner, ey_mlir_type_t *type)
     *type = *alias->type;
   } else if (!strcmp(type->name, "!quant.uniform")) {
     parse_quantised(scanner, type);
-  } else if (!strncmp(type->name, "!torch.", 7)) {
-    scanner->at = start;
-    ey_mlir_syntax_error(scanner,
-                         "the torch dialect is not supported; export the model with "
-                         "torch.onnx.export, or lower it with torch-mlir to linalg or StableHLO");
+  } else if (ey_mlir_is_one_of(type->name, "!torch.vtensor !torch.tensor")) {
+    parse_torch_tensor(scanner, type);
+  } else if (ey_mlir_is_one_of(type->name, "!torch.int !torch.float !torch.bool")) {
+    type->kind = EY_MLIR_SCALAR_TYPE;
+    type->dtype = type->written = strstr(type->name, "int")     ? EY_I64
+                                  : strstr(type->name, "float") ? EY_F64
+                                                                : EY_BOOL;
   } else if (ey_mlir_peek(scanner) == '<') {
     ey_mlir_skip_brackets(scanner);
   } else if (!strchr(type->name, '.')) {
@@ -110,17 +146,10 @@ static void parse_tensor(ey_mlir_scanner_t *scanner, ey_mlir_type_t *type) {
   if (ey_mlir_accept(scanner, "*x")) shape.rank = -1;
   while (shape.rank >= 0 &&
          (ey_mlir_is_digit(ey_mlir_peek(scanner)) || ey_mlir_sees(scanner, "?"))) {
-    if (shape.rank == EY_MAX_RANK)
-      ey_mlir_syntax_error(scanner, "a tensor can have at most %d dimensions", EY_MAX_RANK);
-    shape.sizes[shape.rank++] =
-        ey_mlir_accept(scanner, "?") ? EY_MLIR_DYNAMIC : ey_mlir_decimal(scanner);
+    add_size(scanner, &shape);
     ey_mlir_expect(scanner, "x");
   }
-  *type = *ey_mlir_parse_type(scanner);
-  if (type->kind != EY_MLIR_SCALAR_TYPE) type->dtype = EY_DTYPE_NONE;
-  type->kind = EY_MLIR_TENSOR_TYPE;
-  type->rank = shape.rank;
-  memcpy(type->sizes, shape.sizes, sizeof shape.sizes);
+  parse_element_type(scanner, type, &shape);
   if (ey_mlir_accept(scanner, ",")) skip_encoding(scanner);
   ey_mlir_expect(scanner, ">");
 }

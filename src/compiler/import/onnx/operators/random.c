@@ -1,39 +1,5 @@
-// Random numbers, and Dropout. The standard fixes distributions and not streams, so each number is
-// a hash of the seed, of how many draws the session has made, and of the element's offset.
-#include <math.h>
-
+// Random numbers, and Dropout. The standard fixes distributions and not streams.
 #include "compiler/import/onnx/operators/operators.h"
-
-// The global that counts draws, with an initialiser that starts it at 0.
-static int draw_counter(ey_graph_t *graph, ey_onnx_importer_t *importer) {
-  if (importer->has_draw_counter) return importer->draw_counter;
-  importer->has_draw_counter = true;
-  importer->draw_counter = graph->global_count++;
-  ey_region_t *current = graph->region;
-  graph->region = NULL;
-  ey_region_t *body = ey_region_begin(graph);
-  ey_global_store(graph, importer->draw_counter, ey_zeros(graph, EY_U64, EY_NO_INDICES));
-  ey_region_end(graph, NULL, 0);
-  graph->region = current;
-  EY_PUSH(graph->arena, graph->functions,
-          {.name = "start_random_numbers", .kind = EY_FUNCTION_INITIALIZER, .body = body});
-  return importer->draw_counter;
-}
-
-// Output number `position` of SplitMix64 from `seed`.
-static ey_expr_t split_mix(ey_graph_t *graph, ey_expr_t seed, ey_expr_t position) {
-  static const struct {
-    uint64_t shift, factor;
-  } rounds[] = {{30, 0xBF58476D1CE4E5B9u}, {27, 0x94D049BB133111EBu}, {31, 1}};
-  ey_expr_t step = ey_bits(graph, EY_U64, 0x9E3779B97F4A7C15u);
-  ey_expr_t x = ey_add(graph, seed, ey_mul(graph, ey_plus(graph, position, 1), step));
-  for (size_t i = 0; i < EY_COUNT_OF(rounds); i++) {
-    ey_expr_t high = ey_binary(graph, EY_OP_shr, x, ey_bits(graph, EY_U64, rounds[i].shift));
-    x = ey_mul(graph, ey_binary(graph, EY_OP_xor, x, high),
-               ey_bits(graph, EY_U64, rounds[i].factor));
-  }
-  return x;
-}
 
 // Dropout's seed is an integer, and the others' a float.
 static ey_expr_t seed_of(ey_graph_t *graph, ey_onnx_call_t *call) {
@@ -43,18 +9,8 @@ static ey_expr_t seed_of(ey_graph_t *graph, ey_onnx_call_t *call) {
   return ey_bitcast(graph, ey_float(graph, EY_F64, ey_onnx_float(call, "seed", 0)), EY_U64);
 }
 
-// New numbers from 0 up to 1, in f64 if that is wanted and otherwise in f32.
 static ey_node_t *draw_uniform(ey_graph_t *graph, ey_onnx_call_t *call, ey_type_t type) {
-  int global = draw_counter(graph, call->importer);
-  ey_expr_t draws = ey_each(graph, ey_global_load(graph, global, (ey_type_t){EY_U64}));
-  ey_node_t *key = ey_scalar(graph, split_mix(graph, seed_of(graph, call), draws));
-  ey_global_store(graph, global, ey_scalar(graph, ey_plus(graph, draws, 1)));
-  ey_index_t offset = ey_ravel(graph, ey_axes(graph, type.shape), type.shape);
-  ey_expr_t bits = split_mix(graph, ey_each(graph, key), ey_index_as(graph, offset, EY_U64));
-  int precision = type.dtype == EY_F64 ? 53 : 24;
-  bits = ey_binary(graph, EY_OP_shr, bits, ey_integer(graph, EY_U64, 64 - precision));
-  ey_expr_t whole = ey_cast(graph, bits, type.dtype == EY_F64 ? EY_F64 : EY_F32);
-  return ey_compute(graph, type.shape, ey_times(graph, whole, ldexp(1, -precision)));
+  return ey_draw_uniform(graph, &call->importer->generator, seed_of(graph, call), type);
 }
 
 static ey_type_t wanted_type(ey_graph_t *graph, ey_onnx_call_t *call) {
@@ -73,14 +29,10 @@ static ey_node_t *import_random_uniform(ey_graph_t *graph, ey_onnx_call_t *call)
   return ey_compute(graph, type.shape, ey_cast(graph, x, type.dtype));
 }
 
-// By the Box-Muller transform.
 static ey_node_t *import_random_normal(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_type_t type = wanted_type(graph, call);
-  ey_expr_t first = ey_one_minus(graph, ey_each(graph, draw_uniform(graph, call, type)));
-  ey_expr_t angle = ey_times(graph, ey_each(graph, draw_uniform(graph, call, type)), 2 * M_PI);
-  ey_expr_t radius =
-      ey_unary(graph, EY_OP_sqrt, ey_times(graph, ey_unary(graph, EY_OP_log, first), -2));
-  ey_expr_t x = ey_mul(graph, radius, ey_unary(graph, EY_OP_cos, angle));
+  ey_expr_t x =
+      ey_each(graph, ey_draw_normal(graph, &call->importer->generator, seed_of(graph, call), type));
   x = ey_plus(graph, ey_times(graph, x, ey_onnx_float(call, "scale", 1)),
               ey_onnx_float(call, "mean", 0));
   return ey_compute(graph, type.shape, ey_cast(graph, x, type.dtype));

@@ -1,0 +1,1 @@
+"""Eyrie as a backend of torch.compile, beside Inductor."""
