@@ -22,9 +22,9 @@ class Case(NamedTuple):
 
 
 def settled(model: Any, inputs: dict[str, Any]) -> Case:
-    """Gives biases, gains and running statistics the variety that training would."""
+    """Gives biases, gains, zeroed layers and running statistics the variety that training would."""
     for parameter in model.parameters():
-        if parameter.numel() == max(parameter.shape, default=1):
+        if parameter.numel() == max(parameter.shape, default=1) or not parameter.any():
             parameter.add_(torch.randn_like(parameter) * 0.05)
     norms = [part for part in model.eval().modules() if isinstance(part, torch.nn.BatchNorm2d)]
     for norm in norms:
@@ -32,7 +32,7 @@ def settled(model: Any, inputs: dict[str, Any]) -> Case:
     if norms:
         model(**{name: torch.randn(2, *x.shape[1:]) for name, x in inputs.items()})
     for norm in norms:
-        norm.running_var.add_(0.1)
+        norm.running_var.add_(0.1 * norm.running_var.mean())
     return Case(model.eval(), inputs)
 
 
