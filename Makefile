@@ -2,9 +2,11 @@
 #
 #   make           build/eyrie and the libraries
 #   make demo      compile a small trained model and show its predictions
+#   make web       the npm package and its example page, in build/web
 #   make test      all tests
 #   make test-cuda  the CUDA tests; with no GPU, each one compiles its kernels
 #   make test-ports  other processors and systems, under qemu and wine or only compiled
+#   make test-web  WebGPU, and the npm package in Node and Chromium
 #   make test-adoption  the slow tests: PyTorch, JAX and clean installs
 #   make test-answers   100,000 random programs, and the other long checks of results
 #   make lint      formatting, the direction of includes, clang-tidy, ruff and mypy
@@ -33,7 +35,7 @@ PYTHON = .venv/bin/python
 python_packages = .venv/$(1).installed
 endif
 
-.PHONY: all demo test-build test test-cuda test-ports test-answers test-adoption lint format sanitize soak fuzz conformance-onnx conformance-onnx-models conformance-mlir conformance-pytorch bench bench-pytorch bench-libraries gpu gpu-tests gpu-conformance gpu-bench gpu-decoder clean
+.PHONY: all demo web test-build test test-cuda test-ports test-web test-answers test-adoption lint format sanitize soak fuzz conformance-onnx conformance-onnx-models conformance-mlir conformance-pytorch bench bench-pytorch bench-libraries gpu gpu-tests gpu-conformance gpu-bench gpu-decoder clean
 
 all:
 	@scripts/install-packages build
@@ -43,6 +45,13 @@ all:
 demo: all
 	$(BUILD)/eyrie compile examples/digits/digits.onnx -o $(BUILD)/digits.eyr
 	$(BUILD)/digits $(BUILD)/digits.eyr examples/digits/samples.csv
+
+web: all
+	@scripts/install-packages web
+	@cmake -S web -B $(BUILD)/web -G Ninja --log-level=WARNING
+	@cmake --build $(BUILD)/web
+	$(BUILD)/eyrie compile examples/digits/digits.onnx -o $(BUILD)/web/example/digits.eyr \
+	  --target=webgpu,cpu --iree-llvmcpu-target-triple=wasm32-unknown-unknown
 
 test-build: $(call python_packages,tests)
 	@scripts/install-packages build test
@@ -60,6 +69,11 @@ test-cuda: test-build
 test-ports: test-build $(call python_packages,tests/cross)
 	@scripts/install-packages extra ports
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m pytest -n auto tests/cross $(PYTEST_FLAGS)
+
+test-web: test-build web $(call python_packages,tests/web)
+	@scripts/install-packages extra
+	EYRIE_BUILD=$(BUILD) EYRIE_TARGETS=webgpu $(PYTHON) -m pytest -n auto tests/web \
+	  tests/passes/test_hazards.py -k 'web' $(PYTEST_FLAGS)
 
 random_programs = EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.random_programs
 test-answers: test-build

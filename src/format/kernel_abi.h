@@ -6,6 +6,10 @@
 
 #include <stdint.h>
 
+// WebAssembly has no ELF. There it is a shared library in the tool conventions' sense, with a
+// `dylink.0` section, and N has leading zeros.
+#define EY_WASM_FORMAT "wasm32"
+
 // The libm functions that kernels may call, in table order. New ones go at the end of a list.
 // clang-format off
 #define EY_UNARY_MATH(X)                                                                        \

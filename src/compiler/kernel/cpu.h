@@ -26,4 +26,5 @@ typedef struct {
   bool has_half_products;     // one multiplies two f16 values and adds to an f32
   bool has_widening_sums;     // one multiplies two i16 values and adds to an i32
   bool widens_halves;         // one turns a vector of f16 into f32
+  bool loads_come_first;      // a loop body is reordered so, and would spill if it were unrolled
 } ey_cpu_t;

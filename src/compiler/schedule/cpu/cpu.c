@@ -181,7 +181,7 @@ ey_kernel_t *ey_schedule_cpu(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_gr
   lowering.has_only_signed_dots = cpu->has_only_signed_dots;
   lowering.has_half_products = cpu->has_half_products;
   lowering.has_widening_sums = cpu->has_widening_sums;
-  lowering.unroll_budget = 6 * cpu->registers;
+  lowering.unroll_budget = (cpu->loads_come_first ? 1 : 6) * cpu->registers;
   lowering.fuses_all_products = node->unrolled_axes != 0;
   if (group->stages.count > 1)
     distribute_group(&lowering, cpu, group);

@@ -7,6 +7,7 @@
 #include "base/os/file.h"
 #include "base/text.h"
 #include "compiler/options/dump.h"
+#include "compiler/targets/cpu/triples.h"
 #include "compiler/targets/cpu/units.h"
 #include "compiler/targets/toolchain/cache.h"
 #include "compiler/targets/toolchain/process.h"
@@ -20,6 +21,11 @@
 #define LINK_FLAGS "-shared -nostdlib -s -Wl,-z,defs -Wl,--hash-style=sysv -Wl,--build-id=none"
 // The same, for a linker that is run directly.
 #define LLD_FLAGS "-shared -s -z defs --hash-style=sysv --build-id=none"
+// A library that a page links into the runtime's memory, which has a maximum in case it is shared.
+// Only with Emscripten's triple does an older clang make position-independent code.
+#define WASM_TARGET "--target=wasm32-unknown-emscripten -fvisibility=default"
+#define WASM_LINK_FLAGS(next) \
+  "-shared" next "--experimental-pic" next "-Bsymbolic" next "--max-memory=4294967296" next "-s"
 
 typedef struct {
   const char *path;  // NULL if there is no such compiler
@@ -30,12 +36,16 @@ static compiler_t plain_compiler(const char *path) { return (compiler_t){path, "
 
 // One clang builds for every architecture.
 static compiler_t cross_clang(ey_arena_t *arena, const char *path, const char *architecture) {
+  if (ey_is_wasm(architecture))
+    return (compiler_t){path, WASM_TARGET, "--target=wasm32 -nostdlib -Wl," WASM_LINK_FLAGS(",")};
   const char *target = ey_arena_format(arena, "--target=%s-linux-gnu", architecture);
   return (compiler_t){path, target, ey_arena_format(arena, "%s -fuse-ld=lld " LINK_FLAGS, target)};
 }
 
 // zig holds clang and lld. Unlike `zig cc`, they take the usual flags and write no cache.
 static compiler_t zig(ey_arena_t *arena, const char *path, const char *architecture) {
+  if (ey_is_wasm(architecture))
+    return (compiler_t){path, "clang " WASM_TARGET, "wasm-ld " WASM_LINK_FLAGS(" ")};
   return (compiler_t){path, ey_arena_format(arena, "clang --target=%s-linux-gnu", architecture),
                       "ld.lld " LLD_FLAGS};
 }

@@ -7,6 +7,7 @@
 #include "compiler/targets/cpu/static_library.h"
 #include "compiler/targets/cpu/triples.h"
 #include "compiler/targets/targets.h"
+#include "format/kernel_abi.h"
 
 static const ey_pass_t passes[] = {
     {"widen-halves", ey_pass_widen_halves, .is_required = true},
@@ -57,6 +58,12 @@ static ey_text_t link_kernels(const ey_target_t *target, const ey_text_t *kernel
   return ey_compile_c(options, level->architecture, flags, prelude, kernels, count);
 }
 
+static const char *format_of(const ey_options_t *options, const ey_cpu_level_t *level,
+                             const ey_cpu_system_t *system) {
+  if (ey_is_wasm(level->architecture)) return EY_WASM_FORMAT;
+  return ey_arena_format(options->arena, "elf-%s%s", level->architecture, system->format_suffix);
+}
+
 void ey_add_cpu_targets(const ey_options_t *options, ey_targets_t *targets) {
   const ey_cpu_system_t *system = ey_select_cpu_system(options);
   ey_cpu_levels_t levels = ey_select_cpu_levels(options);
@@ -66,11 +73,8 @@ void ey_add_cpu_targets(const ey_options_t *options, ey_targets_t *targets) {
             options->precision, levels.items[0]->name);
   for (int i = 0; i < levels.count; i++) {
     const ey_cpu_level_t *level = levels.items[i];
-    EY_PUSH(
-        options->arena, *targets,
-        {level->name,
-         ey_arena_format(options->arena, "elf-%s%s", level->architecture, system->format_suffix),
-         level->features, options, passes, .cpu = &level->cpu, .details = level, .encode = encode,
-         .link = link_kernels});
+    EY_PUSH(options->arena, *targets,
+            {level->name, format_of(options, level, system), level->features, options, passes,
+             .cpu = &level->cpu, .details = level, .encode = encode, .link = link_kernels});
   }
 }

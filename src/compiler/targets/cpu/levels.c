@@ -14,6 +14,8 @@
 // Android and macOS reserve x18.
 #define ARM_FLAGS(extensions) "-march=armv8.2-a+dotprod" extensions " -ffixed-x18"
 #define ARM_CPU 4, 32, true, 1 << 19, &tuning, .widens_halves = true, .has_widening_sums = true
+#define WASM_FLAGS \
+  "-mcpu=mvp -msimd128 -mmutable-globals -msign-ext -mnontrapping-fptoint -mbulk-memory"
 #define RISCV_FLAGS(extensions) "-march=rv64gc" extensions " -mabi=lp64d -mno-relax"
 
 // Fitted on AMD Zen 3 to Zen 5. No other processor has figures of its own yet.
@@ -121,6 +123,19 @@ static const ey_cpu_level_t levels[] = {
      RISCV_FLAGS(""),
      "generic-rv64 sifive-u74 rocket-rv64",
      {4, 8, false, 1 << 18, &tuning}},
+    // V8 loads all of a step's operands at once, which leaves fewer of x86's registers for a tile.
+    {"wasm32-relaxed-simd",
+     "wasm32",
+     "relaxed-simd",
+     WASM_FLAGS " -mrelaxed-simd",
+     "",
+     {4, 11, true, 1 << 18, &tuning, .loads_come_first = true}},
+    {"wasm32-simd128",
+     "wasm32",
+     "",
+     WASM_FLAGS,
+     "",
+     {4, 11, false, 1 << 18, &tuning, .loads_come_first = true}},
 };
 
 static bool lists(const char *list, const char *word, char separator) {
@@ -184,7 +199,7 @@ static size_t find_level(const ey_options_t *options, const char *cpu) {
   if (!known.length)
     ey_arena_fail(options->arena, EY_UNIMPLEMENTED,
                   "there is no native code for '%s', only for "
-                  "x86_64, aarch64 and riscv64; --target=vmvx runs anywhere",
+                  "x86_64, aarch64, riscv64 and wasm32; --target=vmvx runs anywhere",
                   architecture);
   ey_arena_fail(options->arena, EY_INVALID_ARGUMENT, "'%s' is not a known %s CPU; use generic%s",
                 cpu ? cpu : "host", architecture, known.data);
@@ -208,7 +223,9 @@ static bool uses_feature(const ey_cpu_level_t *level, const char *name) {
   const char *architecture = level->architecture;
   const char *basic = !strcmp(architecture, "x86_64")    ? "sse sse2 cmov 64bit"
                       : !strcmp(architecture, "aarch64") ? "neon fp-armv8"
-                                                         : "i m a f d c 64bit";
+                      : !strcmp(architecture, "wasm32")
+                          ? "simd128 sign-ext nontrapping-fptoint bulk-memory"
+                          : "i m a f d c 64bit";
   return lists(level->features, name, ',') || lists(basic, name, ' ') ||
          (lists(level->features, "fp16fml", ',') && lists("fp16 fullfp16", name, ' ')) ||
          (lists(level->features, "v", ',') && !strcmp(name, "zvl128b")) ||
@@ -268,6 +285,8 @@ ey_cpu_levels_t ey_select_cpu_levels(const ey_options_t *options) {
   if (!options->cpus.count) is_wanted[choose_level(options, NULL, features)] = true;
   for (int i = 0; i < options->cpus.count; i++)
     is_wanted[choose_level(options, options->cpus.items[i], features)] = true;
+  // A page cannot choose its visitors' engines, so WebAssembly always has the plain level too.
+  is_wanted[EY_COUNT_OF(levels) - 1] |= is_wanted[EY_COUNT_OF(levels) - 2];
   ey_cpu_levels_t chosen = {0};
   for (size_t i = 0; i < EY_COUNT_OF(levels); i++) {
     if (!is_wanted[i]) continue;

@@ -36,7 +36,8 @@ static const ey_cpu_system_t *find_system(const ey_options_t *options) {
     return strcmp(architecture, "x86_64") ? NULL : &windows;
   if (strstr(triple, "-macos") || strstr(triple, "-darwin"))
     return strcmp(architecture, "aarch64") ? NULL : &macos;
-  bool is_plain = strstr(triple, "-linux") || names_no_system(options->arena, triple);
+  bool is_plain = strstr(triple, "-linux") || names_no_system(options->arena, triple) ||
+                  ey_is_wasm(architecture);
   return is_plain ? &linux_or_bare_metal : NULL;
 }
 
@@ -45,6 +46,6 @@ const ey_cpu_system_t *ey_select_cpu_system(const ey_options_t *options) {
   if (system) return system;
   ey_arena_fail(options->arena, EY_UNIMPLEMENTED,
                 "there is no native code for '%s': Eyrie builds for 64-bit Linux, Android and bare "
-                "metal, for Windows on x86-64, and for macOS on arm64",
+                "metal, for Windows on x86-64, for macOS on arm64, and for wasm32",
                 options->triple ? options->triple : EY_HOST_ARCHITECTURE EY_HOST_SYSTEM);
 }

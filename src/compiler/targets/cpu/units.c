@@ -53,10 +53,21 @@ ey_c_units_t ey_make_c_units(ey_text_t prelude, const ey_text_t *kernels, int co
   return units;
 }
 
+// A WebAssembly object counts a name's bytes instead of ending it, so there the length must stay.
+static void name_wasm_kernel(ey_text_t object, const char *placeholder, int ordinal) {
+  size_t length = strlen(placeholder);
+  char name[40], *found;
+  snprintf(name, sizeof name, "ey_kernel_%0*d", (int)(length - strlen("ey_kernel_")), ordinal);
+  while ((found = memmem(object.data, object.length, placeholder, length)))
+    memcpy(found, name, length);
+}
+
 void ey_name_kernels(const ey_c_unit_t *unit, ey_text_t object) {
+  bool is_wasm = object.length >= 4 && !memcmp(object.data, "\0asm", 4);
   for (int i = 0; i < unit->ordinals.count; i++) {
     char placeholder[40], *found;
     size_t size = (size_t)snprintf(placeholder, sizeof placeholder, PLACEHOLDER, i) + 1;
+    if (is_wasm) name_wasm_kernel(object, placeholder, unit->ordinals.items[i]);
     while ((found = memmem(object.data, object.length, placeholder, size)))
       snprintf(found, size, "ey_kernel_%d", unit->ordinals.items[i]);
   }

@@ -1,8 +1,8 @@
 // Operations on the vectors of cpu_types.h.
 //
 // Compilers disagree on builtins and on how well they lower generic vectors, so the operations that
-// matter are spelled out for each instruction set: here for x86, and in arm.h and riscv.h. Those
-// come first, and what they do not define gets a portable form.
+// matter are spelled out for each instruction set: here for x86, and in arm.h, riscv.h and wasm.h.
+// Those come first, and what they do not define gets a portable form.
 // clang-format off
 // The same instructions have a second encoding, for processors without AVX-512.
 #if defined(__AVX512VNNI__)
