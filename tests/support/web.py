@@ -48,10 +48,10 @@ def results_of(answer):
     return [array(**tensor) for tensor in answer["tensors"]]
 
 
-def in_node(eyrie, body):
+def in_node(eyrie, body, package=SITE / "package"):
     """Runs the body of an async function that has the package's names, and gives its result."""
     script = eyrie.path(".mjs")
-    package = (SITE / "package/eyrie.js").as_uri()
-    script.write_text(f"""import {{ load, EyrieError }} from "{package}";
+    entry = (package / "eyrie.js").as_uri()
+    script.write_text(f"""import {{ load, EyrieError }} from "{entry}";
         console.log(JSON.stringify(await (async () => {{ {body} }})()));""")
     return json.loads(run_program(require("node"), script, timeout=120))

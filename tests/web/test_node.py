@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 
 import numpy as np
@@ -38,7 +39,7 @@ def test_known_hazards_give_the_right_results(eyrie, group):
         assert not describe_difference(result, one.results[name], one.tolerance), one.name
 
 
-def test_threads_share_the_work_and_change_no_result(eyrie):
+def test_threads_change_no_result(eyrie):
     """Helpers start only once the model has run, so it is called until they have had their turn."""
     module = eyrie.compile(ROOT / "examples/digits/digits.onnx", TRIPLE)
     images = np.random.default_rng(0).random((400, 1, 8, 8), np.float32)
@@ -48,6 +49,35 @@ def test_threads_share_the_work_and_change_no_result(eyrie):
     )
     assert (alone["threads"], together["threads"]) == (1, 3)
     assert alone["tensors"] == together["tensors"]
+
+
+def test_helper_threads_really_run_kernels(eyrie):
+    """In a copy of the package, the helpers get kernels that do nothing but report a fault."""
+    package = shutil.copytree(SITE / "package", eyrie.folder / "package")
+    faulting = "0061736d01000000 01080160037f7e7f017f 03020100 07050101660000 0a0601040041010b"
+    sabotage = f"""const code = Uint8Array.from({list(bytes.fromhex(faulting))});
+        const {{ f }} = new WebAssembly.Instance(new WebAssembly.Module(code)).exports;
+        const table = runtime.c.__indirect_function_table;
+        for (let i = 1; i <= kernels[0].count; i++) table.set(table.length - i, f);"""
+    start = "runtime.c.ey_web_run_thread("
+    script = package / "runtime.js"
+    script.write_text(script.read_text().replace(start, sabotage + start))
+    module = eyrie.compile(ROOT / "examples/digits/digits.onnx", TRIPLE)
+    body = f"""const model = await load("{module}", {{threads: 2}});
+        try {{ for (;;) await model.run({{images: new Float32Array(64 * 400)}}); }}
+        catch (error) {{ return error.code; }}"""
+    assert in_node(eyrie, body, package) == "OUT_OF_RANGE"
+
+
+def test_relaxed_simd_comes_with_a_variant_for_engines_that_lack_it(eyrie, monkeypatch):
+    monkeypatch.setenv("EYRIE_CC", require("clang-19"))
+    flags = [TRIPLE, "--iree-llvmcpu-target-cpu-features=+simd128,+relaxed-simd"]
+    model, inputs = networks.image_generator()
+    assert not eyrie("compile", eyrie.source(model), "-o", "m.eyr", *flags).stderr
+    variants = re.findall(r"^target (.*):", eyrie("dump", "m.eyr").stdout, re.MULTILINE)
+    assert variants == ["wasm32 (relaxed-simd)", "wasm32"]
+    (result,) = results_of(in_node(eyrie, call_script(eyrie.folder / "m.eyr", inputs)))
+    assert_close(result, run_onnxruntime(model, inputs)[0], 1e-4)
 
 
 def test_a_module_for_both_backends_or_the_interpreter_runs_without_webgpu(eyrie):

@@ -285,13 +285,14 @@ ey_cpu_levels_t ey_select_cpu_levels(const ey_options_t *options) {
   if (!options->cpus.count) is_wanted[choose_level(options, NULL, features)] = true;
   for (int i = 0; i < options->cpus.count; i++)
     is_wanted[choose_level(options, options->cpus.items[i], features)] = true;
-  // A page cannot choose its visitors' engines, so WebAssembly always has the plain level too.
-  is_wanted[EY_COUNT_OF(levels) - 1] |= is_wanted[EY_COUNT_OF(levels) - 2];
   ey_cpu_levels_t chosen = {0};
   for (size_t i = 0; i < EY_COUNT_OF(levels); i++) {
     if (!is_wanted[i]) continue;
     warn_of_idle_features(options, &levels[i], features);
     EY_PUSH(options->arena, chosen, &levels[i]);
+    // A page cannot choose its visitors' engines, so relaxed SIMD comes with the level below it.
+    if (uses_feature(&levels[i], "relaxed-simd") && !is_wanted[i + 1])
+      EY_PUSH(options->arena, chosen, &levels[i + 1]);
   }
   return chosen;
 }
