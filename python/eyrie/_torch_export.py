@@ -71,16 +71,32 @@ def _refusal(name: str | int) -> UnimplementedError:
 
 def _with_writes(program: Any, writes: list[list[str | int]]) -> Any:
     """A functional program lists its writes, so those that the trace missed can be told."""
+    guards = program._guards_code
     try:
         program = program.run_decompositions({})
     except (RuntimeError, AssertionError) as error:
         raise _refusal(writes[0][0]) from error
+    program._guards_code = guards
     recorded = {spec.target for spec in program.graph_signature.output_specs}
     inputs = [node.name for node, _ in _user_inputs(program)]
     for names in writes:
         if not recorded & {inputs[x] if isinstance(x, int) else x for x in names}:
             raise _refusal(names[0])
     return program
+
+
+def _guards_of(program: Any) -> list[str]:
+    """Libraries test sizes against 1 only for shortcuts, so a size may be 1 as PyTorch lets it be.
+
+    If the module's own code makes such a test, its other branch may well give another result.
+    """
+    values = [node.meta.get("val") for node, _ in _user_inputs(program)]
+    sizes = [x for value in values for x in getattr(value, "shape", ()) if not isinstance(x, int)]
+    tests = sizes[0].node.shape_env.guards if sizes else []
+    places = [str(test.sloc.framework_loc) for test in tests if 1 in test.expr.args]
+    if not all(re.search("(site|dist)-packages", place) for place in places):
+        return list(program._guards_code)
+    return [guard for guard in program._guards_code if not guard.endswith((" != 1", " > 1"))]
 
 
 def _trace(
@@ -91,21 +107,25 @@ def _trace(
         torch.Tensor, lambda x: x.detach().clone(), (tuple(inputs), dict(named))
     )
     writes = find_writes(module, inputs, named)
+    by_name = dict(zip(_parameter_names(module), inputs, strict=False)) | dict(named)
+    examples = by_name if isinstance(dynamic_shapes, dict) else [*inputs, *named.values()]
+    named_axes = list(_named_axes(examples, dynamic_shapes))
     shapes = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, dynamic_shapes)
-    # The setting keeps an example's size of 1 from being taken for a constant.
-    with restoring(module), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined,unused-ignore]
+    # The setting makes 1 a size like any other. A Dim's range would then fail each test against 1.
+    has_ranges = any(hasattr(x, "__name__") for x in pytree.tree_leaves(dynamic_shapes))
+    is_oblivious = not has_ranges or any(x.shape[axis] == 1 for x, axis, _ in named_axes)
+    config: Any = shape_config
+    with restoring(module), config.patch(backed_size_oblivious=is_oblivious):
         try:
             program = torch.export.export(module, inputs, named, dynamic_shapes=shapes)
         except (RuntimeError, ValueError, AssertionError) as error:
             if writes and re.search("[Mm]utat|fake tensor", str(error)):
                 raise _refusal(writes[0][0]) from error
             raise
-    if writes:
-        program = _with_writes(program, writes)
-    by_name = dict(zip(_parameter_names(module), inputs, strict=False)) | dict(named)
-    examples = by_name if isinstance(dynamic_shapes, dict) else [*inputs, *named.values()]
+    program._guards_code = _guards_of(program)
     leaves = pytree.tree_leaves((inputs, named))
-    return program, _symbol_names(program, leaves, _named_axes(examples, dynamic_shapes))
+    names = _symbol_names(program, leaves, named_axes)
+    return _with_writes(program, writes) if writes else program, names
 
 
 def _decomposed(program: Any) -> Any:
@@ -137,9 +157,9 @@ def _output_names(program: Any) -> list[str]:
     return [key if isinstance(key, str) and key not in taken else "" for key in keys]
 
 
-def _write(program: Any, symbol_names: dict[str, str], path: Path) -> None:
+def _write(program: Any, symbol_names: dict[str, str], guards: list[str], path: Path) -> None:
     written = Program()
-    written.symbol_names, written.guards = symbol_names, list(program._guards_code)
+    written.symbol_names, written.guards = symbol_names, guards
     written.add_ranges(program.range_constraints)
     weights = {**program.constants, **program.state_dict}
     placeholders = program.graph.find_nodes(op="placeholder")
@@ -181,6 +201,7 @@ def export(
         else:
             program, symbol_names = model, {}
             names = model.module_call_graph[0].signature.forward_arg_names or []
+        guards = list(program._guards_code)  # which a program loses when it is decomposed
         program = _decomposed(program)
-    _write(program, symbol_names, path)
+    _write(program, symbol_names, guards, path)
     return _signature(program, names)

@@ -10,7 +10,7 @@ from torch.fx import GraphModule, Node
 
 from eyrie import _native
 
-_CONTROL = ("cond", "while_loop", "wrap_with_set_grad_enabled", "wrap_with_autocast")
+_CONTROL = "cond while_loop scan map_impl wrap_with_set_grad_enabled wrap_with_autocast".split()
 
 
 @functools.cache

@@ -9,8 +9,10 @@ static bool has_format(const Py_buffer *view, ey_dtype_t dtype) {
       [EY_BOOL] = "?", [EY_I8] = "b",  [EY_I16] = "h", [EY_I32] = "il",
       [EY_I64] = "lq", [EY_U8] = "B",  [EY_U16] = "H", [EY_U32] = "IL",
       [EY_U64] = "LQ", [EY_F16] = "e", [EY_F32] = "f", [EY_F64] = "d"};
-  return letters[dtype] && view->format && view->format[0] && !view->format[1] &&
-         strchr(letters[dtype], view->format[0]) && view->itemsize * 8 == ey_dtype_bits(dtype);
+  // NumPy marks an array that is not aligned with `=`.
+  const char *format = view->format ? view->format + (view->format[0] == '=') : "";
+  return letters[dtype] && format[0] && !format[1] && strchr(letters[dtype], format[0]) &&
+         view->itemsize * 8 == ey_dtype_bits(dtype);
 }
 
 // The common case, which runs no Python code: a dense NumPy array of the very type that is wanted.
@@ -38,6 +40,24 @@ static ey_status_t wrap_device_memory(ey_device_t *device, ey_dtype_t dtype, siz
   return status;
 }
 
+// Weights that are mapped from a safetensors file may start at any byte. These processors load them
+// as they lie, which spares a copy at each call.
+static ey_status_t wrap_host_memory(ey_device_t *device, ey_dtype_t dtype, size_t rank,
+                                    const int64_t *shape, const Py_buffer *view,
+                                    ey_tensor_t **out) {
+#if defined(__x86_64__) || defined(__aarch64__)
+  if (view->len && device->driver.flags & EY_DRIVER_HOST_MEMORY) {
+    ey_buffer_t *buffer;
+    EY_TRY(ey_buffer_wrap(device, EY_BUFFER_BORROWED, view->buf, (size_t)view->len,
+                          (ey_cleanup_t){0}, &buffer));
+    ey_status_t status = ey_tensor_from_buffer(buffer, dtype, rank, shape, out);
+    ey_buffer_release(buffer);
+    return status;
+  }
+#endif
+  return ey_tensor_wrap(device, dtype, rank, shape, view->buf, out);
+}
+
 // `memory` is a buffer on the host, or the address of one on the device.
 static bool borrow_converted(ey_py_device_t *device, PyObject *value, const ey_port_t *port,
                              ey_py_loan_t *loan, ey_tensor_t **out) {
@@ -54,7 +74,7 @@ static bool borrow_converted(ey_py_device_t *device, PyObject *value, const ey_p
                                           PyLong_AsUnsignedLongLongMask(memory), out));
   if (PyObject_GetBuffer(memory, &loan->view, PyBUF_SIMPLE)) return false;
   return ey_py_check(
-      ey_tensor_wrap(device->handle, (ey_dtype_t)dtype, (size_t)rank, shape, loan->view.buf, out));
+      wrap_host_memory(device->handle, (ey_dtype_t)dtype, (size_t)rank, shape, &loan->view, out));
 }
 
 bool ey_py_borrow(ey_py_device_t *device, PyObject *value, const ey_port_t *port,
@@ -63,8 +83,8 @@ bool ey_py_borrow(ey_py_device_t *device, PyObject *value, const ey_port_t *port
     return borrow_converted(device, value, port, loan, out);
   int64_t shape[EY_MAX_RANK];
   for (int i = 0; i < loan->view.ndim; i++) shape[i] = loan->view.shape[i];
-  return ey_py_check(ey_tensor_wrap(device->handle, port->dtype, (size_t)loan->view.ndim, shape,
-                                    loan->view.buf, out));
+  return ey_py_check(wrap_host_memory(device->handle, port->dtype, (size_t)loan->view.ndim, shape,
+                                      &loan->view, out));
 }
 
 void ey_py_end_loan(ey_py_loan_t *loan) {

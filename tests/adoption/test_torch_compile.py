@@ -249,6 +249,17 @@ def test_a_large_matrix_is_passed_and_so_is_never_stale(models):
     assert len(models) == 1
 
 
+@pytest.mark.parametrize("rows", [1, 40])
+def test_a_weight_may_start_at_any_byte(rows):
+    layer, x = torch.nn.Linear(256, 256), torch.randn(rows, 256)
+    expected, memory = (
+        layer(x),
+        torch.frombuffer(bytearray(1 << 19), dtype=torch.float32, offset=3, count=1 << 16),
+    )
+    layer.weight.data = memory.view(256, 256).copy_(layer.weight)
+    assert_close(accelerated(layer)(x), expected)
+
+
 def test_many_modules_may_share_a_graph(models):
     x = torch.randn(4, 8)
     for layer in [torch.nn.Linear(8, 8) for _ in range(9)]:

@@ -8,7 +8,10 @@ import sys
 import numpy as np
 import pytest
 import torch
+import torch.ao.quantization.fx._decomposed
+import torchvision
 from torch import nn
+from torch._higher_order_ops.scan import scan
 from torch.export import Dim
 from torch.nn import functional
 from torch.testing import assert_close
@@ -101,6 +104,32 @@ def loops(x):
     return torch.while_loop(lambda count, y: count < 3, step, (torch.tensor(0), x.clone()))
 
 
+def steps(x):
+    total, partial = scan(lambda total, row: (total + row, total * row), x[0].clone(), x)
+    return total, partial, torch._higher_order_ops.map(lambda row, y: row @ y, x, x.clone())
+
+
+def detects(x):
+    boxes = torch.cat([x[:, :2].abs(), x[:, :2].abs() + 1 + x[:, 2:].abs()], 1)
+    kept = torchvision.ops.nms(boxes, x[:, 0], 0.2)
+    return kept, torchvision.ops.roi_align(x[None, None], [boxes], 2, 0.8, aligned=True)
+
+
+def quantises(x):
+    operators, scales = torch.ops.quantized_decomposed, x[0].abs() / 50
+    by_tensor, by_row = (0.01, 3, -100, 127, torch.int8), (torch.arange(4), 0, 0, 255, torch.uint8)
+    whole = operators.quantize_per_tensor(x, *by_tensor)
+    rows = operators.quantize_per_channel(x, scales, *by_row)
+    restored = operators.dequantize_per_channel(rows, scales, *by_row)
+    return whole, rows, operators.dequantize_per_tensor(whole, *by_tensor), restored
+
+
+def searches(x):
+    counts = x.abs().ceil().long().flatten()
+    found = torch.unique(counts, return_inverse=True, return_counts=True)
+    return *found, x.flatten().repeat_interleave(counts), torch.bucketize(x, x[0].sort()[0])
+
+
 def sizes_from_data(x):
     count = (x > 0).sum().item()
     torch._check(count >= 0)
@@ -118,6 +147,7 @@ def under_autocast(x):
 
 
 FUNCTIONS = [writes_through_views, branches, loops, sizes_from_data, rotates, under_autocast]
+FUNCTIONS += [steps, detects, quantises, searches]
 
 
 @pytest.mark.parametrize("is_decomposed", [False, True])
@@ -173,6 +203,17 @@ def test_a_branch_on_a_size_is_checked_at_each_call(tmp_path):
         assert_matches(model, module, torch.ones(5))
         with pytest.raises(ey.InvalidArgumentError, match="traced for inputs with"):
             model(torch.ones(4))
+
+
+def test_a_size_may_be_one_unless_the_module_tests_for_that():
+    shapes = (({0: "rows"},),)
+    plain = Calling(lambda x: x.sum(0))
+    assert_matches(
+        ey.compile(plain, torch.ones(3, 2), dynamic_shapes=shapes), plain, torch.ones(1, 2)
+    )
+    branching = Calling(lambda x: (x * 2 if x.shape[0] == 1 else x.sinc(), x.add_(1)))
+    with pytest.raises(ey.InvalidArgumentError, match="traced for inputs with"):
+        ey.compile(branching, torch.ones(3), dynamic_shapes=shapes)(torch.ones(1))
 
 
 class Structured(nn.Module):
@@ -239,6 +280,17 @@ def test_random_operators_have_their_distributions():
     np.testing.assert_allclose(moments, [0.5, 12**-0.5, 0, 1, 0.2], atol=0.04)
     assert sorted(order) == list(range(50)) and set(dropped) == {0, 1.25}
     assert not np.array_equal(model(x)[0], uniform)
+
+    def choose(weights):
+        many = torch.multinomial(weights, 9000, replacement=True), torch.randint(2, 5, [9000])
+        each = weights.expand(3000, 3)
+        return *many, torch.bernoulli(each), torch.normal(each, 2.0), weights.multinomial(2)
+
+    weights = torch.tensor([0.25, 0, 0.75])
+    classes, whole, hits, spread, pair = ey.compile(Calling(choose), weights)(weights)
+    shares = [np.bincount(classes) / 9000, hits.mean(0), spread.mean(0)]
+    np.testing.assert_allclose(shares, [weights] * 3, atol=0.1)
+    assert set(whole) == {2, 3, 4} and set(pair) == {0, 2} and abs(spread[:, 1].std() - 2) < 0.1
 
 
 def test_what_torch_mlir_writes_as_text_and_as_bytecode(tmp_path):

@@ -1,5 +1,6 @@
 // The operators of a .pt2 file that take graphs: branches, loops, and blocks under a `with`.
 #include "compiler/import/torch/program.h"
+#include "compiler/ops/indexing.h"
 
 enum { MOST_DEPTH = 64 };
 
@@ -7,6 +8,7 @@ typedef struct {
   ey_pt2_scope_t *scope;
   ey_graph_t *graph;
   const json_t *inputs;
+  ey_aten_types_t declared;
 } node_t;
 
 static const json_t *input_at(const node_t *node, size_t position) {
@@ -152,6 +154,62 @@ static ey_aten_values_t import_while(const node_t *node) {
   return results_of(graph, ey_while(graph, initial.items, body), 1, carried);
 }
 
+static ey_aten_values_t slices_at(ey_graph_t *graph, ey_aten_values_t sequences, ey_index_t step) {
+  ey_nodes_t nodes = flatten(graph, sequences);
+  for (int i = 0; i < nodes.count; i++) nodes.items[i] = ey_take(graph, nodes.items[i], 0, step);
+  ey_aten_values_t slices = unflatten(graph, sequences, nodes.items);
+  for (int i = 0; i < slices.count; i++) slices.items[i]->layout = NULL;
+  return slices;
+}
+
+// scan(graph, carried, sequences, others) and map(graph, sequences, others). Each step gives the
+// carried values, and then one slice of each other result.
+static ey_aten_values_t iterate(const node_t *node, ey_aten_values_t carried, size_t position) {
+  ey_graph_t *graph = node->graph;
+  ey_aten_values_t sequences = inputs_from(node, position, position + 1),
+                   others = inputs_from(node, position + 1, SIZE_MAX);
+  ey_nodes_t values = flatten(graph, carried), stepped = flatten(graph, sequences);
+  flatten(graph, others);
+  if (!stepped.count) ey_fail(graph, EY_INVALID_ARGUMENT, "there is no sequence to step through");
+  for (int i = 0; i < stepped.count; i++) {
+    ey_require_rank(graph, stepped.items[i], 1, EY_MAX_AXES, "a sequence");
+    ey_require_equal(graph, stepped.items[i]->shape.at[0], stepped.items[0]->shape.at[0],
+                     "the sequences differ in length");
+  }
+  int carried_count = values.count;
+  for (int i = carried_count; i < node->declared.count; i++) {
+    const ey_aten_type_t *type = &node->declared.items[i];
+    if (!type->shape.count || ey_find(&type->shape, NULL) >= 0)
+      ey_fail(graph, EY_UNIMPLEMENTED, "a step's results must have known sizes");
+    ey_type_t stored = ey_aten_stored_type(
+        graph, type->dtype, ey_indices_with(type->shape, 0, stepped.items[0]->shape.at[0]));
+    EY_PUSH(graph->arena, values, ey_zeros(graph, stored.dtype, stored.shape));
+  }
+  ey_loop_t loop = ey_loop_begin(graph, stepped.items[0]->shape.at[0], values.items, values.count);
+  ey_aten_values_t own = joined(graph, unflatten(graph, carried, values.items),
+                                slices_at(graph, sequences, loop.step));
+  ey_aten_values_t results = run_apart(node, 0, joined(graph, own, others));
+  ey_nodes_t next = flatten(graph, results);
+  ey_require_count(graph, next.count, values.count, "a step's results");
+  for (int i = carried_count; i < next.count; i++) {
+    ey_indices_t shape = ey_indices_with(values.items[i]->shape, 0, ey_int(graph, 1));
+    ey_indices_t start = ey_indices_with(ey_indices_repeat(graph, 0, shape.count), 0, loop.step);
+    next.items[i] =
+        ey_overwrite(graph, values.items[i], ey_reshape(graph, next.items[i], shape), start);
+  }
+  ey_loop_end(graph, &loop, next.items);
+  results = unflatten(graph, results, next.items);
+  for (int i = 0; i < results.count; i++) results.items[i]->layout = NULL;
+  return results;
+}
+
+static ey_aten_values_t import_scan(const node_t *node) {
+  return iterate(node, inputs_from(node, 1, 2), 2);
+}
+static ey_aten_values_t import_map(const node_t *node) {
+  return iterate(node, (ey_aten_values_t){0}, 1);
+}
+
 // The settings of the `with` come first. They have already had
 // their effect on the types in it.
 static ey_aten_values_t import_block(const node_t *node) {
@@ -166,6 +224,8 @@ static const struct {
 } rows[] = {
     {"higher_order.cond", import_branch},
     {"higher_order.while_loop", import_while},
+    {"higher_order.scan", import_scan},
+    {"higher_order.map_impl", import_map},
     {"higher_order.wrap_with_set_grad_enabled", import_block},
     {"higher_order.wrap_with_autocast", import_block},
 };
@@ -179,6 +239,6 @@ static int row_of(const char *target) {
 bool ey_pt2_is_control(const char *target) { return row_of(target) >= 0; }
 
 ey_aten_values_t ey_pt2_import_control(ey_pt2_scope_t *scope, const char *target,
-                                       const json_t *inputs) {
-  return rows[row_of(target)].import(&(node_t){scope, scope->reader->graph, inputs});
+                                       const json_t *inputs, ey_aten_types_t declared) {
+  return rows[row_of(target)].import(&(node_t){scope, scope->reader->graph, inputs, declared});
 }

@@ -156,7 +156,7 @@ static outputs_t outputs_of(ey_pt2_scope_t *scope, const json_t *node) {
 }
 
 static ey_aten_values_t call_operator(ey_pt2_scope_t *scope, const ey_aten_operator_t *callee,
-                                      const json_t *inputs, outputs_t outputs) {
+                                      const json_t *inputs, ey_aten_types_t declared) {
   ey_pt2_t *reader = scope->reader;
   ey_aten_call_t *call = ey_aten_begin(reader->table, callee);
   for (size_t i = 0; i < json_array_size(inputs); i++) {
@@ -166,13 +166,19 @@ static ey_aten_values_t call_operator(ey_pt2_scope_t *scope, const ey_aten_opera
                  is_positional ? NULL : ey_pt2_text(reader, input, "name"),
                  ey_pt2_argument(scope, ey_pt2_field(reader, input, "arg")));
   }
+  call->declared = declared;
+  return ey_aten_apply(call);
+}
+
+static ey_aten_types_t types_of(ey_pt2_t *reader, outputs_t outputs) {
+  ey_aten_types_t types = {0};
   for (int i = 0; i < outputs.count; i++) {
     const output_t *output = &outputs.items[i];
-    EY_PUSH(reader->graph->arena, call->declared,
+    EY_PUSH(reader->graph->arena, types,
             output->description ? ey_pt2_type(reader, output->description)
                                 : (ey_aten_type_t){output->number_dtype, true, true});
   }
-  return ey_aten_apply(call);
+  return types;
 }
 
 static void define(ey_pt2_scope_t *scope, output_t output, ey_aten_value_t *value) {
@@ -203,8 +209,9 @@ static void import_node(ey_pt2_scope_t *scope, const json_t *node, const char *o
     return;
   const json_t *inputs = ey_pt2_field(reader, node, "inputs");
   const ey_aten_operator_t *callee = ey_aten_find(reader->table, target);
-  ey_aten_values_t results = callee ? call_operator(scope, callee, inputs, outputs)
-                                    : ey_pt2_import_control(scope, target, inputs);
+  ey_aten_types_t types = types_of(reader, outputs);
+  ey_aten_values_t results = callee ? call_operator(scope, callee, inputs, types)
+                                    : ey_pt2_import_control(scope, target, inputs, types);
   for (int i = 0; i < EY_MIN(outputs.count, results.count); i++)
     define(scope, outputs.items[i], results.items[i]);
 }

@@ -74,4 +74,4 @@ ey_aten_values_t ey_pt2_run(ey_pt2_scope_t *scope);
 // control.c. The operators that take graphs.
 bool ey_pt2_is_control(const char *target);
 ey_aten_values_t ey_pt2_import_control(ey_pt2_scope_t *scope, const char *target,
-                                       const json_t *inputs);
+                                       const json_t *inputs, ey_aten_types_t declared);

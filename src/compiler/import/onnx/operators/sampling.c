@@ -1,16 +1,8 @@
 // Operators that read an image at coordinates which come from data.
 #include "compiler/import/onnx/operators/operators.h"
-#include "compiler/ops/interpolation.h"
+#include "compiler/ops/regions.h"
 
-enum { MOST_SAMPLED_AXES = 4, LEAST_CHANNELS_LAST = 8 };
-
-// The same tensor, but stored with its channels last if it has many. Then a tap is a run of memory
-// and not a gather, and its position and weight serve the whole run.
-static ey_node_t *stored_by_pixel(ey_graph_t *graph, ey_node_t *x) {
-  if (ey_estimate(x->shape.at[1]) < LEAST_CHANNELS_LAST || x->is_constant) return x;
-  int last = ey_rank_of(x) - 1;
-  return ey_move_axis(graph, ey_barrier(graph, ey_move_axis(graph, x, 1, last)), last, 1);
-}
+enum { MOST_SAMPLED_AXES = 4 };
 
 static ey_interpolation_t grid_interpolation(ey_onnx_call_t *call) {
   static const ey_kernel_shape_t kernels[] = {EY_KERNEL_LINEAR, EY_KERNEL_LINEAR, EY_KERNEL_NEAREST,
@@ -53,8 +45,8 @@ static ey_node_t *import_grid_sample(ey_graph_t *graph, ey_onnx_call_t *call) {
                              ey_indices_pick(axes, ~ey_axis_bit(1))};
   }
   ey_expr_t sample =
-      ey_interpolate(graph, EY_OP_add, stored_by_pixel(graph, x), axes, probes, count);
-  return stored_by_pixel(graph, ey_compute(graph, shape, ey_cast(graph, sample, x->dtype)));
+      ey_interpolate(graph, EY_OP_add, ey_stored_by_pixel(graph, x), axes, probes, count);
+  return ey_stored_by_pixel(graph, ey_compute(graph, shape, ey_cast(graph, sample, x->dtype)));
 }
 
 static ey_node_t *import_affine_grid(ey_graph_t *graph, ey_onnx_call_t *call) {
@@ -84,90 +76,22 @@ static ey_node_t *import_affine_grid(ey_graph_t *graph, ey_onnx_call_t *call) {
   return ey_compute(graph, shape, ey_cast(graph, sum, input->dtype));
 }
 
-// One axis of all the regions: where they are sampled, as [regions, bins, samples].
-typedef struct {
-  ey_taps_t taps;
-  ey_node_t *is_near;  // a sample further than 1 from the image counts as zero
-  ey_node_t *counts;   // [regions]: how many of the samples each bin really has
-  ey_index_t most;
-} region_axis_t;
-
-static ey_node_t *corner_of(ey_graph_t *graph, ey_onnx_call_t *call, int column) {
-  ey_node_t *corners = ey_take(graph, ey_onnx_input(call, 1), 1, ey_int(graph, column));
-  return ey_scaled(graph, ey_widened(graph, corners), ey_onnx_float(call, "spatial_scale", 1));
+static ey_regions_t regions_of(ey_onnx_call_t *call) {
+  return (ey_regions_t){ey_onnx_input(call, 1), .scale = ey_onnx_float(call, "spatial_scale", 1)};
 }
 
-static region_axis_t sample_regions(ey_graph_t *graph, ey_onnx_call_t *call, int column,
-                                    ey_index_t size, ey_index_t bins) {
-  const char *mode = "coordinate_transformation_mode";
-  bool is_centred = ey_onnx_attribute(call, mode)
-                        ? !ey_onnx_choice(call, mode, "half_pixel|output_half_pixel")
-                        : call->opset >= 16;
-  ey_node_t *starts = corner_of(graph, call, column);
-  ey_expr_t extent =
-      ey_sub(graph, ey_each(graph, corner_of(graph, call, column + 2)), ey_each(graph, starts));
-  if (!is_centred) extent = ey_max(graph, extent, ey_number(graph, extent, 1));
-  ey_node_t *widths = ey_compute(graph, starts->shape,
-                                 ey_div(graph, extent, ey_index_as(graph, bins, extent->dtype)));
-  ey_expr_t ratio = ey_number(graph, extent, (double)ey_onnx_int(call, "sampling_ratio", 0));
-  region_axis_t axis = {.counts = ey_constant_as_double(ratio) > 0
-                                      ? ey_compute(graph, starts->shape, ratio)
-                                      : ey_apply_unary(graph, EY_OP_ceil, widths)};
-  if (ey_constant_as_double(ratio) <= 0)
-    ratio = ey_only_element(graph, ey_reduce_along(graph, EY_OP_max, axis.counts, ey_axis_bit(0)));
-  axis.most = ey_size_from(graph, ey_max(graph, ratio, ey_number(graph, ratio, 1)), 1, INT32_MAX);
-
-  ey_indices_t shape = EY_INDICES(starts->shape.at[0], bins, axis.most), at = ey_axes(graph, shape);
-  ey_indices_t region = EY_INDICES(at.at[0]);
-  ey_expr_t within = ey_div(graph, ey_plus(graph, ey_index_as(graph, at.at[2], extent->dtype), 0.5),
-                            ey_load(graph, axis.counts, region));
-  ey_expr_t offset = ey_add(graph, ey_index_as(graph, at.at[1], extent->dtype), within);
-  ey_expr_t x = ey_add(graph, ey_plus(graph, ey_load(graph, starts, region), is_centred ? -0.5 : 0),
-                       ey_mul(graph, offset, ey_load(graph, widths, region)));
-  ey_expr_t length = ey_index_as(graph, size, x->dtype);
-  axis.is_near =
-      ey_compute(graph, shape,
-                 ey_and(graph, ey_le(graph, ey_number(graph, x, -1), x), ey_le(graph, x, length)));
-  x = ey_clamp(graph, x, ey_number(graph, x, 0), ey_plus(graph, length, -1));
-  axis.taps = ey_make_taps(graph, ey_compute(graph, shape, x), size,
-                           &(ey_interpolation_t){EY_KERNEL_LINEAR, EY_OUTSIDE_EDGE});
-  return axis;
-}
-
-// Every bin takes as many samples as the largest needs, and ignores those beyond its own count.
 static ey_node_t *import_roi_align(ey_graph_t *graph, ey_onnx_call_t *call) {
-  ey_node_t *x = ey_onnx_ranked_input(call, 0, 4, 4), *images = ey_onnx_ranked_input(call, 2, 1, 1);
-  ey_require_shape(graph, ey_onnx_input(call, 1), EY_INDICES(images->shape.at[0], ey_int(graph, 4)),
-                   "the regions");
-  ey_check_indices(graph, images, x->shape.at[0]);
+  const char *mode = "coordinate_transformation_mode";
+  ey_regions_t regions = regions_of(call);
+  regions.images = ey_onnx_ranked_input(call, 2, 1, 1);
+  regions.samples = ey_onnx_int(call, "sampling_ratio", 0);
+  regions.is_centred = ey_onnx_attribute(call, mode)
+                           ? !ey_onnx_choice(call, mode, "half_pixel|output_half_pixel")
+                           : call->opset >= 16;
+  ey_indices_t bins = EY_INDICES(ey_int(graph, ey_onnx_count(call, "output_height", 1)),
+                                 ey_int(graph, ey_onnx_count(call, "output_width", 1)));
   ey_op_t op = ey_onnx_choice(call, "mode", "avg|max") ? EY_OP_max : EY_OP_add;
-  ey_indices_t shape = EY_INDICES(images->shape.at[0], x->shape.at[1],
-                                  ey_int(graph, ey_onnx_count(call, "output_height", 1)),
-                                  ey_int(graph, ey_onnx_count(call, "output_width", 1)));
-  ey_indices_t axes = ey_axes(graph, shape), region = EY_INDICES(axes.at[0]), samples = {0};
-  ey_dtype_t working = ey_working_dtype(x->dtype);
-  ey_expr_t is_near = ey_integer(graph, EY_BOOL, 1), is_used = is_near;
-  ey_expr_t population = ey_float(graph, working, 1), zero = ey_float(graph, working, 0);
-  ey_probe_t probes[2];
-  for (int i = 0; i < 2; i++) {
-    region_axis_t axis = sample_regions(graph, call, 1 - i, x->shape.at[2 + i], shape.at[2 + i]);
-    ey_append(graph, &samples, ey_axis(graph, axis.most));
-    probes[i] =
-        (ey_probe_t){2 + i, axis.taps, EY_INDICES(axes.at[0], axes.at[2 + i], samples.at[i])};
-    ey_expr_t count = ey_load(graph, axis.counts, region);
-    is_near = ey_and(graph, is_near, ey_load(graph, axis.is_near, probes[i].at));
-    is_used =
-        ey_and(graph, is_used, ey_lt(graph, ey_index_as(graph, samples.at[i], working), count));
-    population = ey_mul(graph, population, ey_relu(graph, count));
-  }
-  axes.at[0] = ey_wrapped_position(graph, ey_load(graph, images, region), x->shape.at[0]);
-  ey_expr_t sample = ey_interpolate(graph, op, stored_by_pixel(graph, x), axes, probes, 2);
-  sample = ey_select(graph, is_near, sample, zero);
-  sample = ey_select(graph, is_used, sample, ey_identity(graph, op, working));
-  ey_expr_t y = ey_each(graph, ey_compute(graph, shape, ey_reduce(graph, op, samples, sample)));
-  if (op == EY_OP_add) y = ey_div(graph, y, population);
-  y = ey_select(graph, ey_lt(graph, zero, population), y, zero);
-  return stored_by_pixel(graph, ey_compute(graph, shape, ey_cast(graph, y, x->dtype)));
+  return ey_align_regions(graph, op, ey_onnx_ranked_input(call, 0, 4, 4), regions, bins);
 }
 
 // Whether each pixel along one axis falls in each bin of each region, as [regions, bins, size].
@@ -177,7 +101,8 @@ static ey_node_t *bin_membership(ey_graph_t *graph, ey_onnx_call_t *call, int co
   ey_indices_t axes = ey_axes(graph, shape);
   ey_expr_t corners[2], edges[2];
   for (int i = 0; i < 2; i++) {
-    ey_expr_t x = ey_load(graph, corner_of(graph, call, column + 2 * i), EY_INDICES(axes.at[0]));
+    ey_expr_t x = ey_load(graph, ey_region_corners(graph, regions_of(call), column + 2 * i),
+                          EY_INDICES(axes.at[0]));
     corners[i] =
         ey_unary(graph, EY_OP_trunc, ey_add(graph, x, ey_times(graph, ey_sign(graph, x), 0.5)));
   }

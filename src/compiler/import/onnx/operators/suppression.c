@@ -1,138 +1,18 @@
-// NonMaxSuppression. Each class of each image is one row of the work:
-//
-//   for each box that passes the score threshold, the best first:
-//     keep it, unless the row is full or it overlaps a box that is already kept
-//
-// The kept boxes are stored a measure at a time, so that a vector tests several at once.
-#include <math.h>
+// NonMaxSuppression.
+#include "compiler/ops/suppression.h"
 
 #include "compiler/import/onnx/operators/operators.h"
-#include "compiler/ops/compaction.h"
-#include "compiler/ops/selection.h"
-
-// A box's measures. Each bound has one for each of the two axes.
-enum { LOW = 0, HIGH = 2, AREA = 4, MEASURES };
-
-typedef struct {
-  ey_expr_t at[MEASURES];
-} box_t;
-
-// Unlike min and max, these cost one instruction, since they need not pass on a NaN.
-static ey_expr_t lesser(ey_graph_t *graph, ey_expr_t x, ey_expr_t y) {
-  return ey_select(graph, ey_lt(graph, x, y), x, y);
-}
-
-static ey_expr_t greater(ey_graph_t *graph, ey_expr_t x, ey_expr_t y) {
-  return ey_select(graph, ey_lt(graph, y, x), x, y);
-}
-
-static ey_expr_t area_of(ey_graph_t *graph, const box_t *box) {
-  ey_expr_t lengths[2], zero = ey_number(graph, box->at[LOW], 0);
-  for (int i = 0; i < 2; i++)
-    lengths[i] = greater(graph, ey_sub(graph, box->at[HIGH + i], box->at[LOW + i]), zero);
-  return ey_mul(graph, lengths[0], lengths[1]);
-}
-
-// The input gives two corners in any order, or the centre and the size.
-static box_t read_box(ey_graph_t *graph, ey_onnx_call_t *call, ey_index_t image, ey_expr_t number) {
-  ey_node_t *boxes = ey_widened(graph, ey_onnx_input(call, 0));
-  ey_index_t position = ey_position_within(graph, number, boxes->shape.at[1]);
-  bool is_centred = ey_onnx_int(call, "center_point_box", 0);
-  box_t box;
-  for (int i = 0; i < 2; i++) {
-    ey_expr_t first = ey_load(graph, boxes, EY_INDICES(image, position, ey_int(graph, i)));
-    ey_expr_t second = ey_load(graph, boxes, EY_INDICES(image, position, ey_int(graph, i + 2)));
-    ey_expr_t half = ey_times(graph, second, 0.5);
-    box.at[LOW + i] = is_centred ? ey_sub(graph, first, half) : ey_min(graph, first, second);
-    box.at[HIGH + i] = is_centred ? ey_add(graph, first, half) : ey_max(graph, first, second);
-  }
-  box.at[AREA] = area_of(graph, &box);
-  return box;
-}
-
-static ey_expr_t overlaps(ey_graph_t *graph, ey_onnx_call_t *call, const box_t *x, const box_t *y) {
-  box_t common;
-  for (int i = 0; i < 2; i++) {
-    common.at[LOW + i] = greater(graph, x->at[LOW + i], y->at[LOW + i]);
-    common.at[HIGH + i] = lesser(graph, x->at[HIGH + i], y->at[HIGH + i]);
-  }
-  ey_expr_t both = area_of(graph, &common);
-  ey_expr_t either = ey_sub(graph, ey_add(graph, x->at[AREA], y->at[AREA]), both);
-  return ey_lt(graph, ey_onnx_scalar(call, 3, either->dtype, 0), ey_div(graph, both, either));
-}
-
-// The boxes that pass the score threshold, best first, as [images, classes, most]. The rest are -1.
-static ey_node_t *ranked_candidates(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *scores) {
-  ey_node_t *rows = ey_merge_axes(graph, scores, 0, 2);
-  ey_node_t *threshold = ey_scalar(graph, ey_onnx_scalar(call, 4, scores->dtype, -INFINITY));
-  ey_op_t test = ey_onnx_optional(call, 4) ? EY_OP_lt : EY_OP_le;
-  ey_node_t *order = ey_sort_chosen(graph, rows, ey_apply_binary(graph, test, threshold, rows));
-  return ey_reshape(graph, order, ey_indices_with(scores->shape, 2, order->shape.at[1]));
-}
-
-static ey_indices_t measure_at(ey_graph_t *graph, ey_indices_t row, int measure, ey_index_t slot) {
-  return ey_indices_join(graph, row, EY_INDICES(ey_int(graph, measure), slot));
-}
-
-// Whether `box` overlaps any of the row's first `count` boxes.
-static ey_expr_t overlaps_any(ey_graph_t *graph, ey_onnx_call_t *call, const box_t *box,
-                              ey_node_t *measures, ey_indices_t row, ey_expr_t count) {
-  ey_index_t room = measures->shape.at[3], slot = ey_axis(graph, room);
-  box_t rival;
-  for (int i = 0; i < MEASURES; i++)
-    rival.at[i] = ey_load(graph, measures, measure_at(graph, row, i, slot));
-  ey_expr_t is_filled =
-      ey_within(graph, slot, ey_index_value(graph, count, ey_int(graph, 0), room));
-  return ey_reduce(graph, EY_OP_or, EY_INDICES(slot),
-                   ey_and(graph, is_filled, overlaps(graph, call, box, &rival)));
-}
-
-// The boxes that are kept, as [images, classes, room]. The rest are -1.
-static ey_node_t *select_boxes(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *candidates,
-                               ey_index_t room) {
-  ey_indices_t rows = ey_indices_part(candidates->shape, 0, 2), row = ey_new_axes(graph, rows);
-  // With no room there is no step, so that nothing is stored.
-  ey_index_t step = ey_axis(graph, ey_index_mul(graph, candidates->shape.at[2],
-                                                ey_index_min(graph, room, ey_int(graph, 1))));
-  ey_expr_t candidate = ey_load(graph, candidates, ey_indices_insert(graph, row, 2, step));
-  box_t box = read_box(graph, call, row.at[0], candidate);
-  ey_node_t *kept = ey_state(graph, ey_compute(graph, ey_indices_insert(graph, rows, 2, room),
-                                               ey_integer(graph, EY_I64, -1)));
-  ey_node_t *counts = ey_state(graph, ey_zeros(graph, EY_I64, rows));
-  ey_node_t *measures = ey_state(
-      graph, ey_zeros(graph, box.at[AREA]->dtype, measure_at(graph, rows, MEASURES, room)));
-
-  ey_expr_t count = ey_load(graph, counts, row);
-  ey_expr_t may_be_kept = ey_and(graph, ey_not(graph, ey_is_negative(graph, candidate)),
-                                 ey_lt(graph, count, ey_from_index(graph, room)));
-  ey_expr_t rivals = ey_select(graph, may_be_kept, count, ey_number(graph, count, 0));
-  ey_expr_t is_kept = ey_and(graph, may_be_kept,
-                             ey_not(graph, overlaps_any(graph, call, &box, measures, row, rivals)));
-  ey_index_t slot = ey_position_within(graph, count, room);
-  ey_expr_t stores[2 + MEASURES] = {
-      ey_store(graph, kept, ey_indices_insert(graph, row, 2, slot), candidate, is_kept),
-      ey_store(graph, counts, row, ey_plus(graph, count, 1), is_kept)};
-  for (int i = 0; i < MEASURES; i++)
-    stores[2 + i] = ey_store(graph, measures, measure_at(graph, row, i, slot), box.at[i], is_kept);
-  return ey_updated(graph, ey_update(graph, row, EY_INDICES(step), stores, 2 + MEASURES), kept);
-}
 
 static ey_node_t *import_non_max_suppression(ey_graph_t *graph, ey_onnx_call_t *call) {
-  ey_node_t *scores = ey_onnx_ranked_input(call, 1, 3, 3);
-  ey_require_shape(graph, ey_onnx_input(call, 0),
-                   EY_INDICES(scores->shape.at[0], scores->shape.at[2], ey_int(graph, 4)),
-                   "the boxes");
-  ey_node_t *candidates = ranked_candidates(graph, call, scores);
-  ey_expr_t limit = ey_clamp_between(graph, ey_onnx_scalar(call, 2, EY_I64, 0), 0, EY_MAX_SIZE);
-  ey_index_t room =
-      ey_index_min(graph, ey_size_from(graph, limit, 0, EY_MAX_SIZE), candidates->shape.at[2]);
-  ey_node_t *kept = select_boxes(graph, call, candidates, room);
-  ey_node_t *columns[] = {ey_iota(graph, EY_I64, kept->shape, 0),
-                          ey_iota(graph, EY_I64, kept->shape, 1), kept};
-  ey_node_t *is_kept =
-      ey_compute(graph, kept->shape, ey_not(graph, ey_is_negative(graph, ey_each(graph, kept))));
-  ey_node_t *slots = ey_true_positions(graph, ey_merge_axes(graph, is_kept, 0, 3));
-  return ey_gather(graph, ey_merge_axes(graph, ey_stack(graph, columns, 3, 3), 0, 3), slots, 0);
+  ey_node_t *boxes = ey_onnx_input(call, 0), *scores = ey_onnx_ranked_input(call, 1, 3, 3);
+  ey_suppression_t task = {
+      boxes,
+      scores,
+      ey_onnx_int(call, "center_point_box", 0) ? EY_BOX_CENTRE_AND_SIZE : EY_BOX_ANY_CORNERS,
+      ey_onnx_scalar(call, 2, EY_I64, 0),
+      ey_onnx_scalar(call, 3, ey_working_dtype(boxes->dtype), 0),
+      ey_onnx_optional(call, 4) ? ey_onnx_scalar(call, 4, scores->dtype, 0) : NULL};
+  return ey_suppress_overlaps(graph, &task);
 }
 
 const ey_onnx_operator_t ey_onnx_suppression_operators[] = {

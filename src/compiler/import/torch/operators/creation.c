@@ -71,16 +71,22 @@ static ey_node_t *import_eye(ey_graph_t *graph, ey_aten_call_t *call) {
   return ey_compute(graph, shape, ey_index_equals(graph, axes.at[0], axes.at[1]));
 }
 
-static ey_node_t *import_hann_window(ey_graph_t *graph, ey_aten_call_t *call) {
+enum { HANN, HAMMING, BLACKMAN };
+
+// A sum of cosines of 0, 1 and 2 turns over the window.
+static ey_node_t *import_window(ey_graph_t *graph, ey_aten_call_t *call) {
+  static const double weights[][3] = {{0.5, -0.5}, {0.54, -0.46}, {0.42, -0.5, 0.08}};
   ey_indices_t shape = ey_aten_per_axis(call, "window_length", 1);
   ey_dtype_t dtype = ey_working_dtype(call->dtype);
   ey_index_t period = ey_index_offset(
       graph, shape.at[0], ey_aten_has(call, "periodic") ? ey_aten_flag(call, "periodic") - 1 : 0);
   ey_expr_t turns = ey_div(graph, ey_index_as(graph, ey_axes(graph, shape).at[0], dtype),
                            ey_index_as(graph, period, dtype));
-  ey_expr_t y = ey_plus(
-      graph, ey_times(graph, ey_unary(graph, EY_OP_cos, ey_times(graph, turns, 2 * M_PI)), -0.5),
-      0.5);
+  ey_expr_t y = ey_float(graph, dtype, weights[call->variant][0]);
+  for (int i = 1; i < 3; i++)
+    y = ey_add(graph, y,
+               ey_times(graph, ey_unary(graph, EY_OP_cos, ey_times(graph, turns, 2 * M_PI * i)),
+                        weights[call->variant][i]));
   return ey_compute(graph, shape,
                     ey_select(graph, ey_index_equals(graph, shape.at[0], ey_int(graph, 1)),
                               ey_number(graph, y, 1), y));
@@ -105,7 +111,11 @@ const ey_aten_row_t ey_aten_creation_rows[] = {
     {"linspace", "start end steps", import_linspace},
     {"eye", "n", import_eye},
     {"eye.m", "n m", import_eye},
-    {"hann_window", "window_length", import_hann_window},
-    {"hann_window.periodic", "window_length periodic", import_hann_window},
+    {"hann_window", "window_length", import_window, 0, HANN},
+    {"hann_window.periodic", "window_length periodic", import_window, 0, HANN},
+    {"hamming_window", "window_length", import_window, 0, HAMMING},
+    {"hamming_window.periodic", "window_length periodic", import_window, 0, HAMMING},
+    {"blackman_window", "window_length", import_window, 0, BLACKMAN},
+    {"blackman_window.periodic", "window_length periodic", import_window, 0, BLACKMAN},
     {0},
 };

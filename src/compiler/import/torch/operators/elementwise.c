@@ -11,7 +11,7 @@ static int priority_of(const ey_aten_value_t *value) {
   return value->kind == EY_ATEN_NUMBER ? 0 : 1 + (ey_rank_of(value->tensor.real) > 0);
 }
 
-static ey_dtype_t promoted_dtype(const ey_aten_value_t *x, const ey_aten_value_t *y) {
+ey_dtype_t ey_aten_promoted_dtype(const ey_aten_value_t *x, const ey_aten_value_t *y) {
   ey_dtype_t first = x->tensor.real->dtype, second = y->tensor.real->dtype;
   if (category_of(first) != category_of(second)) {
     const ey_aten_value_t *higher = category_of(first) > category_of(second) ? x : y;
@@ -29,7 +29,8 @@ static ey_dtype_t operand_dtype(const ey_aten_call_t *call, ey_aten_value_t *con
   int flags = call->callee->row->flags;
   if (flags & EY_ATEN_LOGICAL) return EY_BOOL;
   if (!(flags & EY_ATEN_PROMOTES)) return call->dtype;
-  return operands[1] ? promoted_dtype(operands[0], operands[1]) : operands[0]->tensor.real->dtype;
+  return operands[1] ? ey_aten_promoted_dtype(operands[0], operands[1])
+                     : operands[0]->tensor.real->dtype;
 }
 
 static ey_number_t element_of(ey_aten_call_t *call, ey_aten_value_t *operand, ey_indices_t shape,

@@ -14,6 +14,8 @@
 
 // elementwise.c. Applies the row's own function, or else `formula`, to each element.
 ey_node_t *ey_aten_map(ey_aten_call_t *call, ey_aten_formula_t formula);
+// The type in which two tensors or numbers are compared.
+ey_dtype_t ey_aten_promoted_dtype(const ey_aten_value_t *x, const ey_aten_value_t *y);
 
 // views.c. The call's slice, selection or diagonal of `x`.
 ey_node_t *ey_aten_slice(ey_aten_call_t *call, ey_node_t *x);

@@ -1,6 +1,6 @@
 // Resizing, and sampling at the points of a grid.
 #include "compiler/import/torch/operators/operators.h"
-#include "compiler/ops/interpolation.h"
+#include "compiler/ops/regions.h"
 
 // A row's variant is a kernel's shape, with these.
 enum { KERNEL = 3, CENTRED = 4, ANTIALIASED = 8 };
@@ -135,7 +135,9 @@ static ey_node_t *import_grid_sample(ey_graph_t *graph, ey_aten_call_t *call) {
     probes[i] = (ey_probe_t){2 + i, grid_taps(call, points, x->shape.at[2 + i]),
                              ey_indices_pick(axes, ~ey_axis_bit(1))};
   }
-  return ey_compute(graph, shape, ey_interpolate(graph, EY_OP_add, x, axes, probes, count));
+  return ey_compute(
+      graph, shape,
+      ey_interpolate(graph, EY_OP_add, ey_stored_by_pixel(graph, x), axes, probes, count));
 }
 
 #define NEAREST(name, variant)                                                                    \
