@@ -124,6 +124,14 @@ def test_f64_functions_are_close(eyrie):
     assert_as_interpreted(eyrie, model, [x, y], len(calls), rtol=1e-13)
 
 
+def test_the_gamma_function(eyrie):
+    x = np.concatenate([np.linspace(-9.3, 30, 60), [0, 1, 2, -3, 1e-6, 99, np.nan]])
+    tensor = f"tensor<{x.size}xf64>"
+    model = f"""func.func @main(%x: {tensor}) -> {tensor} {{
+        %y = chlo.lgamma %x : {tensor} -> {tensor}  return %y : {tensor} }}"""
+    assert_as_interpreted(eyrie, model, [x], rtol=1e-13)
+
+
 def test_floats_saturate_to_each_integer_type(eyrie):
     sizes = [0, 0.9, 127.5, 255.5, 2**31, 2**32, 2**40 + 2**20, 2**63, 2**64, np.inf, np.nan]
     x = np.array(sizes + [-size for size in sizes], np.float32)

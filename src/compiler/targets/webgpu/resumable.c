@@ -8,8 +8,8 @@
 static int64_t hidden_iterations(const ey_value_t *value) {
   if (value->kind != EY_K_OP) return 0;
   bool divides = value->op == EY_OP_div || value->op == EY_OP_rem;
-  bool is_error_function = value->op == EY_OP_erf || value->op == EY_OP_erfc;
-  if (value->dtype == EY_F64 && is_error_function) return 15000;
+  bool is_special = value->op == EY_OP_erf || value->op == EY_OP_erfc || value->op == EY_OP_tgamma;
+  if (value->dtype == EY_F64 && is_special) return 15000;
   if (value->dtype == EY_F64 && (value->op == EY_OP_rem || value->op >= EY_OP_exp)) return 4500;
   if (ey_wgsl_is_wide(value->dtype)) return divides || value->op == EY_OP_sqrt ? 65 : 0;
   if (value->dtype != EY_F32) return 0;

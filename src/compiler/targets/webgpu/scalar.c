@@ -190,7 +190,7 @@ const char *ey_wgsl_operation(ey_printer_t *printer, const ey_value_t *value) {
   if (value->op == EY_OP_select) return ey_spell(printer, "select($c, $b, $a)", value);
   ey_arena_t *arena = printer->arena;
   ey_dtype_t from = value->operands[0]->dtype;
-  if (ey_op_is_dot(value->op) || value->op == EY_OP_tgamma)
+  if (ey_op_is_dot(value->op) || (value->op == EY_OP_tgamma && from != EY_F64))
     ey_fail(printer->kernel->graph, EY_UNIMPLEMENTED, "WebGPU has no %s for %s",
             ey_ops[value->op].name, ey_dtype_name(from));
   const char *x = first_operand(printer, value), *y = ey_name(printer, value->operands[1]);

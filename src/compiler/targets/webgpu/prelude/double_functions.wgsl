@@ -2,6 +2,7 @@
 
 const ey_pi = vec2u(0x54442D18u, 0x400921FBu);
 const ey_two_over_root_pi = vec2u(0x50429B6Du, 0x3FF20DD7u);
+const ey_root_two_pi = vec2u(0x1FF62705u, 0x40040D93u);
 const ey_log2_e = vec2u(0x652B82FEu, 0x3FF71547u);
 // The first part has 32 bits, so its product with an exponent is exact.
 const ey_ln2_high = vec2u(0xFEE00000u, 0x3FE62E42u);
@@ -169,4 +170,26 @@ fn ey_erf_f64(x: vec2u) -> vec2u { let y = ey_error_function(x); return ey_like_
 fn ey_erfc_f64(x: vec2u) -> vec2u {
   let y = ey_error_function(x);
   return select(ey_from_one(ey_like_f64(y, x)), select(y, ey_sub_f64(ey_two, y), ey_is_negative_f64(x)), ey_reaches(x, 0i));
+}
+
+// The coefficients of Stirling's series, as fractions.
+const ey_stirling = array(vec2i(1, 12), vec2i(-1, 360), vec2i(1, 1260), vec2i(-1, 1680), vec2i(1, 1188), vec2i(-691, 360360));
+// The argument is first raised past 16. The power is split, or it would overflow before the result.
+fn ey_gamma_above_zero(given: vec2u) -> vec2u {
+  var product = ey_one;
+  var x = given;
+  for (var n = 1i; !ey_reaches(x, 4i); n++) { product = ey_mul_f64(product, x); x = ey_add_f64(given, ey_f64_from_i32(n)); }
+  var series = vec2u();
+  for (var n = 5i; n >= 0i; n--) { series = ey_add_f64(ey_over(ey_f64_from_i32(ey_stirling[n].x), ey_stirling[n].y), ey_div_f64(series, ey_squared(x))); }
+  let root = ey_exp_f64(ey_halved(ey_sub_f64(ey_mul_f64(ey_sub_f64(x, ey_half), ey_log_f64(x)), ey_sub_f64(x, ey_div_f64(series, x)))));
+  let y = ey_mul_f64(ey_div_f64(ey_mul_f64(root, ey_root_two_pi), product), root);
+  return select(select(y, ey_round_even_f64(y), all(given == ey_trunc_f64(given))), given, !ey_is_finite_f64(given));
+}
+fn ey_tgamma_f64(x: vec2u) -> vec2u {
+  let size = ey_gamma_above_zero(ey_abs_f64(x));
+  if (!ey_lt_f64(x, vec2u())) { return ey_like_f64(size, x); }
+  let whole = ey_round_even_f64(x);
+  let side = select(ey_pi, ey_neg_f64(ey_pi), all(ey_halved(whole) == ey_trunc_f64(ey_halved(whole))));
+  let sine = ey_sin_f64(ey_mul_f64(ey_pi, ey_sub_f64(x, whole)));
+  return select(ey_div_f64(ey_div_f64(side, ey_mul_f64(x, sine)), size), ey_nan_f64, all(x == whole));
 }
