@@ -25,3 +25,12 @@ def assert_close(actual, expected, tolerance=1e-4):
         return
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=1.0)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
+
+
+def check_module(eyrie, module, model, calls, device):
+    """Compares each call, a list of arrays, with ONNX Runtime's results for the model."""
+    for inputs in calls:
+        expected = run_onnxruntime(model, inputs)
+        actual = eyrie.run(module, inputs, device, output_count=len(expected))
+        for result, wanted in zip(actual, expected, strict=True):
+            assert_close(result, wanted, 1e-4)

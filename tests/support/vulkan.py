@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from support.command import require
-from support.reference import assert_close, run_onnxruntime
+from support.reference import check_module
 from support.targets import require_target
 
 DEVICE = "--device=vulkan"
@@ -24,8 +24,4 @@ def validation_settings():
 def check(eyrie, model, *calls, device=DEVICE, flags=()):
     """Compares each call, a list of arrays, with ONNX Runtime."""
     module = eyrie.compile(model, "--target=vulkan", *flags)
-    for inputs in calls:
-        expected = run_onnxruntime(model, inputs)
-        actual = eyrie.run(module, inputs, device, output_count=len(expected))
-        for result, wanted in zip(actual, expected, strict=True):
-            assert_close(result, wanted, 1e-4)
+    check_module(eyrie, module, model, calls, device)

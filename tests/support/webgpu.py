@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx
 
-from support.reference import assert_close, run_onnxruntime
+from support.reference import check_module
 
 # The limits that the specification promises, so that what passes here fits any device.
 DEVICE = "--device=webgpu?limits=default"
@@ -24,9 +24,5 @@ def check(eyrie, model, *calls, device=DEVICE, flags=()):
     """Compares each call, a list of arrays, with ONNX Runtime."""
     model = onnx.parser.parse_model(model) if isinstance(model, str) else model
     module = eyrie.compile(model, "--target=webgpu", *flags)
-    for inputs in calls:
-        expected = run_onnxruntime(model, inputs)
-        actual = eyrie.run(module, inputs, device, output_count=len(expected))
-        for result, wanted in zip(actual, expected, strict=True):
-            assert_close(result, wanted, 1e-4)
+    check_module(eyrie, module, model, calls, device)
     return module
