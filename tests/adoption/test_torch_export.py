@@ -184,6 +184,13 @@ def test_a_saved_layer(name, tmp_path):
         assert_matches(model, module, torch.randn(3, 4, 6))
 
 
+def test_the_last_state_of_an_lstm_feeds_a_classifier():
+    module = Calling(lambda x: module.head(module.lstm(x)[1][0][-1]))
+    module.lstm, module.head = nn.LSTM(6, 5, 2, batch_first=True), nn.Linear(5, 2)
+    x = torch.randn(3, 4, 6)
+    assert_matches(ey.compile(module, x, flags=["--target=vmvx"]), module, x)
+
+
 def test_weights_may_be_tied_strided_and_outside_the_state_dict(tmp_path):
     module = nn.Sequential(nn.Conv2d(3, 3, 2), nn.Conv2d(3, 3, 2))
     module = module.to(memory_format=torch.channels_last)

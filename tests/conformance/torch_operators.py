@@ -7,6 +7,8 @@ It fails if any result is wrong, or if under 95% of the samples of Core ATen's o
 
 import argparse
 import collections
+import contextlib
+import io
 import logging
 import sys
 import warnings
@@ -67,22 +69,36 @@ class Calls(torch.nn.Module):
         return [x for x in pytree.tree_leaves(results) if x is not None]
 
 
+def ignoring_ties(operator, place):
+    """Equal elements may come in any order unless a sort is stable, so positions are looked up."""
+
+    def call(x, *inputs, **named):
+        values, positions = operator(x, *inputs, **named)
+        axis = named.get("dim", inputs[place] if len(inputs) > place else -1)
+        return values, positions if named.get("stable") else x.gather(axis, positions)
+
+    return call
+
+
 def compare(module, program, expected, flags):
     inputs = module.inputs()
     model = eyrie.compile(program, flags=flags)
     given = model(*inputs)
     given = [given] if len(expected) == 1 else given or []
-    for result, wanted in zip(given, map(torch.as_tensor, expected), strict=True):
+    for result, value in zip(given, expected, strict=True):
+        wanted = torch.as_tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
         result = to_torch(result, wanted.dtype)
         tolerance = {"rtol": 1e-4, "atol": 1e-4} if wanted.dtype == torch.float32 else {}
         torch.testing.assert_close(result, wanted, equal_nan=True, **tolerance)
 
 
 def outcome_of(info, samples, options):
-    module = Calls(info.op, samples)
+    place = {"sort": 0, "topk": 1}.get(info.name)
+    module = Calls(info.op if place is None else ignoring_ties(info.op, place), samples)
     try:
         expected = module(*module.inputs())
-        program = torch.export.export(module, module.inputs())
+        with contextlib.redirect_stderr(io.StringIO()):  # where a failure prints its graph
+            program = torch.export.export(module, module.inputs())
         if options.decompose:
             program = program.run_decompositions()
     except Exception as error:

@@ -78,13 +78,22 @@ static ey_dtype_t result_dtype(const ey_aten_call_t *call) {
   return self && self->tensor.real ? ey_aten_dtype_of(self->tensor) : EY_F32;
 }
 
+static void forget_wrong_shapes(ey_aten_call_t *call) {
+  for (int i = 0; i < call->declared.count && call->table->has_wrong_shapes; i++) {
+    call->declared.items[i].has_rank = false;
+    call->declared.items[i].shape = EY_NO_INDICES;
+  }
+}
+
 static ey_aten_values_t compute_results(ey_aten_call_t *call) {
   ey_dtype_t dtype = result_dtype(call);
   call->dtype = ey_aten_part_dtype(dtype);
   int flags = call->callee->row->flags;
   if (ey_dtype_is_complex(dtype) && !(flags & (EY_ATEN_PARTWISE | EY_ATEN_COMPLEX)))
     ey_fail(call->graph, EY_UNIMPLEMENTED, "complex results are not supported");
+  forget_wrong_shapes(call);
   ey_aten_values_t results = run_rule(*call, false);
+  forget_wrong_shapes(call);
   if (ey_dtype_is_complex(dtype) && flags & EY_ATEN_PARTWISE) {
     ey_aten_values_t parts = run_rule(*call, true);
     for (int i = 0; i < results.count; i++)

@@ -185,7 +185,7 @@ static void define(ey_pt2_scope_t *scope, output_t output, ey_aten_value_t *valu
   ey_pt2_t *reader = scope->reader;
   if (!output.name) return;
   ey_map_put_string(&scope->values, output.name, value);
-  if (!output.description || !value->tensor.real) return;
+  if (!output.description || !value->tensor.real || reader->table->has_wrong_shapes) return;
   const json_t *sizes = json_object_get(output.description, "sizes");
   ey_require_count(reader->graph, ey_rank_of(value->tensor.real), (int64_t)json_array_size(sizes),
                    "the result's dimensions");

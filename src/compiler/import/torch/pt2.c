@@ -301,6 +301,7 @@ static ey_region_t *import_body(function_t *function) {
   ey_pt2_t *reader = function->reader;
   function->scope.values = reader->sizes = reader->inputs = (ey_map_t){graph->arena};
   function->inputs.count = function->outputs.count = function->results.count = 0;
+  reader->table->has_wrong_shapes = false;
   ey_region_t *body = ey_region_begin(graph);
   ey_strings_t names = import_inputs(function);
   load_weights(function);

@@ -53,6 +53,7 @@ typedef struct ey_aten_table {
   ey_graph_t *graph;
   const ey_options_t *options;
   ey_generator_t generator;
+  bool has_wrong_shapes;  // PyTorch has traced a result with the wrong shape, and so what follows
   ey_map_t by_name;
   EY_LIST(const ey_aten_operator_t *) operators;
 } ey_aten_table_t;

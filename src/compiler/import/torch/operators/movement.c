@@ -180,8 +180,11 @@ static ey_node_t *import_difference(ey_graph_t *graph, ey_aten_call_t *call) {
   int64_t order = ey_aten_int(call, "n");
   if (order > HIGHEST_ORDER) ey_fail(graph, EY_RESOURCE_EXHAUSTED, "n is over %d", HIGHEST_ORDER);
   if (!order) return given[1];
-  for (int i = 0; i < 3; i++)
-    if (given[i]) parts[count++] = ey_convert(graph, given[i], call->dtype);
+  for (int i = 0; i < 3; i++) {
+    if (!given[i]) continue;
+    ey_require_rank(graph, given[i], ey_rank_of(given[1]), ey_rank_of(given[1]), "an added tensor");
+    parts[count++] = ey_convert(graph, given[i], call->dtype);
+  }
   ey_node_t *x = ey_concatenate(graph, parts, count, axis);
   for (int64_t i = 0; i < order; i++) {
     ey_index_t length =

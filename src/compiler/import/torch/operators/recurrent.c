@@ -142,6 +142,9 @@ static ey_node_t *import_layers(ey_graph_t *graph, ey_aten_call_t *call) {
                      "the initial states do not fit the layers");
   }
   x = ey_move_axis(graph, x, batch_axis, 1);
+  // PyTorch 2.11 traces an LSTM's last states with one dimension more than they have.
+  if (call->declared.count > HIDDEN && call->declared.items[HIDDEN].shape.count > 3)
+    call->table->has_wrong_shapes = true;
   ey_nodes_t finals[CARRIED_COUNT] = {0};
   for (int number = 0; number < cell_count; number++) {
     cell_t cell = cell_numbered(call, number, cell_count);
