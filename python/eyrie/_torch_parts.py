@@ -92,7 +92,7 @@ class _Variant:
         self._copies = WeightCopies([arguments[i] for i in self._constant])
         weights = {i: arguments[i] for i in constant}
         weights.update(zip(self._constant, self._copies.tensors, strict=True))
-        # Frozen weights are known only by their ids, which no other tensor can have while they live.
+        # Frozen weights are known by their ids, which no other tensor can have while they live.
         self._frozen = list(weights.values()) if settings.freezing else []
         self._inputs: list[tuple[int, Callable[[Any], Any]]] = []
         self._outputs: list[Callable[[Any], Any]] = []

@@ -128,6 +128,16 @@ def nested_blocks(program):
     vars(program).update(vars(inner))
 
 
+def nested_conditions(program):
+    inner = step("aten.lt.Scalar", 1, [], "bool")
+    for _ in range(40):
+        outer = Program()
+        inputs = [inner, step("aten.add.Tensor", 1, []), [outer.input("x", [])], []]
+        last = outer.call("higher_order.while_loop", inputs, [])
+        inner = outer.output(outer.call("aten.lt.Scalar", [last, 1], [], "bool"))
+    vars(program).update(vars(inner))
+
+
 def nested_views(program):
     x = program.input("y", [])
     for _ in range(1001):
@@ -143,6 +153,7 @@ DAMAGE = {
     'argument "beta"': lambda program: program.graph["nodes"][1]["inputs"][2].update(name="beta"),
     "not the one that was traced": lambda x: x.call("aten.neg.default", [x.input("y", [2])], [3]),
     "graphs nest more than 64": nested_blocks,
+    "within the conditions of loops": nested_conditions,
     "views nest more than 1000": nested_views,
 }
 

@@ -75,6 +75,7 @@ static ey_aten_values_t run_rule(ey_aten_call_t call, bool is_imaginary) {
 static ey_dtype_t result_dtype(const ey_aten_call_t *call) {
   if (call->declared.count && call->declared.items->dtype) return call->declared.items->dtype;
   const ey_aten_value_t *self = call->arguments[0];
+  if (self && self->items.count) self = self->items.items[0];
   return self && self->tensor.real ? ey_aten_dtype_of(self->tensor) : EY_F32;
 }
 

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "compiler/import/torch/program.h"
 
-enum { POSITIONAL = 1 };
+enum { POSITIONAL = 1, SPARE_NODES = 10000, MOST_REPEATS = 16 };
 
 // "torch.ops.aten.relu.default" is "aten.relu".
 static const char *target_of(ey_pt2_t *reader, const json_t *node) {
@@ -35,6 +35,7 @@ static void find_missing(ey_pt2_t *reader, const json_t *graph_json, ey_aten_mis
   for (size_t i = 0; i < json_array_size(nodes); i++) {
     const json_t *node = json_array_get(nodes, i), *inputs = ey_pt2_field(reader, node, "inputs");
     const char *target = target_of(reader, node);
+    reader->nodes_left += MOST_REPEATS;
     if (!ey_aten_find(reader->table, target) && !ey_pt2_is_control(target))
       ey_aten_note_missing(
           reader->graph, missing, target,
@@ -49,6 +50,7 @@ static void find_missing(ey_pt2_t *reader, const json_t *graph_json, ey_aten_mis
 
 void ey_pt2_check_support(ey_pt2_t *reader, const json_t *graph_json) {
   ey_aten_missing_t missing = {0};
+  reader->nodes_left = SPARE_NODES;
   find_missing(reader, graph_json, &missing);
   ey_aten_refuse_missing(reader->graph, &missing);
 }
@@ -200,6 +202,10 @@ static void import_node(ey_pt2_scope_t *scope, const json_t *node, const char *o
   ey_pt2_t *reader = scope->reader;
   ey_graph_t *graph = reader->graph;
   const char *target = target_of(reader, node);
+  if (reader->nodes_left-- == 0) {
+    graph->location = reader->archive.path;
+    ey_fail(graph, EY_RESOURCE_EXHAUSTED, "loops nest too deeply within the conditions of loops");
+  }
   graph->origin = node_name(reader, node);
   ey_locate_node(graph, outer, graph->origin, target);
   outputs_t outputs = outputs_of(scope, node);

@@ -21,6 +21,7 @@ typedef struct {
   ey_map_t contents;          // of the members that have been read
   ey_map_t sizes;             // for each symbol's name, and for each formula that has been met
   ey_map_t inputs;            // the values of the user's inputs, by name
+  int64_t nodes_left;  // that may still be imported, since a loop's condition is imported twice
 } ey_pt2_t;
 
 // A graph that is being imported, and its values so far.
