@@ -21,7 +21,8 @@
 #   make bench-pytorch  time torch.compile beside Inductor, and rewrite docs/pytorch.md
 #   make bench-libraries  time libraries on ONNX Runtime and on Eyrie, and rewrite docs/onnxruntime.md
 #   make gpu       on an NVIDIA machine: test CUDA and Vulkan, and time them against PyTorch;
-#                  its parts are gpu-tests, gpu-conformance, gpu-bench and gpu-decoder
+#                  its parts are gpu-tests, gpu-conformance, gpu-products, gpu-networks,
+#                  gpu-operators and gpu-decoder
 #
 # Python packages go into .venv. To use an interpreter that already has them, set PYTHON.
 
@@ -35,7 +36,7 @@ PYTHON = .venv/bin/python
 python_packages = .venv/$(1).installed
 endif
 
-.PHONY: all demo web test-build test test-cuda test-ports test-web test-answers test-adoption lint format sanitize soak fuzz conformance-onnx conformance-onnx-models conformance-mlir conformance-pytorch bench bench-pytorch bench-libraries gpu gpu-tests gpu-conformance gpu-bench gpu-decoder clean
+.PHONY: all demo web test-build test test-cuda test-ports test-web test-answers test-adoption lint format sanitize soak fuzz conformance-onnx conformance-onnx-models conformance-mlir conformance-pytorch bench bench-pytorch bench-libraries gpu gpu-tests gpu-conformance gpu-products gpu-networks gpu-operators gpu-decoder clean
 
 all:
 	@scripts/install-packages build
@@ -147,7 +148,7 @@ bench-pytorch: test-build $(call python_packages,bench)
 bench-libraries: test-build $(BUILD)/libraries/installed
 	PYTHONPATH=$(BUILD)/python $(LIBRARIES_PYTHON) -m bench.libraries $(BUILD)/library-files --update-docs
 
-gpu: gpu-tests gpu-conformance gpu-bench gpu-decoder
+gpu: gpu-tests gpu-conformance gpu-products gpu-networks gpu-operators gpu-decoder
 
 gpu-tests: test-build
 	cd $(BUILD) && ctest --output-on-failure --timeout 300 -R 'conformance|collective'
@@ -158,11 +159,11 @@ gpu-conformance: all $(call python_packages,tests)
 	test ! -d "$${EYRIE_CONFORMANCE:-../shared/conformance}" || \
 	  EYRIE_BUILD=$(BUILD) PYTHONPATH=tests $(PYTHON) -m conformance.mlir_suites --target=cuda
 
-gpu-bench: all $(call python_packages,bench)
-	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench.gpu --vulkan
+gpu-products gpu-networks gpu-operators: test-build $(call python_packages,bench)
+	EYRIE_BUILD=$(BUILD) PYTHONPATH=$(BUILD)/python $(PYTHON) -m bench.gpu $(@:gpu-%=%) --vulkan
 
 gpu-decoder: test-build $(call python_packages,bench)
-	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench.gpu.decoder
+	EYRIE_BUILD=$(BUILD) PYTHONPATH=$(BUILD)/python $(PYTHON) -m bench.gpu.decoder
 
 clean:
 	rm -rf $(BUILD)

@@ -1,169 +1,220 @@
-"""Times Eyrie and PyTorch in turn on one GPU: python -m bench.gpu [--vulkan] [PATTERN]
+"""Times Eyrie and PyTorch in turn on one GPU: python -m bench.gpu SUITE [PATTERN] [--vulkan]
 
-A time is the wall time of a whole call, the wait for the device included, over the products in it.
-PyTorch replays a CUDA graph. Eyrie's result is first compared with PyTorch's in f32, and may be at
-most twice as far from that as PyTorch's own in f16.
+A time is the wall time of a whole call, the wait for the device included. PyTorch replays a CUDA
+graph where it can, after cuDNN's search. Eyrie is called from Python, and its result is checked
+first. Several processes build the cases, and then take turns to time theirs.
 """
 
 import argparse
+import importlib
 import json
 import multiprocessing
+import os
 import re
 import statistics
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
+from typing import Any
 
+import eyrie
 import numpy as np
 import torch
 
-from bench import catalog
+from bench import catalog, report
 from bench.commands import Failure, run
-from bench.engines import relative_error
-from bench.gpu.cases import CASES, Case, Product, Sample
+from bench.gpu.case import Case, Peer, Workload, distance
 
 FOLDER = catalog.BUILD / "gpu"
-TRIALS = 3
-TRIAL_SECONDS = 0.1
-LEAST_ERROR = 2**-21  # PyTorch may round a single f32 result exactly, by luck
+SUITES = ("products", "networks", "operators")
+TRIALS, TRIAL_SECONDS = 3, 0.03
 
 
-@dataclass(frozen=True)
-class Ceilings:
-    """What the device does in a microsecond."""
+@dataclass
+class Outcome:
+    """Times are in microseconds, for one repeat."""
 
-    bytes_read: float
-    operations: float
-
-
-def call_flags(case: Case, target: str) -> list[str]:
-    inputs = [f"--input=@{path}" for path in sorted(FOLDER.glob(f"{case.name}.input*.npy"))]
-    module = f"--module={FOLDER / case.name}.{target}.eyr"
-    return [module, f"--device={target}", "--function=main", *inputs]
+    name: str
+    failure: str = ""
+    error: str = ""
+    times: dict[str, float] = field(default_factory=dict)
+    weight_bytes: float = 0
+    operations: float = 0
 
 
-def check(case: Case, target: str, sample: Sample) -> str:
-    """Compiles a case, and describes its result's error."""
-    stem = FOLDER / case.name
-    flags = [f"--target={target}", *case.flags]
-    if target == "cuda":
-        flags.append("--iree-cuda-target=sm_{}{}".format(*torch.cuda.get_device_capability()))
-    run(catalog.EYRIE, "compile", f"{stem}.onnx", "-o", f"{stem}.{target}.eyr", *flags)
-    run(catalog.EYRIE, "run", *call_flags(case, target), f"--output=@{stem}.output.npy")
-    own = relative_error(np.load(f"{stem}.output.npy").astype(np.float32), sample.exact)
-    peer = relative_error(sample.rounded, sample.exact)
-    if not own <= 2 * max(peer, LEAST_ERROR):
-        raise Failure(f"the result is off by {own:.1e}, and PyTorch's by {peer:.1e}")
-    return f"{own:.1e} ({peer:.1e})"
+def time_calls(call: Callable[[], object]) -> float:
+    def trial() -> float:
+        start, calls = time.perf_counter(), 0
+        while time.perf_counter() - start < TRIAL_SECONDS:
+            call()
+            torch.cuda.synchronize()
+            calls += 1
+        return (time.perf_counter() - start) / calls * 1e6
 
-
-def prepare(name: str, targets: list[str]) -> dict[str, str | Failure]:
-    """Runs in a process of its own, to which a case's functions could not be sent."""
-    case = next(case for case in CASES if case.name == name)
-    sample = case.export(FOLDER / f"{case.name}.onnx")
-    torch.cuda.empty_cache()
-    for index, array in enumerate(sample.inputs):
-        np.save(FOLDER / f"{case.name}.input{index}.npy", array)
-    errors: dict[str, str | Failure] = {}
-    for target in targets:
-        try:
-            errors[target] = check(case, target, sample)
-        except Failure as failure:
-            errors[target] = failure
-    return errors
-
-
-def time_eyrie(case: Case, target: str) -> float:
-    report = run(
-        catalog.EYRIE,
-        "benchmark",
-        *call_flags(case, target),
-        "--benchmark_format=json",
-        "--time_unit=us",
-        f"--benchmark_min_time={TRIAL_SECONDS}s",
-        f"--benchmark_min_warmup_time={TRIAL_SECONDS}",
-        f"--benchmark_repetitions={TRIALS}",
-    )
-    return statistics.median(
-        float(row["real_time"]) for row in json.loads(report.stdout)["benchmarks"][:TRIALS]
-    )
-
-
-def time_trial(graph: torch.cuda.CUDAGraph) -> float:
-    start, calls = time.perf_counter(), 0
-    while time.perf_counter() - start < TRIAL_SECONDS:
-        graph.replay()
-        torch.cuda.synchronize()
-        calls += 1
-    return (time.perf_counter() - start) / calls * 1e6
+    trial()
+    return statistics.median(trial() for _ in range(TRIALS))
 
 
 @torch.no_grad()
-def time_torch(work: Callable[[], object]) -> float:
-    work()
+def run_peer(peer: Peer, searches: bool) -> None:
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = searches, peer.allows_tf32
+    peer.work()
     torch.cuda.synchronize()
+
+
+@torch.no_grad()
+def time_peer(peer: Peer) -> float:
+    run_peer(peer, searches=True)
+    if peer.waits:
+        return time_calls(peer.work)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        work()
-    time_trial(graph)
-    return statistics.median(time_trial(graph) for _ in range(TRIALS))
+        peer.work()
+    return time_calls(graph.replay)
 
 
-def measure_ceilings() -> Ceilings:
-    """The better of a large copy and a large sum, and the best of a few large f16 products."""
+def check(result: torch.Tensor, workload: Workload) -> str:
+    error = distance(result, workload.exact)
+    if not error <= workload.limit:
+        raise Failure(f"the result is off by {error:.1e}, and may be by {workload.limit:.1e}")
+    return f"{error:.1e}"
+
+
+def prepare_vulkan(source: Path, workload: Workload) -> list[str]:
+    """Gives the flags that run it. The command keeps its inputs on the device, as Python cannot."""
+    module, output = source.with_suffix(".eyr"), source.with_suffix(".npy")
+    run(catalog.EYRIE, "compile", source, "-o", module, "--target=vulkan", *workload.flags)
+    flags = [f"--module={module}", "--device=vulkan", "--function=main"]
+    for index, tensor in enumerate(workload.inputs):
+        np.save(path := source.with_suffix(f".{index}.npy"), tensor.cpu().numpy())
+        flags.append(f"--input=@{path}")
+    run(catalog.EYRIE, "run", *flags, f"--output=@{output}")
+    check(torch.from_numpy(np.load(output)).cuda(), workload)
+    return flags
+
+
+def time_vulkan(flags: list[str]) -> float:
+    settings = ["--benchmark_format=json", "--time_unit=us", "--benchmark_min_time=0.1s"]
+    timed = run(catalog.EYRIE, "benchmark", *flags, *settings, "--benchmark_min_warmup_time=0.1")
+    return float(json.loads(timed.stdout)["benchmarks"][0]["real_time"])
+
+
+class Contest:
+    """One case, compiled and checked on each side."""
+
+    @torch.no_grad()
+    def __init__(self, case: Case, uses_vulkan: bool) -> None:
+        torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = False
+        source = FOLDER / f"{case.name}.onnx"
+        self.workload = workload = case.write(source)
+        self.model = eyrie.compile(source, device="cuda", flags=workload.flags)
+        results = self.model(*workload.inputs)
+        first = results[0] if isinstance(results, tuple) else results
+        self.error = check(torch.from_dlpack(first), workload)
+        self.vulkan = (
+            prepare_vulkan(source, workload) if uses_vulkan and case.runs_on_vulkan else []
+        )
+        source.unlink()
+        for peer in workload.peers.values():
+            run_peer(peer, searches=False)
+        torch.cuda.empty_cache()
+
+    def measure(self, name: str) -> Outcome:
+        workload = self.workload
+        times = {name: time_peer(peer) for name, peer in workload.peers.items()}
+        times["Eyrie"] = time_calls(partial(self.model, *workload.inputs))
+        if self.vulkan:
+            times["Vulkan"] = time_vulkan(self.vulkan)
+        times = {side: each / workload.repeats for side, each in times.items()}
+        return Outcome(name, "", self.error, times, workload.weight_bytes, workload.operations)
+
+
+def cases_of(arguments: argparse.Namespace) -> list[Case]:
+    cases: list[Case] = importlib.import_module(f"bench.gpu.{arguments.suite}").CASES
+    return [case for case in cases if re.search(arguments.pattern, case.name)]
+
+
+def work(arguments: argparse.Namespace, everyone: Any, turn: Any, number: int) -> list[Outcome]:
+    """One process's cases. cuDNN remembers its choices by thread, so another thread builds them."""
+    torch.set_num_threads(1)
+    cases, outcomes = cases_of(arguments)[number :: everyone.parties], []
+    with ThreadPoolExecutor(1) as builder:
+        contests = [builder.submit(Contest, case, arguments.vulkan) for case in cases]
+    everyone.wait()
+    with turn:
+        for case, contest in zip(cases, contests, strict=True):
+            try:
+                outcomes.append(contest.result().measure(case.name))
+            except Exception as error:  # one case must not cost the rest their figures
+                outcomes.append(Outcome(case.name, str(error)[:300]))
+    return outcomes
+
+
+def measure_ceilings() -> tuple[float, float]:
+    """Bytes read and operations in a microsecond: the best of a few large copies, sums and products."""
     source = torch.ones(1 << 30, device="cuda")
     target = torch.empty_like(source)
-    copying, summing = time_torch(lambda: target.copy_(source)), time_torch(source.sum)
+    copying, summing = time_peer(Peer(lambda: target.copy_(source))), time_peer(Peer(source.sum))
     # Simple values draw little power, so the clock stays at its highest.
     squares = [torch.ones(size, size, device="cuda").half() for size in (4096, 8192)]
-    peak = max(2 * len(x) ** 3 / time_torch(partial(torch.mm, x, x)) for x in squares)
-    return Ceilings(source.nbytes / min(copying / 2, summing), peak)
+    peak = max(2 * len(x) ** 3 / time_peer(Peer(partial(torch.mm, x, x))) for x in squares)
+    return source.nbytes / min(copying / 2, summing), peak
 
 
-def share_of(case: Case, microseconds: float, ceilings: Ceilings) -> str:
-    if not isinstance(case, Product):
-        return ""
-    reading = case.weight_bytes / microseconds / ceilings.bytes_read
-    computing = case.operations / microseconds / ceilings.operations
+def share_of(outcome: Outcome, ceilings: tuple[float, float]) -> str:
+    reading = outcome.weight_bytes / outcome.times["Eyrie"] / ceilings[0]
+    computing = outcome.operations / outcome.times["Eyrie"] / ceilings[1]
     return f"{reading:.0%} of bandwidth" if reading > computing else f"{computing:.0%} of peak"
 
 
-def print_rows(case: Case, errors: dict[str, str | Failure], ceilings: Ceilings) -> None:
-    peers = {name: time_torch(work) / case.repeats for name, work in case.peers().items()}
-    for target, error in errors.items():
-        if isinstance(error, Failure):
-            print(f"{case.name} failed on {target}: {error}", flush=True)
-            continue
-        own = time_eyrie(case, target) / case.repeats
-        cells = [case.name, target, f"{own:.1f}"]
-        cells += [
-            f"{peers[name]:.1f} ({peers[name] / own:.2f}x)" if name in peers else ""
-            for name in ("half", "int4")
+def print_table(outcomes: list[Outcome], ceilings: tuple[float, float]) -> None:
+    """Each ratio is another side's time over Eyrie's on CUDA."""
+    others = [
+        side for side in dict.fromkeys(s for row in outcomes for s in row.times) if side != "Eyrie"
+    ]
+    has_shares, rows = any(row.operations for row in outcomes), []
+    for row in outcomes:
+        own = row.times["Eyrie"]
+        cells = [
+            f"{row.times[x]:.1f} ({row.times[x] / own:.2f}x)" if x in row.times else ""
+            for x in others
         ]
-        print("| " + " | ".join([*cells, share_of(case, own, ceilings), error]) + " |", flush=True)
+        share = [share_of(row, ceilings) if row.operations else ""] * has_shares
+        rows.append([row.name, f"{own:.1f}", *cells, *share, row.error])
+    print(report.table(["Case", "µs", *others, *["Eyrie reaches"] * has_shares, "Error"], rows))
+    ratios = {row.name: row.times[others[0]] / row.times["Eyrie"] for row in outcomes}
+    worst = min(ratios, key=ratios.__getitem__)
+    mean = statistics.geometric_mean(ratios.values())
+    print(f"The geometric mean is {mean:.2f}x, and the worst is {worst} at {ratios[worst]:.2f}x.")
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser("python -m bench.gpu", description=__doc__)
+    parser.add_argument("suite", choices=SUITES)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
-    parser.add_argument("--vulkan", action="store_true", help="time the int4 products there too")
+    parser.add_argument("--vulkan", action="store_true", help="time some cases there too")
     arguments = parser.parse_args()
-    cases = [case for case in CASES if re.search(arguments.pattern, case.name)]
+    names = [case.name for case in cases_of(arguments)]
     FOLDER.mkdir(parents=True, exist_ok=True)
-    for_int4 = ["cuda", "vulkan"] if arguments.vulkan else ["cuda"]
-    targets = [for_int4 if case.name.startswith("int4") else ["cuda"] for case in cases]
-    with ProcessPoolExecutor(len(cases), multiprocessing.get_context("spawn")) as pool:
-        outcomes = list(pool.map(prepare, [case.name for case in cases], targets))
-    torch.backends.cudnn.benchmark = True
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # the cases fill the cores
+    count, context = min(len(names), os.cpu_count() or 1), multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(count, context) as pool:
+        parts = pool.map(
+            partial(work, arguments, manager.Barrier(count), manager.Lock()), range(count)
+        )
+        outcomes = sorted(
+            (row for part in parts for row in part), key=lambda row: names.index(row.name)
+        )
     ceilings = measure_ceilings()
     print(
-        f"{torch.cuda.get_device_name()}, {ceilings.bytes_read / 1e6:.2f} TB/s, "
-        f"{ceilings.operations / 1e6:.0f} TFLOP/s, PyTorch {torch.__version__}"
+        f"{torch.cuda.get_device_name()}, {ceilings[0] / 1e6:.2f} TB/s, "
+        f"{ceilings[1] / 1e6:.0f} TFLOP/s, PyTorch {torch.__version__}"
     )
-    print("| Case | On | µs | PyTorch f16 | PyTorch int4 | Eyrie reaches | Error (PyTorch's) |")
-    print("|---|---|--:|--:|--:|--:|--:|")
-    for case, errors in zip(cases, outcomes, strict=True):
-        print_rows(case, errors, ceilings)
-    return any(isinstance(error, Failure) for errors in outcomes for error in errors.values())
+    for row in outcomes:
+        if row.failure:
+            print(f"{row.name} failed: {row.failure}")
+    print_table([row for row in outcomes if not row.failure], ceilings)
+    return any(row.failure for row in outcomes)

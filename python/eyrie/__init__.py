@@ -1,7 +1,7 @@
 """Compiles machine-learning models, and runs them on NumPy arrays and DLPack tensors."""
 
 from eyrie._compile import compile
-from eyrie._cuda import DeviceArray
+from eyrie._device_array import DeviceArray
 from eyrie._errors import (
     CancelledError,
     DataLossError,

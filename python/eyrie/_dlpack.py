@@ -11,7 +11,7 @@ from eyrie._errors import InvalidArgumentError
 
 CPU, CUDA, CUDA_HOST, ROCM_HOST = 1, 2, 3, 11
 ON_HOST = (CPU, CUDA_HOST, ROCM_HOST)
-LEGACY_STREAM = 1
+LEGACY_STREAM, NO_STREAM = 1, -1
 _NEWEST_VERSION = (1, 1)
 
 
@@ -19,7 +19,11 @@ def is_offered(value: Any) -> bool:
     return hasattr(value, "__dlpack__") or type(value).__name__ == "PyCapsule"
 
 
-def _plain_torch_tensor(tensor: Any) -> Any:
+def is_torch_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def plain_torch_tensor(tensor: Any) -> Any:
     """PyTorch puts some work off, and DLPack has no way to say that it is still to be done."""
     if tensor.requires_grad:
         tensor = tensor.detach()
@@ -33,8 +37,8 @@ def _plain_torch_tensor(tensor: Any) -> Any:
 def _export(value: Any) -> Any:
     if not hasattr(value, "__dlpack__"):
         return value
-    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
-        value = _plain_torch_tensor(value)
+    if is_torch_tensor(value):
+        value = plain_torch_tensor(value)
     options = {"stream": LEGACY_STREAM} if value.__dlpack_device__()[0] == CUDA else {}
     try:
         # Only the versioned form can carry a tensor that is read-only.
@@ -69,15 +73,17 @@ class ForeignTensor:
             expected *= size
         return True
 
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.dtype.itemsize for stride in self._strides or ())
+
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        width = self.dtype.itemsize
         return {
             "version": 3,
             "data": (self.address, True),
-            "typestr": f"|V{width}",
+            "typestr": f"|V{self.dtype.itemsize}",
             "shape": self.shape,
-            "strides": tuple(stride * width for stride in self._strides) if self._strides else None,
+            "strides": self.byte_strides() or None,
         }
 
     def view(self) -> Array:

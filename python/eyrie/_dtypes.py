@@ -87,6 +87,11 @@ def is_packed(dtype: np.dtype[Any]) -> bool:
     return name_of(dtype) in _PACKED_BITS
 
 
+def byte_count(dtype: np.dtype[Any], size: int) -> int:
+    """How much memory the runtime takes for this many elements."""
+    return -(-size * _PACKED_BITS.get(name_of(dtype), 8 * dtype.itemsize) // 8)
+
+
 def to_dlpack(dtype: np.dtype[Any]) -> tuple[int, int, int] | None:
     return _ROWS[name_of(dtype)]
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from eyrie import _cuda, _native
+from eyrie._device_array import DeviceArray
 from eyrie._errors import InvalidArgumentError
 from eyrie._future import Future
 
@@ -119,7 +120,7 @@ class Function:
 
     def _present(self, outputs: tuple[Any, ...]) -> Any:
         if self._cuda_number is not None and outputs and isinstance(outputs[0], _native.Tensor):
-            outputs = tuple(_cuda.DeviceArray(tensor, self._cuda_number) for tensor in outputs)
+            outputs = tuple(DeviceArray._of_result(self._session.uri, tensor) for tensor in outputs)
         if len(outputs) < 2:
             return outputs[0] if outputs else None
         results = Results(outputs)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from eyrie import _cuda, _dlpack, _dtypes, _native
+from eyrie import _cuda, _device_array, _dlpack, _dtypes, _native
+from eyrie._device_array import DeviceArray
 from eyrie._errors import InvalidArgumentError, make_error
 
 
@@ -57,20 +58,44 @@ def _number_of(given: np.dtype[Any], name: str, wanted: np.dtype[Any]) -> int:
     return _dtypes.number_of(given)
 
 
-def _convert(
-    value: Any, name: str, number: int, device: _native.Device
-) -> tuple[Any, int, tuple[int, ...], Any]:
+# Its memory or its address, its type and shape, what keeps it alive, and its stream (native.h).
+_Converted = tuple[Any, int, tuple[int, ...], Any, int]
+
+
+def _lend_from_torch(value: Any, wanted: np.dtype[Any], uri: str) -> _Converted | None:
+    """None unless the tensor suits. Going by DLPack takes longer than a small model does."""
+    number = value.get_device()
+    if number != _cuda.device_number(uri) or str(value.dtype) != f"torch.{_dtypes.name_of(wanted)}":
+        return None
+    if _dtypes.is_packed(wanted) or value.is_sparse or value.is_nested:
+        return None
+    tensor = _dlpack.plain_torch_tensor(value)
+    stream = _device_array.torch_stream(number)
+    return tensor.data_ptr(), _dtypes.number_of(wanted), tuple(tensor.shape), tensor, stream
+
+
+def _lend(array: DeviceArray, name: str, wanted: np.dtype[Any]) -> _Converted:
+    array = _device_array.aligned(array)
+    stream = -1 if isinstance(array._owner, _native.Tensor) else 0
+    return array._address, _number_of(array.dtype, name, wanted), array.shape, array, stream
+
+
+def _convert(value: Any, name: str, number: int, device: _native.Device) -> _Converted:
     """The extension calls this for all but dense NumPy arrays of the right type."""
     wanted, what = _dtypes.numbered(number), f"input '{name}'"
+    if isinstance(value, DeviceArray) and value._device is device:
+        return _lend(value, name, wanted)
+    is_torch_cuda = _dlpack.is_torch_tensor(value) and value.is_cuda
+    if is_torch_cuda and (lent := _lend_from_torch(value, wanted, device.uri())):
+        return lent
     if _is_foreign(value):
         tensor = _dlpack.ForeignTensor(value, what)
         if tensor.device[0] == _dlpack.CUDA:
-            _cuda.await_input(tensor, name, device.uri())
-            return tensor.address, _number_of(tensor.dtype, name, wanted), tensor.shape, tensor
+            return _lend(_device_array.from_foreign(tensor, what, device.uri()), name, wanted)
         value = _from_foreign(tensor, value, what)
     array = as_array(value, what, wanted)
     number = _number_of(array.dtype, name, wanted)
-    return _dtypes.to_bytes(array), number, array.shape, None
+    return _dtypes.to_bytes(array), number, array.shape, None, 0
 
 
 _native.configure(

@@ -17,13 +17,10 @@ from eyrie._scratch import scratch_folder
 StrPath = str | os.PathLike[str]
 Parameters = StrPath | Mapping[str, StrPath]
 
-# Models on one device share its threads.
-_open_device = functools.cache(_native.Device)
-
 
 def why_unavailable(uri: str) -> str | None:
     try:
-        _open_device(uri)
+        _cuda.open_device(uri)
     except Error as error:
         return str(error)
     return None
@@ -49,7 +46,7 @@ def _open_session(
 ) -> _native.Session:
     serve = functools.partial(call_host, host_functions)
     return _native.Session(
-        module, _open_device(device), weights.handle, tuple(host_functions), serve
+        module, _cuda.open_device(device), weights.handle, tuple(host_functions), serve
     )
 
 

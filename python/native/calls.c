@@ -1,5 +1,6 @@
 // Calls of a module's functions: `Session.call` waits, and `Session.start` gives a `Call`.
 #include "native.h"
+#include "runtime/drivers/cuda/streams.h"
 
 typedef struct {
   ey_py_task_t task;
@@ -32,11 +33,27 @@ static const ey_function_t *find_function(ey_py_session_t *session, PyObject *co
   return function;
 }
 
+static ey_status_t call_frame(const frame_t *frame) {
+  const ey_function_t *function = frame->function;
+  return ey_session_call(frame->task.session->handle, function, frame->inputs,
+                         function->input_count, frame->outputs, function->output_count);
+}
+
+// Inputs from PyTorch have the call run on its stream, like one of its own operations.
 static ey_status_t run_frame(ey_py_task_t *task) {
   const frame_t *frame = (const frame_t *)task;
-  const ey_function_t *function = frame->function;
-  return ey_session_call(task->session->handle, function, frame->inputs, function->input_count,
-                         frame->outputs, function->output_count);
+  uint64_t stream = 0;
+  bool returns_early = !task->is_in_background;
+  for (size_t i = 0; i < frame->function->input_count; i++) {
+    const ey_py_loan_t *loan = &frame->loans[i];
+    if (loan->stream > 0) stream = (uint64_t)loan->stream;
+    returns_early &= !loan->is_on_device || loan->stream;
+  }
+  if (!stream) return call_frame(frame);
+  ey_device_t *device = task->session->device->handle;
+  ey_status_t status = ey_cuda_borrow_stream(device, stream, returns_early);
+  if (!status) status = call_frame(frame);
+  return ey_status_join(status, ey_cuda_return_stream(device, stream));
 }
 
 // Close the frame whether or not this succeeds.

@@ -19,9 +19,9 @@
 // The module's types, and the parts of the package that are written in Python.
 typedef struct {
   PyObject *device_type, *module_type, *session_type, *tensor_type, *call_type;
-  PyObject *array_type;      // numpy.ndarray
-  PyObject *array_dtypes;    // by ey_dtype_t: NumPy's type, or None if `convert_result` is needed
-  PyObject *convert_input;   // (value, dtype, device) -> (memory, dtype, shape, owner)
+  PyObject *array_type;     // numpy.ndarray
+  PyObject *array_dtypes;   // by ey_dtype_t: NumPy's type, or None if `convert_result` is needed
+  PyObject *convert_input;  // (value, name, dtype, device) -> (memory, dtype, shape, owner, stream)
   PyObject *convert_result;  // (tensor, dtype, shape) -> array
   PyObject *make_error;      // (code's name, message) -> exception
 } ey_py_globals_t;
@@ -85,6 +85,9 @@ typedef struct {
   Py_buffer view;
   PyObject *owner;
   bool is_on_device;
+  // The CUDA stream that orders its use, if any. Otherwise -1 if the device's own order does, and
+  // 0 if it is safe only until the call returns.
+  long long stream;
 } ey_py_loan_t;
 
 // Makes a tensor over `value`, or returns false with an exception. End the loan either way.
@@ -93,6 +96,11 @@ bool ey_py_borrow(ey_py_device_t *device, PyObject *value, const ey_port_t *port
 void ey_py_end_loan(ey_py_loan_t *loan);
 // Consumes `tensor`, and gives an array or, if it is to stay on the device, a `Tensor`.
 PyObject *ey_py_result(ey_tensor_t *tensor, bool stays_on_device);
+
+// These are the methods of a CUDA device.
+PyObject *ey_py_device_order_stream(PyObject *device, PyObject *arguments);
+PyObject *ey_py_device_copy(PyObject *device, PyObject *arguments);
+PyObject *ey_py_device_allocate(PyObject *device, PyObject *arguments);
 
 // The first three of these give false with an exception, which may be a signal handler's.
 // Waits until the task is first in the queue, and runs it on this thread.

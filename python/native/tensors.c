@@ -66,7 +66,8 @@ static bool borrow_converted(ey_py_device_t *device, PyObject *value, const ey_p
   int64_t shape[EY_MAX_RANK];
   loan->owner = PyObject_CallFunction(ey_py.convert_input, "OsiO", value, port->name,
                                       (int)port->dtype, device);
-  if (!loan->owner || !PyArg_ParseTuple(loan->owner, "OiOO", &memory, &dtype, &sizes, &owner) ||
+  if (!loan->owner ||
+      !PyArg_ParseTuple(loan->owner, "OiOOL", &memory, &dtype, &sizes, &owner, &loan->stream) ||
       (rank = ey_py_read_shape(sizes, shape)) < 0)
     return false;
   if ((loan->is_on_device = PyLong_Check(memory)))

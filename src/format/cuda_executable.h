@@ -1,9 +1,9 @@
 // The executable of a "cuda" variant: a header, its kernels, its units, and then the units' code.
 //
 // Kernel N is the entry `ey_kernel_N` of its unit, and its workgroups lie along x. Its parameters
-// are a tensor map for each view, an address for each binding, an i64 for each size and, if it may
-// fault, the address of the address of a u32, followed by the u32 that a fault stores there unless
-// another already has.
+// are a tensor map for each view, an address for each binding, an i64 for each size, the address of
+// the address of a u32, the u32 that a fault stores there unless another already has, and its order
+// as a u32. It may leave off the last of those three that it does not use.
 #pragma once
 
 #include <stdint.h>
@@ -21,6 +21,14 @@ typedef struct {
 #define EY_CUDA_MAY_FAULT 1u
 // It waits by itself for the kernel before it, and so may be launched before that one ends.
 #define EY_CUDA_MAY_OVERLAP 2u
+// From this bit on, the flags have one for each binding that it writes. If any is set, the kernel
+// obeys its order. Otherwise it may write them all.
+#define EY_CUDA_FIRST_WRITTEN_BIT 8
+
+// A kernel's order. With the first bit, it starts without waiting, and only ends after the kernel
+// before it. With the second, the next kernel may start even before this one has stopped waiting.
+#define EY_CUDA_IS_INDEPENDENT 1u
+#define EY_CUDA_RELEASES_EARLY 2u
 
 #define EY_CUDA_MAX_VIEWS 2
 
@@ -28,7 +36,7 @@ typedef struct {
 // and the matrix's start in units of 16 bytes. A tile is 128 swizzled bytes by `tile_lines` rows.
 typedef struct {
   uint32_t binding;
-  uint16_t element_bytes;  // 2 or 4; 0 ends the views
+  uint16_t element_bytes;  // 1, 2 or 4; 0 ends the views
   uint16_t tile_lines;
   int64_t length, lines, pitch;  // in elements; -1 - N stands for the dispatch's size number N
 } ey_cuda_view_t;

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 
-from support.package import compiled, ey
+from support.package import compiled, ey, proto
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
@@ -94,3 +94,70 @@ def test_a_module_and_its_saved_program_compile_for_the_gpu(strict, tmp_path):
     torch.export.save(torch.export.export(module, (x,)), path := tmp_path / "net.pt2")
     for model in ey.compile(module, x, device="cuda"), ey.compile(path, device="cuda"):
         assert_near(torch.from_dlpack(model(x)), module(x))
+DOUBLE = "g (float[n] x) => (float[n] y) { y = Add(x, x) }"
+
+
+def test_a_call_is_ordered_on_the_current_stream_and_does_not_wait():
+    model = compiled(DOUBLE, device="cuda")
+    x = torch.zeros(1 << 20, device="cuda")
+    torch.from_dlpack(model(x.add_(0).fill_(0))).clone()  # loading a kernel waits for the device
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        x.clone(), model(x), model(x)
+        torch.cuda.synchronize()
+        torch.cuda._sleep(10**9)
+        copies = []
+        for value in (1, 2, 3):  # each reuses the last one's input, and its result's memory
+            copies.append(torch.from_dlpack(model(x.fill_(value))).clone())
+        assert not stream.query()
+    np.testing.assert_array_equal(model(np.ones(1 << 20, "f")), 2)
+    torch.cuda.synchronize()
+    assert [copy.unique().item() for copy in copies] == [2, 4, 6]
+
+
+def test_a_call_that_may_fault_still_raises():
+    model = compiled(
+        "g (float[4] x, int64[n] i) => (float[n] y) { y = Gather(x, i) }", device="cuda"
+    )
+    with pytest.raises(ey.OutOfRangeError):
+        model(torch.zeros(4, device="cuda"), torch.tensor([4], device="cuda"))
+
+
+def test_other_libraries_strided_and_unaligned_tensors_are_copied():
+    class Foreign:
+        def __init__(self, tensor):
+            self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+    model = compiled("g (float[m, n] x) => (float[m, n] y) { y = Add(x, x) }", device="cuda")
+    x = torch.arange(63.0, device="cuda").reshape(7, 9)
+    for view in x, x.T, x[1:], x[::2, 1::3], x[:1].expand(5, 9):
+        torch.testing.assert_close(torch.from_dlpack(model(Foreign(view))), 2 * view)
+
+
+def test_the_cuda_provider_binds_memory_on_the_device():
+    import eyrie.onnxruntime as ort
+
+    session = ort.InferenceSession(
+        proto(DOUBLE).SerializeToString(), providers=["CUDAExecutionProvider"]
+    )
+    assert session.get_providers()[0] == ort.get_available_providers()[0] == "CUDAExecutionProvider"
+    x = np.arange(1000, dtype="f")
+    value = ort.OrtValue.ortvalue_from_numpy(x, "cuda", 0)
+    assert (value.device_name(), value.shape()) == ("cuda", [1000])
+    for given in (x, value):
+        [y] = session.run(None, {"x": given})
+        assert isinstance(y, np.ndarray)
+        np.testing.assert_array_equal(y, 2 * x)
+
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", value)
+    binding.bind_output("y", "cuda")
+    value.update_inplace(x + 1)
+    session.run_with_iobinding(binding)
+    assert binding.get_outputs()[0].device_name() == "cuda"
+    np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], 2 * x + 2)
+
+    source, target = torch.tensor(x, device="cuda")[1:], torch.empty(999, device="cuda")
+    binding.bind_input("x", "cuda", 0, np.float32, [999], source.data_ptr())
+    binding.bind_output("y", "cuda", 0, np.float32, [999], target.data_ptr())
+    session.run_with_iobinding(binding)
+    torch.testing.assert_close(target, 2 * source)

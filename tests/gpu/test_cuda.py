@@ -11,6 +11,7 @@ from onnx import helper
 
 from support import gpu
 from support.gpu import model_of, normal, quantised_matmul
+from support.package import ey
 from support.random_graphs import generate
 from support.reference import assert_close, run_onnxruntime
 
@@ -108,8 +109,8 @@ def test_quantised_weights(run, target, dtype, case):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_one_module_serves_any_number_of_rows(run, target, dtype):
-    model, x, exact = quantised_matmul("nbits", dtype, 150, 640, 200, 64, True, is_dynamic=True)
-    counts = [1, 4, 5, 16, 17, 150]
+    model, x, exact = quantised_matmul("nbits", dtype, 600, 1280, 200, 64, True, is_dynamic=True)
+    counts = [1, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 512, 513]
     results = run(model, target, *([x[:count]] for count in counts))
     for count, y in zip(counts, results, strict=True):
         check(y, exact[:count], dtype)
@@ -117,13 +118,13 @@ def test_one_module_serves_any_number_of_rows(run, target, dtype):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_unknown_rows_meet_plain_weights(run, target):
-    x, w = normal((150, 200), np.float16), normal((200, 72), np.float16)
+    x, w = normal((5001, 1032), np.float16), normal((1032, 2040), np.float16)
     nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
     model = model_of(nodes, {"x": x}, {"w": w}, np.float16, {"x": 0})
-    counts = [0, 1, 17, 150]
+    counts = [0, 1, 8, 9, 65, 513, 5001]
     results = run(model, target, *([x[:count]] for count in counts))
     for count, y in zip(counts, results, strict=True):
-        check(y, x[:count].astype(np.float64) @ w, np.float16)
+        check(y, x[:count].astype(np.float32) @ w.astype(np.float32), np.float16)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -207,3 +208,61 @@ def test_refusals_name_their_cause(eyrie, monkeypatch):
     assert "'volta9' is no CUDA target" in eyrie.error(*command, "--iree-cuda-target=volta9")
     monkeypatch.setenv("EYRIE_NVRTC", "/missing/libnvrtc.so")
     assert "needs NVRTC" in eyrie.error(*command)
+
+
+def quantised_layer(shape, weights, zero, **window):
+    """A model whose activations and weights are bytes, and whose scales are powers of two."""
+    random = np.random.default_rng(0)
+    x = random.integers(0, 256, shape).astype(np.uint8)
+    constants = {"q": random.integers(-127, 128, weights).astype(np.int8), "s": np.float32(0.125)}
+    nodes = [
+        helper.make_node("DequantizeLinear", ["x", "s", "zero"], ["a"]),
+        helper.make_node("DequantizeLinear", ["q", "s"], ["w"]),
+        helper.make_node("Conv" if window else "MatMul", ["a", "w"], ["y"], **window),
+    ]
+    return model_of(nodes, {"x": x}, constants | {"zero": np.uint8(zero)}, np.float32), x
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("shape", "weights", "zero", "window"),
+    [
+        ((3, 528), (528, 72), 9, {}),
+        ((300, 1040), (1040, 264), 131, {}),
+        ((70, 100), (100, 50), 0, {}),
+        ((2, 32, 19, 23), (72, 32, 3, 3), 0, {"pads": [1] * 4}),
+        ((2, 48, 19, 23), (40, 48, 3, 3), 77, {"pads": [1] * 4, "strides": [2, 1]}),
+    ],
+)
+def test_bytes_are_multiplied_on_tensor_cores(eyrie, target, shape, weights, zero, window):
+    gpu.require_target()
+    model, x = quantised_layer(shape, weights, zero, **window)
+    flags = ["--target=cuda", f"--iree-cuda-target={target}"]
+    source = eyrie("compile", eyrie.source(model), *flags, "--compile-to=executable-sources").stdout
+    assert re.search(r"ey_mma_u?i8\(|s32\.u8\.s8 \"", source.partition("__global__")[2])
+    [expected] = eyrie.run(eyrie.compile(model, "--target=vmvx"), [x])
+    assert_close(eyrie.run(eyrie.compile(model, *flags), [x], "--device=cuda")[0], expected, 1e-6)
+
+
+def test_kernels_that_run_side_by_side_see_what_came_before(eyrie):
+    """Branches of unequal lengths read and reuse the same memory, call after call."""
+    gpu.require_target()
+    nodes, constants = [], {}
+    for layer in range(12):
+        for name, size in zip("abc", (2048, 16, 256), strict=True):
+            own = f"{name}{layer}"
+            constants[f"{own}w"] = normal((256, size), seed=layer) / 16
+            constants[f"{own}v"] = normal((size, 256), seed=layer + 20) / size**0.5
+            nodes.append(helper.make_node("MatMul", [f"x{layer}", f"{own}w"], [f"{own}h"]))
+            nodes.append(helper.make_node("MatMul", [f"{own}h", f"{own}v"], [own]))
+        nodes.append(helper.make_node("Sum", [f"{name}{layer}" for name in "abc"], [f"s{layer}"]))
+        nodes.append(
+            helper.make_node("Tanh", [f"s{layer}"], ["y" if layer == 11 else f"x{layer + 1}"])
+        )
+    source = eyrie.source(model_of(nodes, {"x0": normal((4, 256))}, constants, np.float32))
+    module = eyrie.compile(source, "--target=cuda", "--iree-cuda-target=sm_90")
+    gpu.require_device()
+    overlapped, in_turn = (ey.load(module, device=f"cuda?overlap={on}") for on in (1, 0))
+    for seed in range(200):
+        x = normal((4, 256), seed=seed)
+        np.testing.assert_array_equal(overlapped(x), in_turn(x))

@@ -147,3 +147,32 @@ def test_a_window_over_grouped_keys_is_read_too(on_gpu):
     assert np.isnan(y[:, :50]).all()
     # One block of queries holds the end of a head and the start of the next.
     assert_close(y[:, 128:230], expected[:, 128:230], 1e-5)
+
+
+def on_hopper(eyrie, model):
+    gpu.require_target()
+    module = eyrie.compile(model, *HOPPER, "--precision=f16")
+    return lambda inputs: eyrie.run(module, inputs, "--device=cuda")[0]
+
+
+@pytest.mark.parametrize("head", [64, 128])
+@pytest.mark.parametrize("is_causal", [0, 1])
+def test_each_kernel_of_unknown_lengths(eyrie, head, is_causal):
+    """A cluster splits the keys of few queries, and many long rows overlap their steps."""
+    model = attention.parsed(f"""g (float[b, 8, n, {head}] q, float[b, 2, m, {head}] k, float[b, 2, m, {head}] v)
+            => (float[b, 8, n, {head}] y) {{ y = Attention<is_causal = {is_causal}>(q, k, v) }}""")
+    call = on_hopper(eyrie, model)
+    for batch, queries, keys in [(1, 1, 3000), (1, 70, 70), (2, 3, 1), (9, 90, 300), (3, 777, 705)]:
+        inputs = [gpu.normal((batch, 8, queries, head))]
+        inputs += [gpu.normal((batch, 2, keys, head), seed=seed) for seed in (1, 2)]
+        inputs[1] *= np.linspace(0.2, 2.5, keys, dtype="f")[:, None]  # so that maxima keep growing
+        assert_close(call(inputs), run_onnxruntime(model, inputs)[0], HALF_TOLERANCE)
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, -1e9])
+def test_long_banded_rows(eyrie, hidden):
+    model = attention.banded_model(hidden, False)
+    call = on_hopper(eyrie, model)
+    for gap in (0, 3):
+        inputs, expected = banded_call(model, 2300, gap)
+        assert_close(call(inputs), expected, HALF_TOLERANCE)

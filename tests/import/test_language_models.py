@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from bench.engines import relative_error
-from support import decoders
+from support import decoders, gpu
 from support.cpus import level_flag
 from support.decoders import CONFIG, logits_of, seeded_weights, write_folder, write_gguf
 from support.package import ey
@@ -200,6 +200,21 @@ def test_blocks_are_multiplied_in_integers_when_asked(eyrie, turn, level):
     # Rounding to a 127th of a block's largest value is an error of about 0.5%, at each matmul.
     assert 1e-4 < relative_error(prompt_then_steps(ey.load(module)), expected) < 0.02
     assert stored_bytes(eyrie, module) < path.stat().st_size * 1.03
+
+
+@slow
+@pytest.mark.parametrize("turn", [0, 3])
+@pytest.mark.parametrize(("precision", "bits"), [("f16", 11), ("bf16", 8)])
+def test_blocks_on_cuda_tensor_cores(eyrie, turn, precision, bits):
+    require_target("cuda")
+    expected = in_blocks(path := eyrie.path(".gguf"), turn)
+    model = ey.compile(path, device="cuda", flags=[f"--precision={precision}"])
+    gpu.require_device()
+    # Some sixteen roundings lie on the way from a token to its logits.
+    assert relative_error(prompt_then_steps(model), expected) < 16 * 2**-bits
+    for rows in (3, 40):
+        logits = model.new_session()(TOKENS[:1, :14].repeat(rows, 0), 14).logits
+        assert relative_error(logits[-1], expected) < 16 * 2**-bits
 
 
 @slow

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import runpy
+import types
 
 import gguf
 import numpy as np
@@ -75,6 +76,7 @@ class Script:
 
     def __init__(self, model, tokens=()):
         self.tokens, self.fed = list(tokens), []
+        self._session, self.draw = model._module._session, model._module.draw
         model._decoder._module = self
 
     def rewind(self, length):
@@ -82,7 +84,8 @@ class Script:
 
     def __call__(self, tokens, wanted):
         self.fed.append(tokens[0].tolist())
-        self.logits = np.eye(300, dtype=np.float32)[[[self.tokens.pop(0) if self.tokens else END]]]
+        self.next_tokens = [[self.tokens.pop(0) if self.tokens else END]]
+        self.logits = np.eye(300, dtype=np.float32)[self.next_tokens]
         return self
 
 
@@ -129,10 +132,14 @@ def test_a_seed_repeats_an_answer(model):
         ({"temperature": 1e-320, "top_p": 0}, [0, 1, 0, 0]),
     ],
 )
-def test_tokens_are_drawn_with_the_right_odds(options, expected):
-    sampling, random = llm._sampling.Sampling(**options), np.random.default_rng(0)
-    logits = np.log(np.float32([1, 4, 2, 3]))
-    shares = np.bincount([sampling.choose(logits, random) for _ in range(2000)], minlength=4) / 2000
+def test_tokens_are_drawn_with_the_right_odds(model, options, expected):
+    places, count = [7, 299, 0, 150], 1000
+    logits = np.full((count, 1, 300), -np.inf, np.float32)
+    logits[..., places] = np.log([1, 4, 2, 3]) - 1
+    results = types.SimpleNamespace(logits=logits)
+    tokens = llm._sampling.Sampling(**options).choose(model._module, results, np.arange(count))
+    shares = np.bincount(tokens, minlength=300)[places] / count
+    assert shares.sum() == pytest.approx(1)
     assert np.abs(shares - expected).max() < 0.04
     assert ((shares == 0) == (np.array(expected) == 0)).all()
 

@@ -24,11 +24,15 @@ SPELLINGS = {
 }
 
 
+def parsed(graph):
+    return onnx.parser.parse_model(onnx_text(graph).replace(": 21", ": 23"))
+
+
 def model_of(spelling, depth=16, width=16, queries="s", keys="t"):
     ports = f"""g (float[b, 4, {queries}, {depth}] q, float[b, 4, {keys}, {depth}] k,
         float[b, 4, {keys}, {width}] v, float[b, 1, {queries}, {keys}] mask)
         => (float[b, 4, {queries}, {width}] y)"""
-    return onnx.parser.parse_model(onnx_text(ports + SPELLINGS[spelling]).replace(": 21", ": 23"))
+    return parsed(ports + SPELLINGS[spelling])
 
 
 def inputs_of(queries, keys, depth=16, width=16):
@@ -41,7 +45,7 @@ def causal_model(length, head):
     kind = f"float[1, 2, {length}, {head}]"
     text = f"""g ({kind} q, {kind} k, {kind} v) => ({kind} y)
         {{ y = Attention<is_causal = 1>(q, k, v) }}"""
-    return onnx.parser.parse_model(onnx_text(text).replace(": 21", ": 23"))
+    return parsed(text)
 
 
 def banded_model(hidden, is_added):

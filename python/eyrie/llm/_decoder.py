@@ -1,16 +1,21 @@
 """Feeds tokens to a language model's module, and keeps track of what its cache holds."""
 
+import functools
 import threading
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from eyrie import _cuda
+from eyrie._device_array import DeviceArray
 from eyrie._model import Model
+from eyrie.llm._sampling import Sampling
 
 Logits = NDArray[np.float32]
 # A long prompt goes in by this many tokens at a time, which bounds the memory for a call.
-_CHUNK = 256
+_CHUNK, _GPU_CHUNK = 256, 4096
 _PADDING = -1
 
 
@@ -21,24 +26,50 @@ def _common_length(first: list[int], second: list[int]) -> int:
     return next(i for i in range(length) if first[i] != second[i])
 
 
+def _is_on_cuda(module: Model) -> bool:
+    return _cuda.device_number(module._session.uri) is not None
+
+
+class _Feeder:
+    """Runs rows of tokens for the results of their last ones, which stay on a GPU."""
+
+    def __init__(self, module: Model) -> None:
+        self._module = module
+
+    @functools.cached_property
+    def _wanted(self) -> Any:
+        one, uri = np.array(1, np.int64), self._module._session.uri
+        return DeviceArray._copy_of(uri, one) if _is_on_cuda(self._module) else one
+
+    def __call__(self, tokens: NDArray[np.int64]) -> Any:
+        return self._module(tokens, self._wanted)
+
+
 class Decoder:
     def __init__(self, module: Model) -> None:
         self._module = module
+        self._chunk = _GPU_CHUNK if _is_on_cuda(module) else _CHUNK
+        self._feed = _Feeder(module)
         self._lock = threading.Lock()
         # The cache starts with these. After an interruption it may hold more, which is cut off.
         self._cached: list[int] = []
+        self._may_hold_more = False
 
-    def logits_after(self, tokens: list[int]) -> Logits:
+    def token_after(self, tokens: list[int], sampling: Sampling, seed: int) -> int:
         """Only the tokens that differ from those of the last call are run."""
         with self._lock:
-            del self._cached[_common_length(self._cached, tokens[:-1]) :]
-            self._module.rewind(len(self._cached))
-            for start in range(len(self._cached), len(tokens), _CHUNK):
-                chunk = tokens[start : start + _CHUNK]
-                logits = self._module(np.array([chunk], np.int64), 1).logits
+            common = _common_length(self._cached, tokens[:-1])
+            must_rewind = self._may_hold_more or common < len(self._cached)
+            self._may_hold_more = True
+            del self._cached[common:]
+            if must_rewind:
+                self._module.rewind(common)
+            for start in range(common, len(tokens), self._chunk):
+                chunk = tokens[start : start + self._chunk]
+                results = self._feed(np.array([chunk], np.int64))
                 self._cached += chunk
-            last: Logits = np.asarray(logits)[0, 0]
-            return last
+            self._may_hold_more = False
+            return sampling.choose(self._module, results, np.array([seed], np.int64))[0]
 
     def all_logits(self, tokens: Sequence[int]) -> Iterator[Logits]:
         """Those after every token, a chunk at a time, from a cache of their own."""
@@ -53,15 +84,19 @@ class Batch:
 
     def __init__(self, module: Model) -> None:
         self._session = module.new_session()
+        self._feed = _Feeder(self._session)
 
-    def append(self, rows: Sequence[Sequence[int]]) -> dict[int, Logits]:
-        """Gives the logits after each row that is not empty, by its number."""
-        found: dict[int, Logits] = {}
+    def tokens_after(
+        self, rows: Sequence[Sequence[int]], sampling: Sampling, seeds: Sequence[int]
+    ) -> dict[int, int]:
+        """Appends the rows, and gives a token for each that is not empty, by its number."""
+        found: dict[int, int] = {}
         for start in range(0, max(map(len, rows)), _CHUNK):
             chunks = [row[start : start + _CHUNK] for row in rows]
             tokens = np.full((len(rows), max(map(len, chunks))), _PADDING, np.int64)
             for padded, chunk in zip(tokens, chunks, strict=True):
                 padded[: len(chunk)] = chunk
-            logits = np.asarray(self._session(tokens, 1).logits)
-            found |= {i: logits[i, 0] for i, chunk in enumerate(chunks) if chunk}
+            results = self._feed(tokens)
+            chosen = sampling.choose(self._session, results, np.array(seeds, np.int64))
+            found |= {i: chosen[i] for i, chunk in enumerate(chunks) if chunk}
         return found

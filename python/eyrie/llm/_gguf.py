@@ -131,3 +131,13 @@ def read_gguf(path: Path) -> Vocabulary:
         raise UnimplementedError(f"{path}: {error}") from None
     except Exception as error:  # the tokenizers library raises no narrower kind
         raise InvalidArgumentError(f"{path} has no valid tokenizer: {error!r}") from error
+
+
+def holds_blocks(path: Path) -> bool:
+    """Whether any tensor is quantised. Of a damaged file, the compiler says what is wrong."""
+    try:
+        return any(
+            gguf.GGML_QUANT_SIZES[x.tensor_type][0] > 1 for x in gguf.GGUFReader(path).tensors
+        )
+    except (ValueError, LookupError, OSError):
+        return False

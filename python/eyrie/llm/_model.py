@@ -75,8 +75,13 @@ class LanguageModel:
     def _stream(
         self, prompt: list[int], before: list[int], ends: Collection[int], options: Options
     ) -> Stream:
-        answer = Answer(self.tokenizer, Sampling(**options), ends, self._room_after(prompt), before)
-        return Stream(answer, lambda: self._decoder.logits_after(prompt + answer.tokens))
+        sampling = Sampling(**options)
+        answer = Answer(self.tokenizer, sampling, ends, self._room_after(prompt), before)
+
+        def next_token() -> int:
+            return self._decoder.token_after(prompt + answer.tokens, sampling, answer.next_seed())
+
+        return Stream(answer, next_token)
 
     def stream(self, prompt: str, **options: Unpack[Options]) -> Stream:
         """Continues a text, piece by piece."""
@@ -100,8 +105,9 @@ class LanguageModel:
         ]
         batch, texts = Batch(self._module), [""] * len(rows)
         while not all(answer.is_finished for answer in answers):
-            for i, logits in batch.append(rows).items():
-                texts[i] += answers[i].extend(logits)
+            seeds = [answer.next_seed() for answer in answers]
+            for i, token in batch.tokens_after(rows, sampling, seeds).items():
+                texts[i] += answers[i].extend(token)
             rows = [[] if answer.is_finished else answer.tokens[-1:] for answer in answers]
         return texts
 

@@ -10,6 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eyrie._errors import InvalidArgumentError
+from eyrie._model import Model
+
+# Temperatures beyond these draw as these do, and would overflow an f32.
+_COLDEST, _HOTTEST = 1e-30, 1e30
 
 
 class Options(TypedDict, total=False):
@@ -62,18 +66,14 @@ class Sampling:
         """Each sequence of a batch draws its own numbers."""
         return np.random.default_rng(None if self.seed is None else [self.seed, sequence])
 
-    def choose(self, logits: NDArray[np.float32], random: np.random.Generator) -> int:
+    def choose(self, module: Model, results: Any, seeds: NDArray[np.int64]) -> list[int]:
+        """A token for each sequence, from the results of `main`, whose logits stay where they are."""
         if self.temperature == 0:
-            return int(logits.argmax())
-        tokens = np.arange(len(logits))
-        if self.top_k and self.top_k < len(logits):
-            tokens = np.argpartition(logits, -self.top_k)[-self.top_k :]
-            logits = logits[tokens]
-        with np.errstate(over="ignore"):
-            weights = np.exp((logits - logits.max()).astype(np.float64) / self.temperature)
+            return list(np.asarray(results.next_tokens)[:, 0].tolist())
+        logits = results.logits
+        temperature = np.array(min(max(self.temperature, _COLDEST), _HOTTEST), np.float32)
+        if self.top_k and self.top_k < logits.shape[-1]:
+            logits = module.keep_top_k(logits, np.array(self.top_k, np.int64))
         if self.top_p < 1:
-            descending = np.sort(weights)[::-1]
-            totals = descending.cumsum()
-            weights[weights < descending[totals.searchsorted(self.top_p * totals[-1])]] = 0
-        totals = weights.cumsum()
-        return int(tokens[totals[:-1].searchsorted(random.random() * totals[-1], "right")])
+            logits = module.keep_top_p(logits, np.array(self.top_p, np.float32), temperature)
+        return list(np.asarray(module.draw(logits, seeds, temperature))[:, 0].tolist())

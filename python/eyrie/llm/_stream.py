@@ -1,9 +1,7 @@
-"""An answer as it grows: from logits to tokens, and from those to text that is safe to show."""
+"""An answer as it grows: from tokens to text that is safe to show."""
 
 from collections.abc import Callable, Collection, Iterator
 
-import numpy as np
-from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from eyrie.llm._sampling import Sampling
@@ -53,9 +51,11 @@ class Answer:
         self._held = "" if self.is_finished else begun
         return text.removesuffix(self._held)
 
-    def extend(self, logits: NDArray[np.float32]) -> str:
-        """Chooses one more token, and gives the text that can now be shown."""
-        token = self._sampling.choose(logits, self._random)
+    def next_seed(self) -> int:
+        return int(self._random.integers(1 << 63))
+
+    def extend(self, token: int) -> str:
+        """Adds a token, and gives the text that can now be shown."""
         self.tokens.append(token)
         self.is_finished = token in self._end_ids or len(self.tokens) == self._limit
         if token not in self._end_ids:
@@ -66,8 +66,8 @@ class Answer:
 class Stream(Iterator[str]):
     """An answer's text, piece by piece. The model runs only while a piece is being asked for."""
 
-    def __init__(self, answer: Answer, next_logits: Callable[[], NDArray[np.float32]]) -> None:
-        self._answer, self._next_logits = answer, next_logits
+    def __init__(self, answer: Answer, next_token: Callable[[], int]) -> None:
+        self._answer, self._next_token = answer, next_token
 
     @property
     def tokens(self) -> list[int]:
@@ -76,7 +76,7 @@ class Stream(Iterator[str]):
 
     def __next__(self) -> str:
         while not self._answer.is_finished:
-            if text := self._answer.extend(self._next_logits()):
+            if text := self._answer.extend(self._next_token()):
                 return text
         raise StopIteration
 

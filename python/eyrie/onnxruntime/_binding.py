@@ -4,10 +4,9 @@ import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from eyrie._device_array import DeviceArray, await_callers
 from eyrie._errors import FailedPreconditionError, InvalidArgumentError
-from eyrie.onnxruntime._values import OrtValue, array_at, require_host
+from eyrie.onnxruntime._values import OrtValue, array_at, device_of, placed
 
 if TYPE_CHECKING:
     from eyrie.onnxruntime._session import InferenceSession
@@ -19,7 +18,8 @@ class IOBinding:
     def __init__(self, session: "InferenceSession") -> None:
         self._session = session
         self._inputs: dict[str, Any] = {}
-        self._targets: dict[str, OrtValue | None] = {}  # None gets new memory at each run
+        # A device's URI, or None for the host, gets new memory there at each run.
+        self._targets: dict[str, OrtValue | str | None] = {}
         self._outputs: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
@@ -37,8 +37,8 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
-        require_host(device_type)
-        self._inputs[name] = array_at(buffer_ptr, element_type, shape)
+        uri = device_of(device_type, device_id)
+        self._inputs[name] = OrtValue(array_at(buffer_ptr, element_type, shape, uri))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._targets[name] = ortvalue
@@ -52,19 +52,19 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        require_host(device_type)
+        uri = device_of(device_type, device_id)
         if buffer_ptr is None:
-            self._targets[name] = None
+            self._targets[name] = uri
         elif element_type is None or shape is None:
             raise InvalidArgumentError(f"the buffer for '{name}' needs element_type and shape")
         else:
-            self._targets[name] = OrtValue(array_at(buffer_ptr, element_type, shape))
+            self._targets[name] = OrtValue(array_at(buffer_ptr, element_type, shape, uri))
 
     def get_outputs(self) -> list[OrtValue]:
         return list(self._outputs)
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [copy.deepcopy(output._value) for output in self._outputs]
+        return [copy.deepcopy(placed(output._value, None)) for output in self._outputs]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
@@ -74,7 +74,7 @@ class IOBinding:
         self._outputs = []
 
     def synchronize_inputs(self) -> None:
-        """The host's memory needs no waiting for."""
+        """A run is ordered after PyTorch's current stream and CUDA's default one."""
 
     def synchronize_outputs(self) -> None:
         """A run has ended by the time that it returns."""
@@ -82,15 +82,23 @@ class IOBinding:
     def _run(self, run_options: Any) -> None:
         if not self._targets:
             raise FailedPreconditionError("no output is bound")
-        results = self._session.run(list(self._targets), self._inputs, run_options)
+        for bound in (*self._inputs.values(), *self._targets.values()):
+            if isinstance(bound, OrtValue) and isinstance(bound._value, DeviceArray):
+                await_callers(bound._value._device, bound._value._number)
+                break
+        results = self._session._run(list(self._targets), self._inputs, run_options)
         pairs = list(zip(self._targets.values(), results, strict=True))
         for name, (target, result) in zip(self._targets, pairs, strict=True):
-            if target:
-                _check_fit(name, np.asarray(result), target.numpy())
-        for target, result in pairs:
-            if target:
-                target.update_inplace(result)
-        self._outputs = [target or OrtValue(result) for target, result in pairs]
+            if isinstance(target, OrtValue):
+                _check_fit(name, OrtValue(result)._tensor(), target._tensor())
+        self._outputs = [_deliver(result, target) for target, result in pairs]
+
+
+def _deliver(result: Any, target: OrtValue | str | None) -> OrtValue:
+    if not isinstance(target, OrtValue):
+        return OrtValue(placed(result, target))
+    target.update_inplace(result)
+    return target
 
 
 def _check_fit(name: str, result: Any, target: Any) -> None:

@@ -22,7 +22,7 @@ from eyrie.onnxruntime._binding import IOBinding
 from eyrie.onnxruntime._errors import InvalidArgument, InvalidProtobuf, translate
 from eyrie.onnxruntime._options import RunOptions, SessionOptions, refuse
 from eyrie.onnxruntime._providers import ProviderOptions, Providers, choose
-from eyrie.onnxruntime._values import OrtValue, unwrap
+from eyrie.onnxruntime._values import OrtValue, placed, unwrap
 
 _MODULE_MAGIC = b"\211EYRIE\r\n"
 _DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
@@ -139,6 +139,15 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: Any = None,
     ) -> list[Any]:
+        results = self._run(output_names, input_feed, run_options)
+        if any(isinstance(value, OrtValue) for value in input_feed.values()):
+            return [placed(result, None) for result in results]
+        return results
+
+    def _run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any
+    ) -> list[Any]:
+        """The results stay on the device if an input is there."""
         inputs = {name: unwrap(value) for name, value in input_feed.items()}
         caller = run_options._call if isinstance(run_options, RunOptions) else None
         try:

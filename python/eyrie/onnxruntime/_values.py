@@ -1,4 +1,4 @@
-"""OrtValue, a tensor or a sequence in the host's memory."""
+"""OrtValue, a tensor or a sequence in the memory of the host or of a CUDA device."""
 
 import ctypes
 import math
@@ -7,16 +7,30 @@ from typing import Any
 
 import numpy as np
 
+from eyrie import _dlpack
 from eyrie._declarations import ONNX_NUMBERS, onnx_dtype, tensor_type_name
+from eyrie._device_array import DeviceArray, from_foreign
 from eyrie._dtypes import Array, is_packed
 from eyrie._errors import FailedPreconditionError, InvalidArgumentError
 from eyrie._inputs import to_numpy
 from eyrie.onnxruntime._options import refuse
 
 
-def require_host(device_type: str) -> None:
-    if device_type.lower() != "cpu":
-        refuse(f"memory on the device '{device_type}'", "use 'cpu', or pass `run` a DLPack tensor")
+Tensor = Array | DeviceArray
+
+
+def device_of(device_type: str, device_id: int) -> str | None:
+    """The URI of a CUDA device, or None for the host."""
+    if device_type.lower() not in ("cpu", "cuda", "gpu"):
+        refuse(f"memory on the device '{device_type}'", "use 'cpu' or 'cuda'")
+    return None if device_type.lower() == "cpu" else f"cuda://{device_id}"
+
+
+def placed(value: Any, uri: str | None) -> Any:
+    """The value on a device or on the host, copied only if it is not there already."""
+    if isinstance(value, DeviceArray) and value._device.uri() != uri:
+        value = np.asarray(value)
+    return DeviceArray._copy_of(uri, value) if uri and isinstance(value, np.ndarray) else value
 
 
 def _dtype(element_type: Any) -> np.dtype[Any]:
@@ -29,19 +43,24 @@ def _dtype(element_type: Any) -> np.dtype[Any]:
     return dtype
 
 
-def array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
+def array_at(address: int, element_type: Any, shape: Sequence[int], uri: str | None) -> Tensor:
     """A view of memory that the caller owns."""
     dtype, sizes = _dtype(element_type), tuple(map(int, shape))
     byte_count = math.prod(sizes) * dtype.itemsize
     if min(sizes, default=0) < 0 or (byte_count and not address):
         raise InvalidArgumentError(f"no tensor of the shape {list(sizes)} is at address {address}")
+    if uri:
+        return DeviceArray(uri, None, address, dtype, sizes)
     if not byte_count:
         return np.empty(sizes, dtype)
     return np.ndarray(sizes, dtype, memoryview((ctypes.c_char * byte_count).from_address(address)))
 
 
 def unwrap(value: Any) -> Any:
-    return value._value if isinstance(value, OrtValue) else value
+    """A lone integer comes to the host, since the model may have to be compiled for its value."""
+    value = value._value if isinstance(value, OrtValue) else value
+    is_count = isinstance(value, DeviceArray) and value.size == 1 and value.dtype.kind in "iu"
+    return np.asarray(value) if is_count else value
 
 
 class OrtValue:
@@ -54,8 +73,8 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, array: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> "OrtValue":
-        require_host(device_type)
-        return cls(np.asarray(array, _dtype(array.dtype.newbyteorder("=")), order="C"))
+        dense = np.asarray(array, _dtype(array.dtype.newbyteorder("=")), order="C")
+        return cls(placed(dense, device_of(device_type, device_id)))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(
@@ -76,60 +95,72 @@ class OrtValue:
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> "OrtValue":
-        require_host(device_type)
-        return cls(np.zeros(shape, _dtype(element_type)))
+        return cls.ortvalue_from_numpy(
+            np.zeros(shape, _dtype(element_type)), device_type, device_id
+        )
 
     @classmethod
     def from_dlpack(cls, tensor: Any, /) -> "OrtValue":
+        foreign = _dlpack.ForeignTensor(tensor, "the tensor")
+        if foreign.device[0] == _dlpack.CUDA:
+            return cls(from_foreign(foreign, "the tensor", f"cuda://{foreign.device[1]}"))
         return cls.ortvalue_from_numpy(to_numpy(tensor, "the tensor"))
 
-    def numpy(self) -> Array:
-        if not isinstance(self._value, np.ndarray):
+    def _tensor(self) -> Tensor:
+        if not isinstance(self._value, np.ndarray | DeviceArray):
             raise FailedPreconditionError("this OrtValue is not a tensor")
         return self._value
 
+    def numpy(self) -> Array:
+        return np.asarray(self._tensor())
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return self.numpy().astype(dtype or self.numpy().dtype, copy=bool(copy))
+        return self.numpy().astype(dtype or self._tensor().dtype, copy=bool(copy))
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
+        return self._tensor().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.numpy().__dlpack_device__()
+        return self._tensor().__dlpack_device__()
 
-    def update_inplace(self, source: "Array | OrtValue") -> None:
-        target, array = self.numpy(), np.asarray(source)
+    def update_inplace(self, source: "Tensor | OrtValue") -> None:
+        target = self._tensor()
+        array = source._tensor() if isinstance(source, OrtValue) else source
         if (array.dtype, array.size) != (target.dtype, target.size):
             raise FailedPreconditionError(
                 f"{array.dtype}{list(array.shape)} does not fit {target.dtype}{list(target.shape)}"
             )
-        target[...] = array.reshape(target.shape)
+        if isinstance(target, DeviceArray):
+            target._assign(array)
+        else:
+            target[...] = np.asarray(array).reshape(target.shape)
 
     def data_ptr(self) -> int:
-        return self.numpy().ctypes.data
+        tensor = self._tensor()
+        return tensor._address if isinstance(tensor, DeviceArray) else tensor.ctypes.data
 
     def shape(self) -> list[int]:
-        return list(self.numpy().shape)
+        return list(self._tensor().shape)
 
     def element_type(self) -> int:
-        return ONNX_NUMBERS[self.numpy().dtype.name]
+        return ONNX_NUMBERS[self._tensor().dtype.name]
 
     def data_type(self) -> str:
         if self.is_tensor_sequence():
             return f"seq({tensor_type_name(self._value[0].dtype if self._value else None)})"
-        return tensor_type_name(self.numpy().dtype)
+        return tensor_type_name(self._tensor().dtype)
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return self._tensor().nbytes
 
     def device_name(self) -> str:
-        return "cpu"
+        return "cuda" if isinstance(self._value, DeviceArray) else "cpu"
 
     def has_value(self) -> bool:
         return self._value is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._value, np.ndarray)
+        return isinstance(self._value, np.ndarray | DeviceArray)
 
     def is_tensor_sequence(self) -> bool:
         return isinstance(self._value, list) and not any(isinstance(i, dict) for i in self._value)

@@ -99,11 +99,44 @@ static ey_expr_t may_show(reader_t *reader, ey_expr_t score, double limit) {
   return ey_or(graph, arms[0], arms[1]);
 }
 
+static bool hides(ey_expr_t arm) {
+  return arm->kind == EY_EXPR_CONSTANT && ey_constant_as_double(arm) <= HIDDEN_SCORE;
+}
+
+// Drops each select that hides, if a tile's ends can show that it hides nothing between them.
+static ey_expr_t unmask(reader_t *reader, ey_expr_t score) {
+  ey_graph_t *graph = reader->graph;
+  if (++reader->visits > MAX_VISITS || !ey_dtype_is_float(score->dtype)) return score;
+  if (ey_is_op(score, EY_OP_cast))
+    return ey_cast(graph, unmask(reader, score->operands[0]), score->dtype);
+  if (ey_is_op(score, EY_OP_add)) {
+    ey_expr_t first = unmask(reader, score->operands[0]),
+              second = unmask(reader, score->operands[1]);
+    if (ey_is_bits(first, 0) || ey_is_bits(second, 0)) return ey_is_bits(first, 0) ? second : first;
+    return ey_add(graph, first, second);
+  }
+  ey_expr_t mask = opened(reader, score);
+  for (int hidden = 1; hidden <= 2 && ey_is_op(mask, EY_OP_select); hidden++) {
+    ey_expr_t shown = mask->operands[3 - hidden];
+    if (!hides(mask->operands[hidden]) || (mask != score && shown->kind != EY_EXPR_CONSTANT))
+      continue;
+    ey_expr_t may_hide = may_be(reader, mask->operands[0], hidden == 1);
+    if (ey_is_bits(may_hide, true)) break;
+    reader->test.sees_all =
+        ey_and(graph, reader->test.sees_all, ey_unary(graph, EY_OP_not, may_hide));
+    return unmask(reader, shown);
+  }
+  return score;
+}
+
 ey_key_test_t ey_read_mask(ey_graph_t *graph, ey_expr_t score, ey_index_t key) {
   reader_t reader = {graph, key, ey_parts_of_kind(graph, score, EY_EXPR_LOAD)};
   reader.test.first_key = ey_axis(graph, ey_extent(key));
   reader.test.last_key = ey_axis(graph, ey_extent(key));
   reader.test.hidden_score = -INFINITY;
   reader.test.may_see = may_show(&reader, score, HIDDEN_SCORE);
+  reader.visits = 0;
+  reader.test.sees_all = ey_bits(graph, EY_BOOL, true);
+  reader.test.unmasked = unmask(&reader, score);
   return reader.test;
 }

@@ -12,6 +12,8 @@ typedef struct {
   ey_index_t first_key, last_key;  // axes for the tile's ends
   ey_expr_t may_see;               // false only if the mask hides every key from one to the other
   double hidden_score;             // the greatest that the mask then gives, such as -INFINITY
+  // Where `sees_all` holds, the mask hides none of those keys, and the score is just `unmasked`.
+  ey_expr_t sees_all, unmasked;
 } ey_key_test_t;
 
 // `score` must not have been flattened.

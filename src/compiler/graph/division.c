@@ -127,6 +127,10 @@ ey_index_t ey_index_mod(ey_graph_t *graph, ey_index_t x, ey_index_t y) {
   return divide(graph, x, y).remainder;
 }
 
+ey_index_t ey_index_round_up(ey_graph_t *graph, ey_index_t x, int64_t multiple) {
+  return ey_index_scale(graph, ey_index_ceil_div(graph, x, ey_int(graph, multiple)), multiple);
+}
+
 ey_index_t ey_index_ceil_div(ey_graph_t *graph, ey_index_t x, ey_index_t y) {
   ey_index_t exact;
   if (!ey_is_static(y) && divides(graph, y, x, &exact)) return exact;

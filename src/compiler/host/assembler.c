@@ -51,8 +51,15 @@ static uint32_t read_symbol(ey_assembler_t *assembler, ey_index_t symbol) {
   if (!integer)
     ey_fail(assembler->graph, EY_INVALID_ARGUMENT, "nothing says what the size %s is",
             ey_index_text(assembler->graph, symbol));
-  EY_PUSH(assembler->graph->arena, assembler->symbols_read, *integer);
   return *integer;
+}
+
+static uint32_t add_key(ey_assembler_t *assembler, const ey_atom_t *atom) {
+  uint32_t integer = atom->kind == EY_ATOM_SYMBOL ? read_symbol(assembler, atom->index)
+                                                  : assembler->integer_count++;
+  EY_PUSH(assembler->graph->arena, assembler->keys, atom->index);
+  EY_PUSH(assembler->graph->arena, assembler->key_registers, integer);
+  return integer;
 }
 
 static uint32_t assemble_atom(ey_assembler_t *assembler, const ey_atom_t *atom) {
@@ -60,6 +67,8 @@ static uint32_t assemble_atom(ey_assembler_t *assembler, const ey_atom_t *atom) 
                                            [EY_ATOM_MOD] = EY_VM_MOD,
                                            [EY_ATOM_MIN] = EY_VM_MIN,
                                            [EY_ATOM_MAX] = EY_VM_MAX};
+  if (assembler->is_in_block && (atom->kind == EY_ATOM_SYMBOL || ey_is_coarse_size(atom)))
+    return add_key(assembler, atom);
   if (atom->kind == EY_ATOM_SYMBOL) return read_symbol(assembler, atom->index);
   if (atom->kind == EY_ATOM_AXIS || atom->kind == EY_ATOM_VALUE)
     ey_fail(assembler->graph, EY_INTERNAL, "a size depends on a position in a tensor");
@@ -110,7 +119,24 @@ ey_words_t ey_registers(ey_assembler_t *assembler, ey_indices_t indices) {
 
 void ey_forget_indices(ey_assembler_t *assembler) {
   assembler->known = (ey_map_t){assembler->graph->arena};
-  assembler->symbols_read = (ey_words_t){0};
+}
+
+void ey_begin_keys(ey_assembler_t *assembler) {
+  ey_forget_indices(assembler);
+  assembler->is_in_block = true;
+  assembler->keys.count = 0;
+  assembler->key_registers = (ey_words_t){0};
+}
+
+ey_words_t ey_end_keys(ey_assembler_t *assembler) {
+  ey_forget_indices(assembler);
+  assembler->is_in_block = false;
+  for (int i = 0; i < assembler->keys.count; i++) {
+    uint32_t key = assembler->key_registers.items[i],
+             value = ey_register(assembler, assembler->keys.items[i]);
+    if (value != key) EY_ASSEMBLE(assembler, EY_VM_MOVE, key, value);
+  }
+  return assembler->key_registers;
 }
 
 bool ey_is_undefined(const ey_assembler_t *assembler, ey_index_t index) {

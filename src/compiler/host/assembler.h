@@ -10,7 +10,9 @@ typedef struct {
   int instruction;  // where the open one starts
   uint32_t integer_count, buffer_count, block_count;
   ey_map_t symbols, known;  // the registers of symbols, and of other indices
-  ey_words_t symbols_read;  // the registers of those used since ey_forget_indices
+  bool is_in_block;
+  EY_LIST(ey_index_t) keys;  // of that block
+  ey_words_t key_registers;
 } ey_assembler_t;
 
 ey_assembler_t ey_assembler_create(ey_module_builder_t *module);
@@ -33,6 +35,12 @@ uint32_t ey_register(ey_assembler_t *assembler, ey_index_t index);
 ey_words_t ey_registers(ey_assembler_t *assembler, ey_indices_t indices);
 // Makes later indices start again from the symbols, as they must wherever control flow joins.
 void ey_forget_indices(ey_assembler_t *assembler);
+// A block's commands may read only its keys, and are recorded again when one changes. The keys are
+// the symbols and the quotients that the commands between these two calls use. So a size that is
+// rounded up keeps its recording while it creeps. The second call emits what works the keys out,
+// which must run before the block, and gives their registers.
+void ey_begin_keys(ey_assembler_t *assembler);
+ey_words_t ey_end_keys(ey_assembler_t *assembler);
 // Makes the next instruction the target that is stored at `target_word`.
 void ey_land_here(ey_assembler_t *assembler, int target_word);
 

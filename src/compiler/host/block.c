@@ -37,8 +37,7 @@ static bool is_covered(ey_index_t size, ey_index_t bytes) {
 
 static int take_slot(block_t *block, ey_index_t bytes, int position, int last_use) {
   ey_graph_t *graph = block->graph;
-  bytes = ey_index_scale(graph, ey_index_ceil_div(graph, bytes, ey_int(graph, SLOT_ALIGNMENT)),
-                         SLOT_ALIGNMENT);
+  bytes = ey_index_round_up(graph, bytes, SLOT_ALIGNMENT);
   slot_t *best = NULL;
   for (int i = 0; i < block->slots.count; i++) {
     slot_t *slot = &block->slots.items[i];
@@ -182,22 +181,31 @@ static void dispatch(block_t *block, const ey_step_t *step) {
   module->statistics.dispatches++;
 }
 
+static void dispatch_alternatives(block_t *block, const ey_step_t *step) {
+  for (ey_kernel_t *kernel = step->kernel; kernel; kernel = kernel->alternative) {
+    ey_step_t *own = EY_COPY_ARRAY(block->graph->arena, ey_step_t, step, 1);
+    own->kernel = kernel;
+    dispatch(block, own);
+  }
+}
+
 // The block's first instruction lists what its commands use, so they are written aside first.
 static void assemble_commands(block_t *block, const ey_sequence_t *sequence, int first) {
   ey_assembler_t *assembler = block->assembler;
   ey_words_t before = assembler->code;
   assembler->code = (ey_words_t){0};
-  ey_forget_indices(assembler);
+  ey_begin_keys(assembler);
   for (int i = first; i < block->end; i++) {
     const ey_step_t *step = sequence->steps.items[i];
     if (!step->kernel) continue;
     fill_states(block, step->node);
-    dispatch(block, step);
+    dispatch_alternatives(block, step);
   }
   ey_instruction(assembler, EY_VM_END_BLOCK, NULL, 0);
-  ey_words_t commands = assembler->code, keys = assembler->symbols_read;
+  ey_words_t commands = assembler->code;
   assembler->code = before;
-  int after = before.count + 4 + keys.count + block->buffers.count + commands.count;
+  ey_words_t keys = ey_end_keys(assembler);
+  int after = assembler->code.count + 4 + keys.count + block->buffers.count + commands.count;
   EY_ASSEMBLE(assembler, EY_VM_BLOCK, assembler->block_count++, (uint32_t)after,
               (uint32_t)keys.count);
   ey_words(assembler, keys);

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "compiler/host/kernel_reuse.h"
+#include "compiler/host/levels.h"
 #include "compiler/kernel/lower.h"
 #include "compiler/passes/common/overwrites.h"
 
@@ -81,12 +82,41 @@ static void leave_loops(ey_step_t *step) {
     step->home = step->home->owner->home;
 }
 
+ey_nodes_t ey_bindings_of(const ey_plan_t *plan, const ey_step_t *step) {
+  ey_nodes_t all = {0};
+  for (const ey_kernel_t *kernel = step->kernel; kernel; kernel = kernel->alternative)
+    for (int i = 0; i < kernel->bindings.count; i++)
+      EY_PUSH(plan->graph->arena, all, kernel->bindings.items[i]);
+  return all;
+}
+
+// 1 where the condition holds and otherwise 0; or NULL unless it only compares indices.
+static ey_index_t condition_as_index(ey_graph_t *graph, ey_expr_t condition) {
+  if (condition->kind == EY_EXPR_CONDITION) {
+    ey_index_t capped = ey_index_min(graph, condition->indices[0], ey_int(graph, 0));
+    return ey_index_max(graph, ey_index_offset(graph, capped, 1), ey_int(graph, 0));
+  }
+  bool needs_both = ey_is_op(condition, EY_OP_and);
+  if (!needs_both && !ey_is_op(condition, EY_OP_or)) return NULL;
+  ey_index_t x = condition_as_index(graph, condition->operands[0]);
+  ey_index_t y = condition_as_index(graph, condition->operands[1]);
+  return x && y ? (needs_both ? ey_index_min : ey_index_max)(graph, x, y) : NULL;
+}
+
+static ey_index_t size_test_of(ey_graph_t *graph, const ey_node_t *node) {
+  const ey_node_t *condition = node->kind == EY_NODE_IF ? node->inputs.items[0] : NULL;
+  bool reads_nothing = condition && condition->kind == EY_NODE_COMPUTE &&
+                       !condition->inputs.count && !ey_body(condition)->axes.count;
+  return reads_nothing ? condition_as_index(graph, ey_body(condition)) : NULL;
+}
+
 static void schedule_step(ey_plan_t *plan, const ey_target_t *target, const ey_map_t *groups,
                           ey_step_t *step) {
   ey_node_t *node = step->node;
   leave_loops(step);
   ey_derive_from(plan->graph, node);
   for (int i = 0; i < 2 && node->regions[i]; i++) add_sequence(plan, node->regions[i], step);
+  if ((step->size_test = size_test_of(plan->graph, node))) return;
   if (!node->exprs.count || aliased_node(plan->graph, node)) {
     need(plan, node->inputs, step->home);
     return;
@@ -94,7 +124,7 @@ static void schedule_step(ey_plan_t *plan, const ey_target_t *target, const ey_m
   const ey_group_t *group = ey_map_get(groups, node);
   step->group = group ? *group : (ey_group_t){{&step->node, 1}};
   step->kernel = ey_schedule_or_reuse(plan->graph, target, &step->group, &plan->kernels);
-  need(plan, step->kernel->bindings, step->home);
+  need(plan, ey_bindings_of(plan, step), step->home);
   for (int i = 0; i < ey_state_count(node); i++)
     need(plan, (ey_nodes_t){&node->inputs.items[i], 1}, step->home);
 }
@@ -157,8 +187,8 @@ static void record_uses(ey_plan_t *plan, ey_nodes_t nodes, ey_sequence_t *where,
 
 static void record_reads(ey_plan_t *plan, const ey_step_t *step) {
   const ey_node_t *node = step->node;
-  if (step->kernel) record_uses(plan, step->kernel->bindings, step->home, step->position);
-  if (!step->kernel && node->kind >= EY_NODE_ARGUMENT)
+  if (step->kernel) record_uses(plan, ey_bindings_of(plan, step), step->home, step->position);
+  if (!step->kernel && !step->size_test && node->kind >= EY_NODE_ARGUMENT)
     record_uses(plan, node->inputs, step->home, step->position);
   // A state is filled only when its update runs.
   for (int i = 0; node->kind == EY_NODE_UPDATE && i < node->inputs.count; i++) {
@@ -194,7 +224,7 @@ static bool takes_over(ey_plan_t *plan, const ey_step_t *step, const ey_storage_
 // A state can take over its initial value if the update has no other use for that, and nor has
 // anything after it.
 static void plan_in_place(ey_plan_t *plan, const ey_step_t *step) {
-  ey_nodes_t inputs = step->node->inputs, bindings = step->kernel->bindings;
+  ey_nodes_t inputs = step->node->inputs, bindings = ey_bindings_of(plan, step);
   for (int i = 0; i < ey_state_count(step->node); i++) {
     ey_storage_t *state = ey_storage_of(plan, inputs.items[i]);
     ey_storage_t *initial = ey_storage_of(plan, inputs.items[i]->inputs.items[0]);
@@ -243,9 +273,13 @@ ey_plan_t *ey_plan_function(ey_graph_t *graph, const ey_target_t *target, ey_reg
     EY_PUSH(arena, steps, step);
   }
 
+  ey_step_t **in_order = EY_NEW_ARRAY(arena, ey_step_t *, steps.count);
+  for (int i = 0; i < steps.count; i++) in_order[i] = steps.items[steps.count - 1 - i];
+  if (target->gpu && target->gpu->overlaps_kernels) ey_order_by_levels(plan, in_order, steps.count);
+
   ey_storages_t storages = {0};
-  for (int i = steps.count - 1; i >= 0; i--) {
-    ey_step_t *step = steps.items[i];
+  for (int i = 0; i < steps.count; i++) {
+    ey_step_t *step = steps.items[steps.count - 1 - i] = in_order[i];
     step->position = step->home->steps.count;
     EY_PUSH(arena, step->home->steps, step);
     assign_storage(plan, step, &storages);

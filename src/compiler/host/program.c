@@ -155,7 +155,9 @@ static int jump_if_zero(ey_assembler_t *assembler, uint32_t integer) {
 static void assemble_if(ey_program_t *program, const ey_step_t *step) {
   ey_assembler_t *assembler = program->assembler;
   ey_map_t varying = define_result_sizes(program, step);
-  int skip = jump_if_zero(assembler, read_first_element(program, step->node->inputs.items[0]));
+  uint32_t condition = step->size_test ? ey_register(assembler, step->size_test)
+                                       : read_first_element(program, step->node->inputs.items[0]);
+  int skip = jump_if_zero(assembler, condition);
   for (int i = 0; i < 2; i++) {
     const ey_region_t *branch = step->node->regions[i];
     assemble_sequence(program, branch);

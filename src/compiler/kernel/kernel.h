@@ -34,7 +34,8 @@ typedef enum {
   EY_K_PAIR,        // GPU: the f32 values a and b, rounded to a pair of the type `bits`
   EY_K_PAIR_OP,     // GPU: sub or mul on pairs of the type `bits`
   EY_K_MASK_XOR,    // GPU: (a & b) ^ c on words, which comes with the pair operations
-  EY_K_FAST_EXP,    // GPU: exp(a), good enough to be rounded to 16 bits; it comes with them too
+  EY_K_PICK_BYTES,  // GPU, likewise: each nibble of `bits` names a byte of a, or from 4 on, of b
+  EY_K_FAST_EXP2,   // GPU, likewise: 2 to the a, good enough to be rounded to 16 bits
   // Pointers, whose dtype is that of the elements.
   EY_K_BINDING,  // number `bits`
   EY_K_SCRATCH,  // a bytes into the worker's scratch
@@ -47,7 +48,7 @@ typedef enum {
   // the step from lane to lane. `bits` is set if b is known to be even.
   EY_K_LOAD,
   EY_K_STORE,     // as a load, storing e
-  EY_K_PREFETCH,  // a[b], which may be out of bounds
+  EY_K_PREFETCH,  // a[b], which on a CPU may be out of bounds
   EY_K_VARIABLE,  // starts as a
   EY_K_READ,      // the variable a as it is now
   EY_K_ASSIGN,    // a = b
@@ -83,17 +84,17 @@ typedef enum {
   EY_K_TMA_COPY,
   EY_K_AWAIT_MBARRIER,  // until phase number c of the mbarrier a[b] is complete
 
-  // GPU, with matrix units: see schedule/gpu/matrix_unit.h. `dtype` is that of the operands.
-  // C += A B^T in a subgroup. `parts` are the lane's variables of C, its words of A, and those of
-  // B.
+  // GPU, with matrix units: see schedule/gpu/matrix_unit.h. `dtype` is that of A. So it is of B,
+  // except that where one is i8 the other is u8.
+  // C += A B^T in a subgroup. `parts` are the lane's variables of C, then its words of A and of B.
   EY_K_MMA,
   // `ldmatrix`: a subgroup loads four matrices of 8 lines by 16 bytes, and each thread names one
   // line a[b]. `bits` transposes them.
   EY_K_LOAD_MATRICES,
   // Four subgroups begin to multiply 64 rows over one line (128 bytes) of K, of the swizzled shared
-  // tiles at a[b] and d[e]. Bits 0 and 1 of `bits` say that those are transposed. `parts` are the
-  // thread's accumulators, one for every two columns. Without a, the LHS is in registers, and
-  // the parts end with the thread's 16 words of it.
+  // tiles at a[b] and d[e]. `bits` holds ey_wgmma_flags_t. `parts` are the thread's accumulators,
+  // one for every two columns. Without a, the LHS is in registers, and the parts end with the
+  // thread's 16 words of it.
   EY_K_WGMMA,
   EY_K_WGMMA_FENCE,  // before a barrier: lets wgmma see this thread's writes to shared memory
   EY_K_AWAIT_WGMMA,  // until at most `bits` are unfinished; `parts` are their accumulators
@@ -111,6 +112,12 @@ typedef enum {
   EY_BARRIER_CLUSTER,
   EY_BARRIER_CLUSTER_RELAXED,  // keeps a cluster in step, but orders no memory
 } ey_barrier_kind_t;
+
+typedef enum {
+  EY_WGMMA_TRANSPOSED_LHS = 1,
+  EY_WGMMA_TRANSPOSED_RHS = 2,
+  EY_WGMMA_OVERWRITES = 4,  // the accumulators count as zeros
+} ey_wgmma_flags_t;
 
 // A matrix within a binding, from which TMA copies tiles of 128 bytes by `tile_lines`. Beyond its
 // edges they hold zeros.
@@ -147,7 +154,7 @@ struct ey_value {
   int number;             // in order of creation, until a printer has its own use for it
 };
 
-typedef struct {
+typedef struct ey_kernel {
   ey_graph_t *graph;
   const char *name;
   int lanes;
@@ -159,6 +166,8 @@ typedef struct {
   int threads, cluster_size;  // GPU: consecutive workgroups form a cluster
   int resident_workgroups;    // GPU: how many workgroups should fit on a compute unit, or 0
   int64_t shared_bytes;
+  // GPU: the same work, scheduled for other sizes. At any sizes, all but one have no workgroups.
+  struct ey_kernel *alternative;
   int value_count;
   ey_map_t shared;
 } ey_kernel_t;

@@ -37,7 +37,8 @@ static ey_value_t *lower_quotient(ey_lowering_t *lowering, const ey_atom_t *atom
 
 static ey_value_t *lower_atom(ey_lowering_t *lowering, const ey_atom_t *atom) {
   ey_kernel_t *kernel = lowering->kernel;
-  if (atom->kind == EY_ATOM_SYMBOL) return ey_k_size(kernel, atom->index);
+  if (atom->kind == EY_ATOM_SYMBOL || (kernel->threads && ey_is_coarse_size(atom)))
+    return ey_k_size(kernel, atom->index);
   if (atom->index == lowering->lane)
     return ey_k_emit(kernel, (ey_value_t){EY_K_LANE, .dtype = EY_I64, .is_vector = true});
   if (atom->kind == EY_ATOM_AXIS) ey_fail(lowering->graph, EY_INTERNAL, "an axis has no loop");

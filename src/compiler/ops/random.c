@@ -18,8 +18,7 @@ static int draw_counter(ey_graph_t *graph, ey_generator_t *generator) {
   return generator->counter;
 }
 
-// Output number `position` of SplitMix64 from `seed`.
-static ey_expr_t split_mix(ey_graph_t *graph, ey_expr_t seed, ey_expr_t position) {
+ey_expr_t ey_split_mix(ey_graph_t *graph, ey_expr_t seed, ey_expr_t position) {
   static const struct {
     uint64_t shift, factor;
   } rounds[] = {{30, 0xBF58476D1CE4E5B9u}, {27, 0x94D049BB133111EBu}, {31, 1}};
@@ -37,10 +36,10 @@ ey_node_t *ey_draw_uniform(ey_graph_t *graph, ey_generator_t *generator, ey_expr
                            ey_type_t type) {
   int global = draw_counter(graph, generator);
   ey_expr_t draws = ey_each(graph, ey_global_load(graph, global, (ey_type_t){EY_U64}));
-  ey_node_t *key = ey_scalar(graph, split_mix(graph, seed, draws));
+  ey_node_t *key = ey_scalar(graph, ey_split_mix(graph, seed, draws));
   ey_global_store(graph, global, ey_scalar(graph, ey_plus(graph, draws, 1)));
   ey_index_t offset = ey_ravel(graph, ey_axes(graph, type.shape), type.shape);
-  ey_expr_t bits = split_mix(graph, ey_each(graph, key), ey_index_as(graph, offset, EY_U64));
+  ey_expr_t bits = ey_split_mix(graph, ey_each(graph, key), ey_index_as(graph, offset, EY_U64));
   int precision = type.dtype == EY_F64 ? 53 : 24;
   bits = ey_binary(graph, EY_OP_shr, bits, ey_integer(graph, EY_U64, 64 - precision));
   ey_expr_t whole = ey_cast(graph, bits, type.dtype == EY_F64 ? EY_F64 : EY_F32);

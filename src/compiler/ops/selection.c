@@ -29,8 +29,7 @@ typedef struct {
   ey_expr_t key, place;
 } entry_t;
 
-// An integer that is in the same order as `x`, where a NaN is the greatest and the zeros are equal.
-static ey_expr_t key_of(ey_graph_t *graph, ey_expr_t x) {
+ey_expr_t ey_order_key(ey_graph_t *graph, ey_expr_t x) {
   ey_dtype_t dtype = ey_dtype_bits(x->dtype) == 64 ? EY_I64 : EY_I32;
   ey_expr_t least = ey_identity(graph, EY_OP_max, dtype),
             most = ey_identity(graph, EY_OP_min, dtype);
@@ -186,7 +185,7 @@ static ey_node_t *select_best(ey_graph_t *graph, ey_node_t *keys, ey_index_t cou
 ey_node_t *ey_sort_chosen(ey_graph_t *graph, ey_node_t *x, ey_node_t *mask) {
   ey_node_t *chosen = ey_compact_rows(graph, mask);
   if (chosen->shape.at[1]->high <= 0) return chosen;
-  ey_expr_t key = key_of(graph, ey_each(graph, look_up(graph, x, chosen)));
+  ey_expr_t key = ey_order_key(graph, ey_each(graph, look_up(graph, x, chosen)));
   key = ey_select(graph, ey_is_negative(graph, ey_each(graph, chosen)),
                   ey_identity(graph, EY_OP_max, key->dtype), key);
   return look_up(graph, chosen,
@@ -203,7 +202,7 @@ ey_node_t *ey_top_positions(ey_graph_t *graph, ey_node_t *x, int axis, ey_index_
   int last = ey_rank_of(x) - 1;
   ey_node_t *moved = ey_move_axis(graph, x, axis, last);
   ey_node_t *rows = ey_merge_axes(graph, moved, 0, last);
-  ey_expr_t key = key_of(graph, ey_each(graph, rows));
+  ey_expr_t key = ey_order_key(graph, ey_each(graph, rows));
   ey_node_t *keys = ey_compute(graph, rows->shape, is_descending ? key : ey_not(graph, key));
   ey_node_t *best = select_best(graph, keys, count);
   return ey_move_axis(graph, ey_reshape(graph, best, ey_indices_with(moved->shape, last, count)),

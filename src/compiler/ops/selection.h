@@ -11,3 +11,5 @@ ey_node_t *ey_top_positions(ey_graph_t *graph, ey_node_t *x, int axis, ey_index_
 // For matrices, the positions in each row where `mask` is true, from the greatest element of `x` to
 // the least. As in ey_compact_rows, rows that have fewer end in -1.
 ey_node_t *ey_sort_chosen(ey_graph_t *graph, ey_node_t *x, ey_node_t *mask);
+// An integer that is in the same order as `x`, where a NaN is the greatest and the zeros are equal.
+ey_expr_t ey_order_key(ey_graph_t *graph, ey_expr_t x);

@@ -13,6 +13,11 @@ static const struct {
     {"vmvx", ey_add_vmvx_target},
 };
 
+static void multiply_bytes_on_matrix_units(ey_pass_context_t *context) {
+  for (int i = 0; i < context->gpu->matrix_unit_count; i++)
+    if (context->gpu->matrix_units[i].operand_type == EY_I8) ey_pass_int8_contraction(context);
+}
+
 const ey_pass_t ey_gpu_passes[] = {
     {"widen-halves", ey_pass_widen_halves_but_operands, .is_required = true},
     {"split-scans",
@@ -21,6 +26,7 @@ const ey_pass_t ey_gpu_passes[] = {
     {"fuse", ey_pass_fuse},
     {"layout", ey_pass_layout},
     {"quantise-weights", ey_pass_quantise_weights},
+    {"int8-contraction", multiply_bytes_on_matrix_units},
     {"narrow-halves", ey_pass_narrow_halves},  // after fusion: values within a kernel stay f32
     {"precision", ey_pass_precision},
     {"split-reductions", ey_pass_split_reductions},  // last, when each kernel's work is known

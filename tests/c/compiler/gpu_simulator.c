@@ -1,5 +1,6 @@
 #include "gpu_simulator.h"
 
+#include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -114,6 +115,18 @@ static uint64_t apply(ey_op_t op, ey_dtype_t to, ey_dtype_t from, uint64_t x, ui
   return result;
 }
 
+static uint64_t pick_bytes(uint64_t bytes, uint64_t choices) {
+  uint64_t word = 0;
+  for (int i = 0; i < 4; i++) word |= (bytes >> 8 * (choices >> 4 * i & 7) & 0xFF) << 8 * i;
+  return word;
+}
+
+static uint64_t on_halves(ey_op_t op, uint64_t x, uint64_t y) {
+  x = apply(EY_OP_cast, EY_F32, EY_F16, x & 0xFFFF, 0, 0);
+  y = apply(EY_OP_cast, EY_F32, EY_F16, y & 0xFFFF, 0, 0);
+  return apply(EY_OP_cast, EY_F16, EY_F32, apply(op, EY_F32, EY_F32, x, y, 0), 0, 0);
+}
+
 static uint64_t evaluate(const machine_t *machine, const ey_value_t *value, int thread) {
   ey_value_t *const *operands = value->operands;
   uint64_t x[3];
@@ -131,7 +144,11 @@ static uint64_t evaluate(const machine_t *machine, const ey_value_t *value, int 
     case EY_K_PAIR:
       return apply(EY_OP_cast, EY_F16, EY_F32, x[0], 0, 0) |
              apply(EY_OP_cast, EY_F16, EY_F32, x[1], 0, 0) << 16;
-    case EY_K_FAST_EXP: return apply(EY_OP_exp, type, type, x[0], 0, 0);
+    case EY_K_FAST_EXP2: return f32_bits(exp2f((float)ey_lane_as_double(type, x[0])));
+    case EY_K_PICK_BYTES: return pick_bytes(x[1] << 32 | (uint32_t)x[0], value->bits);
+    case EY_K_MASK_XOR: return (x[0] & x[1]) ^ x[2];
+    case EY_K_PAIR_OP:
+      return on_halves(value->op, x[0], x[1]) | on_halves(value->op, x[0] >> 16, x[1] >> 16) << 16;
     case EY_K_SHUFFLE: return of(machine, operands[0])[(uint64_t)thread ^ value->bits];
     case EY_K_VARIABLE:
     case EY_K_READ: return x[0];

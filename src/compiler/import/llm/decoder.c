@@ -116,6 +116,7 @@ static void add_context(const ey_llm_t *model) {
 
 void ey_llm_add_functions(ey_llm_t *model) {
   add_main(model);
+  ey_llm_add_sampling(model);
   model->graph->origin = NULL;
   add_context(model);
 }

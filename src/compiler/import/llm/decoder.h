@@ -16,6 +16,7 @@ typedef struct {
   ey_node_t *tokens;
   ey_index_t batch, steps;
   ey_index_t past, total;  // no sequence is longer than these, before and after the call
+  ey_index_t reach;        // how many positions attention covers: `total`, rounded up
   ey_node_t *starts;       // [batch]: each sequence's length before the call
   ey_node_t *lengths;      // [batch]: and after it
   ey_node_t *positions;    // [batch, steps]
@@ -24,13 +25,18 @@ typedef struct {
 
 void ey_llm_add_functions(ey_llm_t *model);
 
+// ---- sampling.c ----
+
+// Adds `keep_top_k`, `keep_top_p` and `draw`.
+void ey_llm_add_sampling(const ey_llm_t *model);
+
 // ---- cache.c ----
 
 // Adds the caches as arguments, which the state pass then takes away.
 void ey_llm_declare_caches(ey_llm_call_t *call);
 // Checks the tokens, and works out where they go.
 void ey_llm_place_tokens(ey_llm_call_t *call);
-// Writes this call's keys or values to one of the caches, and gives that.
+// Writes this call's keys or values to one of the caches, and gives that up to its reach.
 ey_node_t *ey_llm_append_to_cache(ey_llm_call_t *call, int number, ey_node_t *current);
 
 // ---- layers.c. Activations are f32 [batch, steps, size]. ----

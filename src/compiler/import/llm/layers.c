@@ -113,7 +113,7 @@ static ey_node_t *attend(ey_llm_call_t *call, ey_node_t *x, int layer) {
                               .key_counts = call->lengths,
                               .scale = own->score_scale,
                               .softcap = model->score_cap};
-  attention.is_seen = ey_window_mask(graph, call->positions, call->total, own->window - 1, 0);
+  attention.is_seen = ey_window_mask(graph, call->positions, call->reach, own->window - 1, 0);
   x = ey_join_heads(graph, ey_attend(graph, &attention).result);
   return project(model, x, EY_LLM_ATTENTION_OUTPUT, layer, model->width);
 }

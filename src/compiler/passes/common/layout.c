@@ -5,6 +5,7 @@
 // reads, so a chain of layers needs no transposes. A function's results are transposed back at the
 // end.
 #include "compiler/analysis/contraction.h"
+#include "compiler/analysis/dequantised.h"
 #include "compiler/analysis/nest.h"
 #include "compiler/analysis/scores.h"
 #include "compiler/passes/passes.h"
@@ -26,8 +27,9 @@ typedef struct {
 typedef struct {
   ey_graph_t *graph;
   ey_map_t pinned, scores, layouts, replacements;
-  ey_map_t shuffles;    // by the node that each reads
-  const ey_cpu_t *cpu;  // or NULL
+  ey_map_t shuffles;     // by the node that each reads
+  const ey_cpu_t *cpu;   // or NULL
+  ey_map_t projections;  // on a GPU: by the node that each multiplies by weights
 } chooser_t;
 
 static ey_indices_t permuted(ey_indices_t indices, const int *source) {
@@ -237,12 +239,32 @@ static bool stays_channels_first(const chooser_t *chooser, const ey_node_t *node
   return load && load->index_count && ey_index_uses(load->indices[load->index_count - 1], last);
 }
 
+// Joins an attention's heads as it stores them, so that the next matmul's LHS is a plain matrix.
+static void put_depth_last(chooser_t *chooser, const ey_node_t *node, ordering_t *ordering) {
+  ey_graph_t *graph = chooser->graph;
+  const ey_contraction_t *projection = ey_map_get(&chooser->projections, node);
+  if (!projection) return;
+  ey_expr_t load = ey_without_float_casts(projection->lhs);
+  int ranks[EY_MAX_AXES] = {0}, source[EY_MAX_AXES];
+  for (int i = 0; i < ordering->axes.count; i++) {
+    ey_expr_t position = ey_substitute(graph, ey_from_index(graph, ordering->position.at[i]),
+                                       ey_axes(graph, node->shape), ey_expr_indices(load));
+    for (int j = 0; j < projection->sum->index_count; j++)
+      ranks[i] |= ey_expr_uses(position, projection->sum->indices[j]);
+    source[i] = i;
+  }
+  sort_axes(source, ey_extents(ordering->axes), ranks);
+  ordering->axes = permuted(ordering->axes, source);
+  ordering->position = permuted(ordering->position, source);
+}
+
 static ordering_t choose(chooser_t *chooser, const ey_node_t *node, ey_expr_t body) {
   ey_indices_t axes = ey_axes(chooser->graph, node->shape);
   ordering_t whole = {body, axes, axes}, split = whole;
   if (ey_map_get(&chooser->scores, node) || ey_reads_scores(&chooser->scores, node)) {
     ordering_t plain = with_plain_axes(chooser->graph, whole);
     reorder(chooser, node, &plain);
+    put_depth_last(chooser, node, &plain);
     return plain;
   }
   if (node->is_constant || stays_channels_first(chooser, node, body)) return whole;
@@ -280,6 +302,19 @@ static void find_shuffles(chooser_t *chooser, ey_nodes_t nodes) {
   }
 }
 
+static void find_projections(chooser_t *chooser, ey_nodes_t nodes) {
+  for (int i = 0; i < nodes.count; i++) {
+    ey_contraction_t found;
+    if (nodes.items[i]->kind != EY_NODE_COMPUTE ||
+        !ey_find_matmul(chooser->graph, ey_body(nodes.items[i]), &found) || !found.rhs->is_constant)
+      continue;
+    ey_expr_t load = ey_without_float_casts(found.lhs);
+    if (load->kind == EY_EXPR_LOAD && !ey_map_get(&chooser->scores, load->node))
+      ey_map_put(&chooser->projections, load->node,
+                 EY_COPY_ARRAY(chooser->graph->arena, ey_contraction_t, &found, 1));
+  }
+}
+
 void ey_pass_layout(ey_pass_context_t *context) {
   ey_graph_t *graph = context->graph;
   ey_order_t order = ey_order_graph(graph);
@@ -289,7 +324,9 @@ void ey_pass_layout(ey_pass_context_t *context) {
                        {graph->arena},
                        {graph->arena},
                        {graph->arena},
-                       context->cpu};
+                       context->cpu,
+                       {graph->arena}};
+  if (context->gpu) find_projections(&chooser, order.nodes);
   if (context->cpu) find_shuffles(&chooser, order.nodes);
   ey_rewriter_t loads = ey_rewriter(graph, &chooser);
   loads.after = redirect_load;

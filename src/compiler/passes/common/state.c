@@ -11,8 +11,6 @@
 #include "compiler/graph/print.h"
 #include "compiler/passes/passes.h"
 
-// Room is doubled when it runs out, and starts at this.
-#define LEAST_CAPACITY 256
 #define MAX_VIEWS 16
 
 typedef struct {
@@ -193,7 +191,7 @@ static ey_node_t *copy_of_past(const state_t *state, const cache_t *cache, ey_no
 static void move_to_larger(const state_t *state, ey_index_t capacity, ey_indices_t others) {
   ey_graph_t *graph = state->graph;
   ey_index_t larger =
-      ey_index_max(graph, ey_index_scale(graph, state->total, 2), ey_int(graph, LEAST_CAPACITY));
+      ey_index_round_up(graph, ey_index_scale(graph, state->total, 2), EY_CACHE_STEP);
   ey_node_t **moved = EY_NEW_ARRAY(graph->arena, ey_node_t *, state->caches.count);
   for (int i = 0; i < state->caches.count; i++) {
     const cache_t *cache = &state->caches.items[i];

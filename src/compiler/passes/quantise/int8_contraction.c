@@ -2,7 +2,8 @@
 //
 // Where the CPU sums these products of bytes exactly, activations stay unsigned bytes, and their
 // zero point comes off after the sum. Otherwise both sides are kept as 16-bit numbers with their
-// zero points taken off. ey_pass_word_products does the rest.
+// zero points taken off. ey_pass_word_products does the rest. A GPU's matrix units take only bytes,
+// and other contractions stay in floats there.
 #include "compiler/analysis/contraction.h"
 #include "compiler/analysis/dequantised.h"
 #include "compiler/analysis/nest.h"
@@ -23,6 +24,7 @@ typedef struct {
   ey_map_t widened;      // those of them that one cannot read as bytes
   ey_map_t activations;  // by those nodes
   ey_map_t replacements;
+  const ey_cpu_t *cpu;  // NULL for a GPU
 } pass_t;
 
 static bool varies_along(ey_expr_t expr, ey_expr_t sum) {
@@ -104,24 +106,32 @@ static bool are_symmetric(ey_graph_t *graph, const ey_dequantised_t *weights) {
 
 // Quantisers often keep weights to 7 bits, so that pairs of products cannot saturate. A sum over a
 // window gains more from Winograd's transform, which takes 16-bit numbers.
-static bool has_exact_instruction(const ey_pass_context_t *context,
+static bool has_exact_instruction(ey_graph_t *graph, const ey_cpu_t *cpu,
                                   const ey_contraction_t *contraction,
                                   const ey_dequantised_t *weights) {
-  return context->cpu->has_byte_dots ||
-         (context->cpu->has_byte_pairs && contraction->sum->index_count <= 2 &&
-          ey_are_small_bytes(context->graph, weights->quantised));
+  return !cpu || cpu->has_byte_dots ||
+         (cpu->has_byte_pairs && contraction->sum->index_count <= 2 &&
+          ey_are_small_bytes(graph, weights->quantised));
 }
 
-// Padding reads as a byte of 0, so that has to be the zero point.
-static bool can_multiply_bytes(ey_graph_t *graph, const ey_contraction_t *contraction,
+// On a CPU padding reads as a byte of 0, so that has to be the zero point.
+static bool can_multiply_bytes(ey_graph_t *graph, const ey_cpu_t *cpu,
+                               const ey_contraction_t *contraction,
                                const ey_dequantised_t *weights) {
   ey_expr_t load = contraction->lhs;
   ey_dequantised_t data;
   ey_match_scaled_integer(ey_body(load->node), &data);
   ey_expr_t zero = unsigned_like(graph, zero_point(graph, &data), data.quantised->dtype);
   return contraction->rhs->is_constant && !zero->axes.count &&
-         (!ey_guard_of(load) || ey_is_bits(zero, 0)) && can_make_words(graph, contraction, 4) &&
-         are_symmetric(graph, weights);
+         (!cpu || !ey_guard_of(load) || ey_is_bits(zero, 0)) &&
+         can_make_words(graph, contraction, 4) &&
+         has_exact_instruction(graph, cpu, contraction, weights) && are_symmetric(graph, weights);
+}
+
+static bool should_rewrite(ey_graph_t *graph, const pass_t *pass, const ey_node_t *node,
+                           ey_contraction_t *contraction, ey_dequantised_t *weights) {
+  return match(graph, node, contraction, weights) &&
+         (pass->cpu || can_multiply_bytes(graph, NULL, contraction, weights));
 }
 
 static ey_expr_t scaled(ey_graph_t *graph, ey_expr_t integer, ey_dtype_t dtype, ey_expr_t scale) {
@@ -169,6 +179,8 @@ static ey_expr_t integer_sum(ey_rewriter_t *loads, const ey_contraction_t *contr
   ey_indices_t steps = ey_expr_indices(contraction->sum);
   ey_expr_t data = ey_load_if(graph, activations->stored, ey_expr_indices(contraction->lhs),
                               ey_guard_of(contraction->lhs));
+  if (ey_guard_of(data) && !ey_is_bits(activations->zero, 0))
+    data = ey_select(graph, ey_guard_of(data), data, ey_cast(graph, activations->zero, EY_U8));
   ey_expr_t weight = data->dtype == EY_U8 ? signed_byte(graph, weights->quantised)
                                           : ey_cast(graph, centred_integer(graph, weights), EY_I16);
   weight = ey_rewrite(loads, ey_cast(graph, weight, EY_I32));
@@ -204,7 +216,7 @@ static void rebuild(ey_rewriter_t *loads, ey_node_t *node) {
   pass_t *pass = loads->context;
   ey_contraction_t contraction;
   ey_dequantised_t parts;
-  if (match(graph, node, &contraction, &parts))
+  if (should_rewrite(graph, pass, node, &contraction, &parts))
     ey_map_put(&loads->done, contraction.sum, integer_sum(loads, &contraction, &parts));
   if (ey_map_get(&pass->wanted, node) && ey_match_scaled_integer(ey_body(node), &parts))
     ey_map_put(&pass->activations, node,
@@ -267,14 +279,13 @@ void ey_pass_int8_contraction(ey_pass_context_t *context) {
   ey_rebuild(graph, order, &(ey_map_t){graph->arena}, pad_before_dequantising, NULL);
   ey_rebuild_graph(graph, split_steps, NULL);
   order = ey_order_graph(graph);
-  pass_t pass = {{graph->arena}, {graph->arena}, {graph->arena}, {graph->arena}};
+  pass_t pass = {{graph->arena}, {graph->arena}, {graph->arena}, {graph->arena}, context->cpu};
   ey_contraction_t contraction;
   ey_dequantised_t weights;
   for (int i = 0; i < order.nodes.count; i++) {
-    if (!match(graph, order.nodes.items[i], &contraction, &weights)) continue;
+    if (!should_rewrite(graph, &pass, order.nodes.items[i], &contraction, &weights)) continue;
     ey_map_put(&pass.wanted, contraction.lhs->node, contraction.lhs);
-    if (!has_exact_instruction(context, &contraction, &weights) ||
-        !can_multiply_bytes(graph, &contraction, &weights))
+    if (!can_multiply_bytes(graph, pass.cpu, &contraction, &weights))
       ey_map_put(&pass.widened, contraction.lhs->node, contraction.lhs);
   }
   if (!pass.wanted.count) return;

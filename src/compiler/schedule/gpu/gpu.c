@@ -86,5 +86,5 @@ ey_kernel_t *ey_schedule_gpu(ey_graph_t *graph, const ey_gpu_t *gpu, const ey_gr
     schedule_nest(threads, ey_make_nest(graph, node->shape, (ey_indices_t){0}, ey_body(node)));
   else
     schedule_points(threads, node);
-  return threads->kernel;
+  return ey_threads_finish(threads);
 }

@@ -23,6 +23,7 @@ typedef struct {
   double bytes_loaded, bytes_loaded_alone;  // by several workgroups, and by one
   double elements_dequantised, results_stored;
   double results_exchanged;  // within a cluster
+  int64_t prefetch_bytes;    // of a kernel's weights, for the whole device
 } ey_gpu_tuning_t;
 
 typedef struct ey_gpu {
@@ -33,6 +34,7 @@ typedef struct ey_gpu {
   int max_cluster_size;          // 0 or 1 if workgroups cannot read each other's shared memory
   bool has_asynchronous_copies;  // EY_K_COPY
   bool has_tma;                  // EY_K_TMA_COPY, which comes with clusters
+  bool overlaps_kernels;         // one may start before the last has ended
   // The first that takes a matmul's types runs it. One for 16-bit floats implies the pair
   // operations for that type.
   const ey_matrix_unit_t *matrix_units;

@@ -49,7 +49,8 @@ typedef struct {
 
 typedef struct {
   ey_unit_kind_t kind;
-  ey_dtype_t operand_type, accumulator_type;  // an operand of f32 is rounded to TF32
+  // An operand of f32 is rounded to TF32. Weights of i8 are multiplied by an LHS of u8.
+  ey_dtype_t operand_type, accumulator_type;
   int m, n, k, lanes;
   ey_lane_layout_t a, b, c;
   bool has_ldmatrix;             // EY_K_LOAD_MATRICES loads A and B

@@ -32,7 +32,10 @@ static bool may_be_long(ey_index_t results, ey_index_t length) {
 static int64_t choose_chunk_terms(ey_threads_t *threads, ey_node_t *node, ey_expr_t reduction) {
   ey_graph_t *graph = threads->graph;
   ey_index_t length = ey_product(graph, ey_extents(ey_expr_indices(reduction)));
-  if (may_be_long(ey_product(graph, node->shape), length)) return CHUNK_TERMS;
+  ey_index_t results = ey_product(graph, node->shape);
+  bool may_be_few = !ey_is_static(results) && results->low <= threads->gpu->compute_units / 2;
+  if (may_be_long(results, length) || (may_be_few && length->low >= MIN_SPLIT_TERMS))
+    return CHUNK_TERMS;
   if (!ey_is_static(length) || length->constant < MIN_SPLIT_TERMS / threads->gpu->max_threads)
     return 0;
   ey_distribution_t whole = ey_plan_kernel(threads, ey_nest_of_node(graph, node));

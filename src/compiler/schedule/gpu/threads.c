@@ -1,6 +1,8 @@
 // Thread numbers, shared memory, and reductions across the threads of a workgroup.
 #include "compiler/schedule/gpu/threads.h"
 
+#include "compiler/ops/sizes.h"
+
 #define SHARED_ALIGNMENT 16
 #define LONGEST_RUN 8
 // Reductions that one thread runs alone are unrolled this far.
@@ -15,6 +17,28 @@ ey_threads_t *ey_threads_create(ey_graph_t *graph, const ey_gpu_t *gpu) {
   ey_threads_t *threads = EY_NEW(graph->arena, ey_threads_t);
   *threads = (ey_threads_t){graph, gpu, lowering, lowering->kernel, .places = {graph->arena}};
   return threads;
+}
+
+ey_threads_t *ey_add_alternative(ey_threads_t *first, ey_index_t is_chosen) {
+  if (is_chosen->high <= 0) return NULL;
+  ey_threads_t *last = first;
+  while (last->alternative) last = last->alternative;
+  if (last->is_chosen) last = last->alternative = ey_threads_create(first->graph, first->gpu);
+  last->is_chosen = is_chosen;
+  return last;
+}
+
+ey_kernel_t *ey_threads_finish(ey_threads_t *threads) {
+  ey_kernel_t *kernel = threads->kernel;
+  if (threads->is_chosen)
+    kernel->workgroups = ey_index_mul(threads->graph, kernel->workgroups, threads->is_chosen);
+  if (threads->alternative) kernel->alternative = ey_threads_finish(threads->alternative);
+  return kernel;
+}
+
+ey_index_t ey_flag_at_most(ey_graph_t *graph, ey_index_t x, int64_t y) {
+  if (x->high <= y || x->low > y) return ey_int(graph, x->high <= y);
+  return ey_index_is_negative(graph, ey_index_offset(graph, x, -y - 1));
 }
 
 void ey_set_thread_count(ey_threads_t *threads, int count) {
@@ -79,6 +103,14 @@ ey_node_t *ey_shared_tensor(ey_threads_t *threads, ey_dtype_t dtype, int64_t cou
   threads->kernel->shared_bytes = EY_MAX(threads->kernel->shared_bytes, threads->shared_used);
   if (threads->shared_used > threads->gpu->shared_bytes)
     ey_fail(graph, EY_INTERNAL, "a kernel needs more shared memory than the target has");
+  return node;
+}
+
+ey_node_t *ey_tensor_of_peer(ey_threads_t *threads, ey_node_t *shared, int peer) {
+  ey_node_t *node = ey_node_add(threads->graph, shared);
+  ey_value_t model = {EY_K_PEER, .dtype = node->dtype, .bits = (uint64_t)peer,
+                      .operands = {ey_lower_lookup(threads->lowering, shared)}};
+  ey_lower_bind(threads->lowering, node, ey_k_emit(threads->kernel, model));
   return node;
 }
 

@@ -7,17 +7,26 @@
 #include "compiler/kernel/lower.h"
 #include "compiler/schedule/gpu/gpu.h"
 
-typedef struct {
+typedef struct ey_threads {
   ey_graph_t *graph;
   const ey_gpu_t *gpu;
   ey_lowering_t *lowering;
   ey_kernel_t *kernel;
-  ey_index_t thread;    // an axis
-  int64_t shared_used;  // lower it to reuse memory, after a barrier
-  ey_map_t places;      // of the loads that came in words: see accesses.h
+  ey_index_t thread;     // an axis
+  int64_t shared_used;   // lower it to reuse memory, after a barrier
+  ey_map_t places;       // of the loads that came in words: see accesses.h
+  ey_index_t is_chosen;  // 1 at the sizes at which the kernel runs, and otherwise 0
+  struct ey_threads *alternative;
 } ey_threads_t;
 
 ey_threads_t *ey_threads_create(ey_graph_t *graph, const ey_gpu_t *gpu);
+// For work that has a kernel for each range of its sizes. Gives the threads of one more, or NULL if
+// `is_chosen` is never 1. The first to be asked for is `first` itself.
+ey_threads_t *ey_add_alternative(ey_threads_t *first, ey_index_t is_chosen);
+// Ends a kernel and its alternatives.
+ey_kernel_t *ey_threads_finish(ey_threads_t *threads);
+// 1 if x <= y, and otherwise 0.
+ey_index_t ey_flag_at_most(ey_graph_t *graph, ey_index_t x, int64_t y);
 // Sets the size of the workgroup, before anything is lowered.
 void ey_set_thread_count(ey_threads_t *threads, int count);
 // The thread's number divided by `stride`, modulo `count`.
@@ -44,6 +53,8 @@ static inline ey_dtype_t ey_shared_dtype(ey_dtype_t dtype) {
 }
 // A new flat tensor in shared memory.
 ey_node_t *ey_shared_tensor(ey_threads_t *threads, ey_dtype_t dtype, int64_t count);
+// The same tensor in workgroup number `peer` of the cluster.
+ey_node_t *ey_tensor_of_peer(ey_threads_t *threads, ey_node_t *shared, int peer);
 // Opens a scope, which ey_k_end closes.
 void ey_emit_if(ey_threads_t *threads, ey_expr_t condition);
 // Emits a value that has no operands, such as a barrier.

@@ -33,6 +33,19 @@ static ey_cuda_view_t encode_tensor_map(ey_kernel_t *kernel, const ey_tensor_map
                           encode_size(kernel, tensor_map->pitch)};
 }
 
+static void mark_written(ey_kernel_t *kernel, ey_value_t *value, void *bindings) {
+  (void)kernel;
+  if (ey_k_is_store(value) && value->operands[0]->kind == EY_K_BINDING)
+    *(uint64_t *)bindings |= UINT64_C(1) << EY_MIN(value->operands[0]->bits, 63);
+}
+
+static uint32_t overlap_flags(ey_kernel_t *kernel) {
+  uint64_t written = 0;
+  ey_k_visit(kernel, mark_written, &written);
+  if (written > UINT32_MAX >> EY_CUDA_FIRST_WRITTEN_BIT) return EY_CUDA_MAY_OVERLAP;
+  return EY_CUDA_MAY_OVERLAP | (uint32_t)written << EY_CUDA_FIRST_WRITTEN_BIT;
+}
+
 // The kernel's record, and then its source.
 static ey_text_t encode(ey_target_t *target, ey_kernel_t *kernel) {
   ey_text_t source = ey_print_cuda(kernel), encoded = {source.arena};
@@ -40,7 +53,7 @@ static ey_text_t encode(ey_target_t *target, ey_kernel_t *kernel) {
   for (int i = 0; i < kernel->tensor_maps.count; i++)
     record.views[i] = encode_tensor_map(kernel, &kernel->tensor_maps.items[i]);
   if (ey_k_find(kernel, EY_K_FAULT)) record.flags |= EY_CUDA_MAY_FAULT;
-  if (capability_of(target) >= EY_HOPPER) record.flags |= EY_CUDA_MAY_OVERLAP;
+  if (capability_of(target) >= EY_HOPPER) record.flags |= overlap_flags(kernel);
   ey_text_append(&encoded, &record, sizeof record);
   ey_text_append(&encoded, source.data, source.length);
   return encoded;

@@ -7,11 +7,11 @@ static const ey_tile_shape_t tiles[] = {
     {128, 128, 256, EY_LINE_BYTES}, {128, 64, 256, EY_LINE_BYTES},
     {64, 128, 128, EY_LINE_BYTES}, {64, 64, 128, EY_LINE_BYTES}, {0}};
 
-// `mma.m16n8k16` for 16-bit types, where `w` = 2 elements fill a register, and `mma.m16n8k8` for
-// TF32. In each matrix, four lanes lie along a row and eight down the rows. wgmma's accumulators
-// lie as those of four such warps, one below the other.
+// `mma.m16n8k16` for 16-bit types, where `w` = 2 elements fill a register, `mma.m16n8k32` for bytes
+// and `mma.m16n8k8` for TF32. In each matrix, four lanes lie along a row and eight down the rows.
+// wgmma's accumulators lie as those of four such warps, one below the other.
 #define MMA(unit_kind, type, w, shapes, rate)                                                      \
-  {.kind = (unit_kind), .operand_type = (type), .accumulator_type = EY_F32,                        \
+  {.kind = (unit_kind), .operand_type = (type), .accumulator_type = (w) == 4 ? EY_I32 : EY_F32,    \
    .m = 16, .n = 8, .k = 8 * (w), .lanes = 32,                                                     \
    .a = {.lane = {{4, .column_step = (w)}, {8, .row_step = 1}},                                    \
          .element = {{w, .column_step = 1}, {2, .row_step = 8}, {2, .column_step = 4 * (w)}}},     \
@@ -25,10 +25,12 @@ static const ey_tile_shape_t tiles[] = {
 static const ey_matrix_unit_t ampere_units[] = {
     MMA(EY_UNIT_SUBGROUP, EY_F16, 2, tiles + 1, 1100),
     MMA(EY_UNIT_SUBGROUP, EY_BF16, 2, tiles + 1, 1100),
+    MMA(EY_UNIT_SUBGROUP, EY_I8, 4, tiles + 1, 2200),
     MMA(EY_UNIT_SUBGROUP, EY_F32, 1, tiles + 1, 550)};
 static const ey_matrix_unit_t hopper_units[] = {
     MMA(EY_UNIT_WGMMA, EY_F16, 2, tiles, 1900),
     MMA(EY_UNIT_WGMMA, EY_BF16, 2, tiles, 1900),
+    MMA(EY_UNIT_WGMMA, EY_I8, 4, tiles, 3800),
     MMA(EY_UNIT_WGMMA, EY_F32, 1, tiles, 950)};
 
 // The rates here and above are fitted to the kernels of BERT and ResNet on an H200.
@@ -36,7 +38,8 @@ static const ey_gpu_tuning_t tuning = {
     .coalescing_threads = 32, .busy_threads = 512, .accumulators = 32768, .prefetch_words = 80,
     .max_stages = 6, .crowded_stages = 4, .start_cycles = 2000,
     .multiply_adds = 100, .operations = 100, .bytes_loaded = 60, .bytes_loaded_alone = 40,
-    .elements_dequantised = 32, .results_stored = 12, .results_exchanged = 3.3};
+    .elements_dequantised = 32, .results_stored = 12, .results_exchanged = 3.3,
+    .prefetch_bytes = 12 << 20};
 // clang-format on
 
 // Code for an architecture also runs on later ones, so it keeps to the least of their memories.
@@ -56,6 +59,7 @@ ey_gpu_t ey_describe_cuda(int capability, bool allows_tf32) {
   gpu.shared_bytes = 227 << 10;
   gpu.max_cluster_size = 8;
   gpu.has_tma = true;
+  gpu.overlaps_kernels = true;
   gpu.matrix_units = hopper_units;
   return gpu;
 }

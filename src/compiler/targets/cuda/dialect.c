@@ -104,29 +104,52 @@ static const char *tile_operand(ey_printer_t *printer, const char *address, int 
                    step * (is_transposed ? 128 : 2));
 }
 
+static const char *accumulator_operands(ey_printer_t *printer, const ey_value_t *value, int count,
+                                        char access) {
+  char kind = count && value->parts[0]->dtype == EY_I32 ? 'r' : 'f';
+  return ey_spell_parts(printer, EY_FORMAT(printer, "\"%c%c\"($v)", access, kind),
+                        &(ey_value_t){.parts = value->parts, .part_count = count});
+}
+
+// The instruction's depth and types.
+static const char *wgmma_types(ey_dtype_t dtype) {
+  switch (dtype) {
+    case EY_F16: return "k16.f32.f16.f16";
+    case EY_BF16: return "k16.f32.bf16.bf16";
+    case EY_F32: return "k8.f32.tf32.tf32";
+    default: return "k32.s32.u8.s8";
+  }
+}
+
+// Floats take a sign for each operand, and 16-bit ones then say which tiles are transposed.
+static const char *wgmma_options(ey_printer_t *printer, const ey_value_t *value) {
+  if (!ey_dtype_is_half(value->dtype)) return value->dtype == EY_F32 ? ", 1, 1" : "";
+  const char *lhs = value->bits & EY_WGMMA_TRANSPOSED_LHS ? ", 1" : ", 0";
+  return EY_FORMAT(printer, ", 1, 1%s, %d", value->operands[0] ? lhs : "",
+                   !!(value->bits & EY_WGMMA_TRANSPOSED_RHS));
+}
+
 static void print_wgmma_step(ey_printer_t *printer, const ey_value_t *value, int step) {
-  bool has_lhs_tile = value->operands[0], is_tf32 = value->dtype == EY_F32;
+  bool has_lhs_tile = value->operands[0], adds = step || !(value->bits & EY_WGMMA_OVERWRITES);
   int count = value->part_count - (has_lhs_tile ? 0 : WGMMAS_PER_LINE * WGMMA_LHS_WORDS);
   int lhs_count = has_lhs_tile ? 1 : WGMMA_LHS_WORDS;
-  const char *type = is_tf32 ? "tf32" : ey_dtype_name(value->dtype);
   const char *lhs = asm_operands(printer, count, lhs_count), *lhs_inputs;
-  const char *transposes = value->bits & 2 ? ", 1" : ", 0";
   if (has_lhs_tile) {
-    lhs_inputs = tile_operand(printer, ey_spell(printer, "$A", value), step, value->bits & 1);
-    transposes = EY_FORMAT(printer, ", %d%s", (int)(value->bits & 1), transposes);
+    lhs_inputs = tile_operand(printer, ey_spell(printer, "$A", value), step,
+                              value->bits & EY_WGMMA_TRANSPOSED_LHS);
   } else {
     ey_value_t words = {.parts = &value->parts[count + step * lhs_count], .part_count = lhs_count};
     lhs_inputs = ey_spell_parts(printer, "\"r\"($v)", &words);
     lhs = EY_FORMAT(printer, "{%s}", lhs);
   }
-  ey_value_t accumulators = {.parts = value->parts, .part_count = count};
-  ey_print_line(printer, "asm volatile(\"wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s \"",
-                2 * count, is_tf32 ? 8 : 16, type, type);
-  ey_print_line(printer, "  \"{%s}, %s, %%%d, 1, 1, 1%s;\"", asm_operands(printer, 0, count), lhs,
-                count + lhs_count, is_tf32 ? "" : transposes);
-  ey_print_line(printer, "  : %s", ey_spell_parts(printer, "\"+f\"($v)", &accumulators));
+  ey_print_line(printer, "asm volatile(\"wgmma.mma_async.sync.aligned.m64n%d%s \"", 2 * count,
+                wgmma_types(value->dtype));
+  ey_print_line(printer, "  \"{%s}, %s, %%%d, %d%s;\"", asm_operands(printer, 0, count), lhs,
+                count + lhs_count, adds, wgmma_options(printer, value));
+  ey_print_line(printer, "  : %s", accumulator_operands(printer, value, count, adds ? '+' : '='));
   ey_print_line(printer, "  : %s, %s);", lhs_inputs,
-                tile_operand(printer, ey_spell(printer, "$D", value), step, value->bits & 2));
+                tile_operand(printer, ey_spell(printer, "$D", value), step,
+                             value->bits & EY_WGMMA_TRANSPOSED_RHS));
 }
 
 static const char *wgmma(ey_printer_t *printer, const ey_value_t *value) {
@@ -149,7 +172,7 @@ static const char *barrier(ey_printer_t *printer, const ey_value_t *value) {
 static const char *await_wgmma(ey_printer_t *printer, const ey_value_t *value) {
   return EY_FORMAT(printer,
                    "asm volatile(\"wgmma.wait_group.sync.aligned %d;\" : %s :: \"memory\")",
-                   (int)value->bits, ey_spell_parts(printer, "\"+f\"($v)", value));
+                   (int)value->bits, accumulator_operands(printer, value, value->part_count, '+'));
 }
 
 static const ey_dialect_t dialect = {
@@ -171,18 +194,20 @@ static const ey_dialect_t dialect = {
             [EY_K_PAIR] = {"ey_pair_$B($a, $b)"},
             [EY_K_PAIR_OP] = {"ey_pair_$o_$B($a, $b)"},
             [EY_K_MASK_XOR] = {"ey_mask_xor($a, $b, $c)"},
-            [EY_K_FAST_EXP] = {"ey_fast_exp($a)"},
+            [EY_K_PICK_BYTES] = {"__byte_perm($a, $b, $n)"},
+            [EY_K_FAST_EXP2] = {"ey_fast_exp2($a)"},
             [EY_K_BINDING] = {"binding$n"},
             [EY_K_SHARED] = {.hook = shared_pointer},
             [EY_K_PEER] = {.hook = shared_pointer},
             [EY_K_LOAD] = {.hook = element_access},
             [EY_K_STORE] = {.hook = element_access},
+            [EY_K_PREFETCH] = {"ey_prefetch($A)"},
             [EY_K_FAULT] = {"if ($a) ey_fault(fault_slot, fault_code)"},
             [EY_K_LOAD_WORDS] = {.hook = load_words},
             [EY_K_STORE_WORDS] = {.hook = store_words},
             [EY_K_BARRIER] = {.hook = barrier},
             [EY_K_SHUFFLE] = {"__shfl_xor_sync(~0u, $a, $n)"},
-            [EY_K_AWAIT_PREVIOUS_KERNEL] = {"ey_await_previous_kernel()"},
+            [EY_K_AWAIT_PREVIOUS_KERNEL] = {"ey_await_previous_kernel(order)"},
             [EY_K_COPY] = {.hook = asynchronous_copy},
             [EY_K_COMMIT_COPIES] = {FENCE("cp.async.commit_group")},
             [EY_K_AWAIT_COPIES] = {FENCE("cp.async.wait_group $n")},
@@ -212,9 +237,8 @@ static const char *parameters(ey_printer_t *printer) {
                    ey_c_storage_type(node->dtype), is_invariant ? "__restrict__ " : "", i);
   }
   for (int i = 0; i < kernel->sizes.count; i++) ey_text_printf(&list, ", i64 size%d", i);
-  if (ey_k_find(kernel, EY_K_FAULT))
-    ey_text_printf(&list, ", u32 *const *fault_slot, u32 fault_code");
-  return list.length ? list.data + 2 : "";
+  ey_text_printf(&list, ", u32 *const *fault_slot, u32 fault_code, u32 order");
+  return list.data + 2;
 }
 
 ey_text_t ey_print_cuda(const ey_kernel_t *kernel) {
@@ -226,7 +250,7 @@ ey_text_t ey_print_cuda(const ey_kernel_t *kernel) {
     ey_print_line(&printer, "__cluster_dims__(%d, 1, 1)", kernel->cluster_size);
   ey_print_line(&printer, "EY_KERNEL(%s) {", parameters(&printer));
   ey_print_scope(&printer, kernel->root);
-  ey_print_line(&printer, "}");
+  ey_print_line(&printer, "  ey_outlast_previous_kernel(order);\n}");
   return printer.text;
 }
 

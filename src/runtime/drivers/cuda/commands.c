@@ -5,7 +5,8 @@
 #include "runtime/hal/channel.h"
 
 // CUDA takes 4 KiB of parameters.
-#define MAX_PARAMETERS 480
+#define MAX_PARAMETERS 481
+#define LAST_PARAMETERS 3  // two for a fault, and the order
 
 bool ey_cuda_needs_host(const ey_command_t *command) {
   return command->kind == EY_COMMAND_COLLECTIVE ||
@@ -39,7 +40,7 @@ static ey_status_t count_workgroups(ey_cuda_handle_t stream, const ey_operation_
 }
 
 static ey_status_t dispatch(const ey_cuda_device_t *device, ey_cuda_handle_t stream,
-                            const ey_operation_t *operation, size_t position) {
+                            const ey_operation_t *operation, size_t position, uint32_t order) {
   const ey_command_t *command = &operation->commands[position];
   const ey_cuda_function_t *function = ey_cuda_function_of(command);
   ey_cuda_launch_t launch = {
@@ -48,9 +49,9 @@ static ey_status_t dispatch(const ey_cuda_device_t *device, ey_cuda_handle_t str
   if (!launch.grid[0]) return NULL;
   size_t binding_count = command->range_count - command->dispatch.is_indirect;
   size_t count = binding_count + command->data_size / sizeof(int64_t);
-  if (count + 2 > MAX_PARAMETERS)
+  if (count + LAST_PARAMETERS > MAX_PARAMETERS)
     return ey_status_make(EY_OUT_OF_RANGE, "a CUDA kernel takes at most %d bindings and sizes",
-                          MAX_PARAMETERS - 2);
+                          MAX_PARAMETERS - LAST_PARAMETERS);
   uint64_t values[MAX_PARAMETERS];
 
   for (size_t i = 0; i < binding_count; i++)
@@ -58,6 +59,7 @@ static ey_status_t dispatch(const ey_cuda_device_t *device, ey_cuda_handle_t str
   if (command->data_size) memcpy(values + binding_count, command->data, command->data_size);
   values[count] = device->fault_slot;
   values[count + 1] = position + 1;
+  values[count + 2] = order;
 
   ey_cuda_tensor_map_t maps[EY_CUDA_MAX_VIEWS];
   void *parameters[EY_CUDA_MAX_VIEWS + MAX_PARAMETERS], **next = parameters;
@@ -69,7 +71,7 @@ static ey_status_t dispatch(const ey_cuda_device_t *device, ey_cuda_handle_t str
                             ey_operation_resolve(operation, command->ranges[view->binding]).length,
                             values + binding_count, count - binding_count, *next++ = &maps[i]));
   }
-  for (size_t i = 0; i < count + 2; i++) *next++ = &values[i];
+  for (size_t i = 0; i < count + LAST_PARAMETERS; i++) *next++ = &values[i];
 
   static const ey_cuda_launch_attribute_t overlaps = {EY_CUDA_LAUNCH_OVERLAPS, {1}};
   launch.attributes = &overlaps;
@@ -80,9 +82,11 @@ static ey_status_t dispatch(const ey_cuda_device_t *device, ey_cuda_handle_t str
 }
 
 ey_status_t ey_cuda_launch_command(ey_cuda_device_t *device, ey_cuda_handle_t stream,
-                                   const ey_operation_t *operation, size_t position) {
+                                   const ey_operation_t *operation, size_t position,
+                                   uint32_t order) {
   const ey_command_t *command = &operation->commands[position];
-  if (command->kind == EY_COMMAND_DISPATCH) return dispatch(device, stream, operation, position);
+  if (command->kind == EY_COMMAND_DISPATCH)
+    return dispatch(device, stream, operation, position, order);
   if (command->kind == EY_COMMAND_COLLECTIVE) {
     // Going through host memory works for any number of ranks on one GPU.
     EY_TRY(EY_CUDA(StreamSynchronize, stream));
@@ -99,7 +103,10 @@ ey_status_t ey_cuda_launch_command(ey_cuda_device_t *device, ey_cuda_handle_t st
 
 ey_status_t ey_cuda_launch_commands(ey_cuda_device_t *device, ey_cuda_handle_t stream,
                                     const ey_operation_t *operation) {
-  for (size_t i = 0; i < operation->command_count; i++)
-    EY_TRY(ey_cuda_launch_command(device, stream, operation, i));
+  ey_cuda_orderer_t orderer = {0};
+  for (size_t i = 0; i < operation->command_count; i++) {
+    uint32_t order = device->overlaps_kernels ? ey_cuda_next_order(&orderer, operation, i) : 0;
+    EY_TRY(ey_cuda_launch_command(device, stream, operation, i, order));
+  }
   return NULL;
 }

@@ -1,7 +1,6 @@
-// `cuda`: finding and opening NVIDIA GPUs, and their memory.
+// `cuda`: finding and opening NVIDIA GPUs.
 #include "runtime/drivers/cuda/device.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -85,7 +84,9 @@ static ey_status_t create_pool(ey_cuda_device_t *device) {
 }
 
 static ey_status_t create_resources(ey_cuda_device_t *device) {
-  EY_TRY(EY_CUDA(StreamCreate, &device->stream, EY_CUDA_NON_BLOCKING_STREAM));
+  EY_TRY(EY_CUDA(StreamCreate, &device->own_stream, EY_CUDA_NON_BLOCKING_STREAM));
+  device->stream = device->own_stream;
+  EY_TRY(EY_CUDA(EventCreate, &device->joining_event, EY_CUDA_UNTIMED_EVENT));
   EY_TRY(EY_CUDA(StreamCreate, &device->capture_stream, EY_CUDA_NON_BLOCKING_STREAM));
   EY_TRY(EY_CUDA(StreamCreate, &device->memory_stream, EY_CUDA_NON_BLOCKING_STREAM));
   EY_TRY(EY_CUDA(StreamCreate, &device->transfer_stream, EY_CUDA_NON_BLOCKING_STREAM));
@@ -96,12 +97,14 @@ static ey_status_t create_resources(ey_cuda_device_t *device) {
 
 static void destroy_resources(ey_cuda_device_t *device) {
   ey_cuda_free_submissions(device);
-  ey_cuda_handle_t streams[] = {device->stream, device->capture_stream, device->memory_stream,
+  ey_cuda_free_spare_blocks(device);
+  ey_cuda_handle_t streams[] = {device->own_stream, device->capture_stream, device->memory_stream,
                                 device->transfer_stream};
   for (size_t i = 0; i < EY_COUNT_OF(streams) && streams[i]; i++) {
     ey_cuda.StreamSynchronize(streams[i]);
     ey_cuda.StreamDestroy(streams[i]);
   }
+  if (device->joining_event) ey_cuda.EventDestroy(device->joining_event);
   if (device->pool) ey_cuda.MemPoolDestroy(device->pool);
   if (device->fault_slot) ey_cuda.MemFree(device->fault_slot);
 }
@@ -118,6 +121,7 @@ static void close_device(void *state) {
   }
   ey_mutex_destroy(&device->lock);
   ey_mutex_destroy(&device->launch_lock);
+  ey_mutex_destroy(&device->stream_lock);
   ey_free(device->heap, device);
 }
 
@@ -139,77 +143,11 @@ static ey_status_t open_device(const ey_device_request_t *request, void **state)
   device->heap = request->heap;
   ey_mutex_initialize(&device->lock);
   ey_mutex_initialize(&device->launch_lock);
+  ey_mutex_initialize(&device->stream_lock);
   ey_work_queue_initialize(&device->completer, 1, ey_cuda_await_submission, device);
   ey_status_t status = set_up(request, device);
   if (status) close_device(device);
   return status;
-}
-
-static ey_status_t allocate_in_context(ey_cuda_device_t *device, ey_memory_kind_t kind, size_t size,
-                                       ey_memory_t *out) {
-  if (kind == EY_MEMORY_DEVICE) {
-    if (!device->pool) return EY_CUDA(MemAlloc, &out->address, size);
-    EY_TRY(
-        EY_CUDA(MemAllocFromPoolAsync, &out->address, size, device->pool, device->memory_stream));
-    return EY_CUDA(StreamSynchronize, device->memory_stream);
-  }
-  EY_TRY(EY_CUDA(MemHostAlloc, &out->host, size, EY_CUDA_MAPPED_PORTABLE_MEMORY));
-  out->address = (uintptr_t)out->host;
-  return NULL;
-}
-
-static ey_status_t allocate(void *state, ey_memory_kind_t kind, uint64_t size, ey_memory_t *out) {
-  *out = (ey_memory_t){0};
-  if (size > UINT64_C(1) << 48)
-    return ey_status_make(EY_RESOURCE_EXHAUSTED, "no device has %" PRIu64 " bytes", size);
-  ey_cuda_enter(state);
-  ey_status_t status = allocate_in_context(state, kind, size + EY_MEMORY_PADDING, out);
-  ey_cuda_leave();
-  return ey_status_annotate(status, "allocating %" PRIu64 " bytes", size);
-}
-
-static void free_memory(void *state, ey_memory_kind_t kind, uint64_t size,
-                        const ey_memory_t *memory) {
-  const ey_cuda_device_t *device = state;
-  (void)size;
-  ey_cuda_enter(device);
-  if (kind != EY_MEMORY_DEVICE)
-    ey_cuda.MemFreeHost(memory->host);
-  else if (device->pool)
-    ey_cuda.MemFreeAsync(memory->address, device->memory_stream);
-  else
-    ey_cuda.MemFree(memory->address);
-  ey_cuda_leave();
-}
-
-// The pool releases only memory whose frees the host has waited for.
-static void trim(void *state) {
-  const ey_cuda_device_t *device = state;
-  if (!device->pool) return;
-  ey_cuda_enter(device);
-  ey_cuda.StreamSynchronize(device->memory_stream);
-  ey_cuda.MemPoolTrimTo(device->pool, 0);
-  ey_cuda_leave();
-}
-
-static ey_status_t transfer(const ey_cuda_device_t *device, uint64_t target, uint64_t source,
-                            size_t size) {
-  if (!size) return NULL;
-  ey_cuda_enter(device);
-  ey_status_t status = EY_CUDA(MemcpyAsync, target, source, size, device->transfer_stream);
-  if (!status) status = EY_CUDA(StreamSynchronize, device->transfer_stream);
-  ey_cuda_leave();
-  return status;
-}
-
-static ey_status_t read_memory(void *state, const ey_memory_t *memory, uint64_t offset, void *data,
-                               size_t size) {
-  return transfer(state, (uintptr_t)data, memory->address + offset, size);
-}
-
-static ey_status_t write_memory(void *state, const ey_memory_t *memory, uint64_t offset,
-                                const void *data, size_t size) {
-  return transfer(state, memory->address + offset, (uintptr_t)data, size);
 }
 
 const ey_driver_t ey_cuda_driver = {
@@ -220,10 +158,10 @@ const ey_driver_t ey_cuda_driver = {
     .enumerate = enumerate,
     .open = open_device,
     .close = close_device,
-    .allocate = allocate,
-    .free = free_memory,
-    .read = read_memory,
-    .write = write_memory,
+    .allocate = ey_cuda_allocate,
+    .free = ey_cuda_free,
+    .read = ey_cuda_read,
+    .write = ey_cuda_write,
     .check_format = ey_cuda_check_format,
     .load = ey_cuda_load_executable,
     .unload = ey_cuda_unload_executable,
@@ -233,5 +171,5 @@ const ey_driver_t ey_cuda_driver = {
     .leave = ey_cuda_leave_channel,
     .perform = ey_cuda_perform,
     .submit = ey_cuda_submit,
-    .trim = trim,
+    .trim = ey_cuda_trim,
 };

@@ -17,14 +17,20 @@ typedef struct {
   char uuid[EY_CUDA_UUID_TEXT_SIZE];
   bool uses_graphs, overlaps_kernels, uses_nccl;
   ey_cuda_handle_t context, pool;  // some virtual GPUs have no pool
-  // All work runs on `stream`. The others never wait for it.
-  ey_cuda_handle_t stream, capture_stream, memory_stream, transfer_stream;
+  // All work runs on `stream`, which is `own_stream` unless a caller has lent one (streams.h).
+  // Until then the others never wait for it. From then on, frees and transfers are ordered with it.
+  ey_cuda_handle_t stream, own_stream, capture_stream, memory_stream, transfer_stream;
+  ey_cuda_handle_t joining_event;
+  atomic_bool has_met_other_streams;
   uint64_t fault_slot;  // device memory, with the address where the running operation's faults go
   ey_host_emulation_t *host;
   ey_work_queue_t completer;
 
-  ey_mutex_t launch_lock;  // guards the stream and the recordings' graphs
-  ey_mutex_t lock;         // guards what follows
+  ey_mutex_t launch_lock;     // guards the stream and the recordings' graphs
+  ey_mutex_t stream_lock;     // taken after that, or alone; `stream` changes only under both
+  uint64_t spare_blocks[32];  // small ones, guarded by `stream_lock`
+  size_t spare_block_count;
+  ey_mutex_t lock;  // guards what follows
   ey_cuda_submission_t *first_submission, *last_submission, *spare_submissions;
   size_t unlaunched_submissions;
 } ey_cuda_device_t;
@@ -34,6 +40,19 @@ static inline void ey_cuda_enter(const ey_cuda_device_t *device) {
   ey_cuda.CtxPushCurrent(device->context);
 }
 static inline void ey_cuda_leave(void) { ey_cuda.CtxPopCurrent(&(ey_cuda_handle_t){0}); }
+
+// ---- memory.c ----
+
+ey_status_t ey_cuda_allocate(void *state, ey_memory_kind_t kind, uint64_t size, ey_memory_t *out);
+void ey_cuda_free(void *state, ey_memory_kind_t kind, uint64_t size, const ey_memory_t *memory);
+void ey_cuda_free_spare_blocks(ey_cuda_device_t *device);
+void ey_cuda_trim(void *state);
+ey_status_t ey_cuda_transfer(ey_cuda_device_t *device, uint64_t target, uint64_t source,
+                             size_t size);
+ey_status_t ey_cuda_read(void *state, const ey_memory_t *memory, uint64_t offset, void *data,
+                         size_t size);
+ey_status_t ey_cuda_write(void *state, const ey_memory_t *memory, uint64_t offset, const void *data,
+                          size_t size);
 
 // ---- executable.c ----
 
@@ -58,9 +77,29 @@ ey_status_t ey_cuda_map_view(const ey_cuda_view_t *view, uint64_t address, uint6
 // Whether launching the command blocks until the stream has drained.
 bool ey_cuda_needs_host(const ey_command_t *command);
 ey_status_t ey_cuda_launch_command(ey_cuda_device_t *device, ey_cuda_handle_t stream,
-                                   const ey_operation_t *operation, size_t position);
+                                   const ey_operation_t *operation, size_t position,
+                                   uint32_t order);
 ey_status_t ey_cuda_launch_commands(ey_cuda_device_t *device, ey_cuda_handle_t stream,
                                     const ey_operation_t *operation);
+
+// ---- order.c ----
+
+// Works out each kernel's order (format/cuda_executable.h), for one command after another.
+typedef struct {
+  size_t first_running;  // the commands from this one on may still run when the next one starts
+  bool has_released_early;
+} ey_cuda_orderer_t;
+
+uint32_t ey_cuda_next_order(ey_cuda_orderer_t *orderer, const ey_operation_t *operation,
+                            size_t position);
+
+// ---- streams.c ----
+
+// Has the work that comes later on one stream wait for that so far on another. Needs `stream_lock`.
+ey_status_t ey_cuda_join_streams(const ey_cuda_device_t *device, ey_cuda_handle_t later,
+                                 ey_cuda_handle_t earlier);
+// Whether this thread is in a call that need not wait for the device.
+bool ey_cuda_may_return_early(const ey_cuda_device_t *device);
 
 // ---- graphs.c ----
 

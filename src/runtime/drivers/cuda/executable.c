@@ -128,6 +128,7 @@ void ey_cuda_unload_executable(void *state, void *native) {
   const ey_cuda_device_t *device = state;
   executable_t *executable = native;
   ey_cuda_enter(device);
+  if (device->has_met_other_streams) ey_cuda.StreamSynchronize(device->own_stream);
   for (int i = 0; i < MAX_UNITS && executable->modules[i]; i++)
     ey_cuda.ModuleUnload(executable->modules[i]);
   ey_cuda_leave();

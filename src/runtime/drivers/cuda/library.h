@@ -61,6 +61,7 @@ enum {
   X(StreamCreate, "", (ey_cuda_handle_t *, unsigned))                                             \
   X(StreamDestroy, "_v2", (ey_cuda_handle_t))                                                     \
   X(StreamSynchronize, "", (ey_cuda_handle_t))                                                    \
+  X(StreamWaitEvent, "", (ey_cuda_handle_t, ey_cuda_handle_t, unsigned))                          \
   X(StreamWriteValue64, "_v2", (ey_cuda_handle_t, uint64_t, uint64_t, unsigned))                  \
   X(StreamBeginCapture, "_v2", (ey_cuda_handle_t, int))                                           \
   X(StreamEndCapture, "", (ey_cuda_handle_t, ey_cuda_handle_t *))                                 \

@@ -81,7 +81,7 @@ static ey_status_t launch_one(ey_cuda_device_t *device, const ey_operation_t *op
   const ey_command_t *command = &operation->commands[position];
   return ey_cuda_is_for_nccl(command)
              ? ey_cuda_launch_collective(device->stream, operation, command)
-             : ey_cuda_launch_command(device, device->stream, operation, position);
+             : ey_cuda_launch_command(device, device->stream, operation, position, 0);
 }
 
 // Collectives stay out of graphs, since all the ranks would have to capture theirs together.
@@ -153,7 +153,21 @@ static ey_status_t complete(ey_cuda_device_t *device, ey_cuda_submission_t *subm
   return status;
 }
 
+static bool has_outcome(const ey_command_t *command) {
+  return may_fault(command) || ey_cuda_needs_host(command);
+}
+
+static ey_status_t launch_and_return(ey_cuda_device_t *device, const ey_operation_t *operation) {
+  ey_mutex_lock(&device->launch_lock);
+  ey_status_t status = ey_cuda_launch_operation(device, operation);
+  ey_mutex_unlock(&device->launch_lock);
+  return status;
+}
+
 static ey_status_t perform_execute(ey_cuda_device_t *device, const ey_operation_t *operation) {
+  if (ey_cuda_may_return_early(device) && !operation->is_timed &&
+      !has_command(operation, has_outcome))
+    return launch_and_return(device, operation);
   ey_cuda_submission_t *submission;
   ey_mutex_lock(&device->lock);
   ey_status_t status = take_submission(device, &submission);

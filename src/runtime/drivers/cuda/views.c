@@ -5,7 +5,7 @@
 #define START_BYTES 16
 
 // The values that cuda.h gives its enumerators.
-enum { TYPE_U16 = 1, TYPE_U32 = 2, SWIZZLE_128_BYTES = 3, FETCH_256_BYTES = 3 };
+enum { SWIZZLE_128_BYTES = 3, FETCH_256_BYTES = 3 };
 
 // A size that the dispatch lacks comes back negative.
 static int64_t resolve(int64_t size, const uint64_t *sizes, size_t count) {
@@ -26,6 +26,7 @@ ey_status_t ey_cuda_map_view(const ey_cuda_view_t *view, uint64_t address, uint6
         "Hopper code cannot multiply a tensor of 32 GiB or more; compile for sm_80");
   uint64_t strides[] = {(uint64_t)pitch * view->element_bytes, START_BYTES};
   uint32_t tile[] = {LINE_BYTES / view->element_bytes, view->tile_lines, 1}, steps[] = {1, 1, 1};
-  return EY_CUDA(TensorMapEncodeTiled, map, view->element_bytes == 2 ? TYPE_U16 : TYPE_U32, 3,
-                 address, extents, strides, tile, steps, 0, SWIZZLE_128_BYTES, FETCH_256_BYTES, 0);
+  int type = view->element_bytes / 2;  // u8, u16 and u32 are 0, 1 and 2
+  return EY_CUDA(TensorMapEncodeTiled, map, type, 3, address, extents, strides, tile, steps, 0,
+                 SWIZZLE_128_BYTES, FETCH_256_BYTES, 0);
 }

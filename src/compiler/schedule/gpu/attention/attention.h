@@ -1,5 +1,5 @@
 // Attention, softmax(Q K^T) V, as one kernel whose scores never reach memory. match.c finds it in
-// the graph, and flash.c builds the kernel. key_range.c lets it skip hidden keys.
+// the graph, and flash.h builds the kernel. key_range.c lets it skip hidden keys.
 #pragma once
 
 #include "compiler/analysis/masks.h"
@@ -29,12 +29,15 @@ bool ey_skips_keys(const ey_attention_nest_t *nest, int keys);
 // Gives the workgroup another block of the result. Under a causal mask the last queries have the
 // most work, so they must not be the last to start.
 void ey_take_last_queries_first(const ey_attention_nest_t *nest, ey_block_t *block);
+// One of the mask's tests of a tile of keys, for a row of the block of scores.
+ey_expr_t ey_test_tile(const ey_attention_nest_t *nest, const ey_block_t *block, ey_expr_t test,
+                       ey_index_t row, ey_index_t tile);
 // The first tile that a block of the scores may see and the end of the last, as i32. If it sees
 // none, they are the number of tiles and 0.
 void ey_find_key_range(const ey_attention_nest_t *nest, const ey_block_t *block,
                        ey_value_t *bounds[2]);
 
-// ---- flash.c ----
+// ---- plan.c ----
 
 // The nodes that one kernel would stand for; none if `node` is no attention that the device holds.
 ey_nodes_t ey_attention_stages(ey_graph_t *graph, const ey_gpu_t *gpu, ey_node_t *node);

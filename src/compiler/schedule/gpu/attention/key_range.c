@@ -3,6 +3,7 @@
 //   for each query and each tile, spread over the threads:
 //     if the query may see the tile: first = min(first, tile); end = max(end, tile + 1)
 //   combine the threads' ranges
+#include "compiler/ops/sizes.h"
 #include "compiler/schedule/gpu/attention/attention.h"
 
 // With fewer tiles than this, finding the range costs more than it saves.
@@ -35,8 +36,8 @@ void ey_take_last_queries_first(const ey_attention_nest_t *nest, ey_block_t *blo
   block->matmul = ey_matmul_of_batch(&nest->result, block->batch);
 }
 
-static ey_expr_t may_see_tile(const ey_attention_nest_t *nest, const ey_block_t *block,
-                              ey_index_t row, ey_index_t tile) {
+ey_expr_t ey_test_tile(const ey_attention_nest_t *nest, const ey_block_t *block, ey_expr_t test,
+                       ey_index_t row, ey_index_t tile) {
   ey_threads_t *threads = block->matmul.threads;
   ey_graph_t *graph = threads->graph;
   ey_index_t first = ey_index_scale(graph, tile, block->columns), keys = nest->result.k_size;
@@ -44,7 +45,7 @@ static ey_expr_t may_see_tile(const ey_attention_nest_t *nest, const ey_block_t 
       4, {nest->scores.batch, nest->scores.lhs.row, nest->mask.first_key, nest->mask.last_key}};
   ey_indices_t values = {4, {block->batch, row, ey_clamp_index(threads, first, keys)}};
   values.at[3] = ey_clamp_index(threads, ey_index_offset(graph, first, block->columns - 1), keys);
-  return ey_substitute(graph, nest->mask.may_see, axes, values);
+  return ey_substitute(graph, test, axes, values);
 }
 
 void ey_find_key_range(const ey_attention_nest_t *nest, const ey_block_t *block,
@@ -54,17 +55,21 @@ void ey_find_key_range(const ey_attention_nest_t *nest, const ey_block_t *block,
   ey_graph_t *graph = threads->graph;
   ey_kernel_t *kernel = threads->kernel;
   ey_index_t tiles = ey_count_runs(graph, nest->result.k_size, block->columns);
-  ey_index_t row = ey_index_add(graph, block->first_row, ey_thread_digit(threads, 1, block->rows));
-  row = ey_clamp_index(threads, row, ey_extent(nest->scores.lhs.row));
+  // A workgroup that splits the keys may have few rows, and its threads then take more tiles.
+  ey_index_t queries = ey_extent(nest->scores.lhs.row), rows = ey_int(graph, block->rows);
+  if (block->splits > 1) rows = ey_index_clamp(graph, queries, ey_int(graph, 1), rows);
+  ey_index_t parts = ey_index_div(graph, ey_int(graph, kernel->threads), rows);
+  ey_index_t row =
+      ey_index_add(graph, block->first_row, ey_index_mod(graph, threads->thread, rows));
+  row = ey_clamp_index(threads, row, queries);
   bounds[0] =
       ey_k_variable(kernel, ey_k_cast(kernel, ey_lower_index(threads->lowering, tiles), EY_I32));
   bounds[1] = ey_k_variable(kernel, ey_k_constant(kernel, EY_I32, 0));
-  int parts = kernel->threads / block->rows;
-  ey_index_t round = ey_lower_loop(threads->lowering, ey_count_runs(graph, tiles, parts));
-  ey_index_t tile = ey_clamp_index(
-      threads, ey_index_step(graph, round, parts, ey_thread_digit(threads, block->rows, parts)),
-      tiles);
-  ey_emit_if(threads, may_see_tile(nest, block, row, tile));
+  ey_index_t round = ey_lower_loop(threads->lowering, ey_index_ceil_div(graph, tiles, parts));
+  ey_index_t tile = ey_index_add(graph, ey_index_mul(graph, round, parts),
+                                 ey_index_div(graph, threads->thread, rows));
+  tile = ey_clamp_index(threads, tile, tiles);
+  ey_emit_if(threads, ey_test_tile(nest, block, nest->mask.may_see, row, tile));
   for (int i = 0; i < 2; i++) {
     ey_value_t *bound = ey_lower_index(threads->lowering, ey_index_offset(graph, tile, i));
     bound = ey_k_cast(kernel, bound, EY_I32);

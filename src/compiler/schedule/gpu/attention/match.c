@@ -174,8 +174,10 @@ static bool name_axes(ey_graph_t *graph, ey_indices_t axes, ey_indices_t k_axes,
                                                      : &batch,
               axis);
   }
-  ey_expr_t *exprs[] = {&scores->lhs.value, &scores->rhs.value, &scores->store,
-                        &result->rhs.value, &result->store,     &attention->mask.may_see};
+  ey_expr_t *exprs[] = {
+      &scores->lhs.value,        &scores->rhs.value,       &scores->store,
+      &result->rhs.value,        &result->store,           &attention->mask.may_see,
+      &attention->mask.sees_all, &attention->mask.unmasked};
   int count = EY_COUNT_OF(exprs);
   for (int i = 0; i < count; i++) *exprs[i] = ey_flatten(graph, *exprs[i]);
   scores->batch = result->batch = ey_join_axes(graph, batch, exprs, count);

@@ -29,7 +29,9 @@ ey_block_t ey_take_block(const ey_matmul_t *matmul, int rows, int columns, bool 
   int at_rows = rows_go_first ? 2 : 1, at_columns = 3 - at_rows;
   ey_indices_t counts = {
       4, {ey_extent(matmul->batch), [3] = ey_int(graph, threads->kernel->cluster_size)}};
-  counts.at[at_rows] = ey_count_runs(graph, ey_extent(matmul->lhs.row), rows);
+  ey_index_t all_rows = ey_extent(matmul->lhs.row);
+  bool is_one = matmul->most_rows <= rows && !ey_is_static(all_rows);
+  counts.at[at_rows] = is_one ? ey_int(graph, 1) : ey_count_runs(graph, all_rows, rows);
   counts.at[at_columns] = ey_count_runs(graph, ey_extent(matmul->rhs.row), columns);
   ey_indices_t position = ey_lower_grid(threads->lowering, counts);
   return (ey_block_t){ey_matmul_of_batch(matmul, position.at[0]),
@@ -82,26 +84,14 @@ void ey_store_accumulators(const ey_block_t *block, ey_index_t part, ey_index_t 
                  count);
 }
 
-static ey_node_t *accumulators_of_peer(const ey_block_t *block, int peer) {
-  ey_threads_t *threads = block->matmul.threads;
-  if (block->splits == 1) return block->accumulators;
-  ey_node_t *node = ey_node_add(threads->graph, block->accumulators);
-  ey_lower_bind(
-      threads->lowering, node,
-      ey_k_emit(
-          threads->kernel,
-          (ey_value_t){EY_K_PEER, .dtype = node->dtype, .bits = (uint64_t)peer,
-                       .operands = {ey_lower_lookup(threads->lowering, block->accumulators)}}));
-  return node;
-}
-
 // The store, written with the operands' rows and with `local`, the same place within the block.
 static ey_expr_t store_of_total(const ey_block_t *block, ey_indices_t local) {
   ey_threads_t *threads = block->matmul.threads;
   ey_graph_t *graph = threads->graph;
   ey_expr_t total = NULL;
   for (int peer = 0; peer < block->splits; peer++) {
-    ey_node_t *accumulators = accumulators_of_peer(block, peer);
+    ey_node_t *accumulators = block->accumulators;
+    if (block->splits > 1) accumulators = ey_tensor_of_peer(threads, accumulators, peer);
     for (int part = 0; part < block->parts; part++) {
       ey_expr_t term =
           accumulator_at(block, accumulators, ey_int(graph, part), local.at[0], local.at[1]);

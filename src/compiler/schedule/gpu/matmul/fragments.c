@@ -17,7 +17,8 @@ ey_origin_t ey_lane_origin(ey_threads_t *threads, const ey_lane_layout_t *layout
 
 ey_fragment_t ey_make_fragment(const ey_matmul_t *matmul, const ey_expr_t *elements, int count) {
   if (!ey_uses_matrix_unit(matmul)) return (ey_fragment_t){elements, .count = count};
-  ey_fragment_t fragment = {.count = count * ey_dtype_bits(elements[0]->dtype) / 32};
+  ey_fragment_t fragment = {.count = count * ey_dtype_bits(elements[0]->dtype) / 32,
+                            .dtype = elements[0]->dtype};
   fragment.words = EY_NEW_ARRAY(matmul->threads->graph->arena, ey_value_t *, fragment.count);
   ey_operand_words(matmul->threads, elements, count, fragment.words);
   return fragment;
@@ -44,6 +45,6 @@ void ey_emit_multiply(const ey_matmul_t *matmul, ey_value_t *const *c, ey_fragme
   for (int i = 0; i < ey_fragment_size(&matmul->unit->c); i++) EY_PUSH(arena, parts, c[i]);
   for (int i = 0; i < a.count; i++) EY_PUSH(arena, parts, a.words[i]);
   for (int i = 0; i < b.count; i++) EY_PUSH(arena, parts, b.words[i]);
-  ey_k_emit(threads->kernel, (ey_value_t){EY_K_MMA, .dtype = matmul->unit->operand_type,
-                                          .parts = parts.items, .part_count = parts.count});
+  ey_k_emit(threads->kernel, (ey_value_t){EY_K_MMA, .dtype = a.dtype, .parts = parts.items,
+                                          .part_count = parts.count});
 }

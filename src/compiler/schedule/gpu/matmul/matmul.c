@@ -2,6 +2,10 @@
 //
 // An axis that only the LHS uses is a row, one that only the RHS uses is a column, and the rest are
 // the batch. Several axes of one kind, such as a convolution's height and width, are joined.
+//
+// If the number of rows is not known, each range of it gets a kernel, over one copy of the weights.
+#include <stdlib.h>
+
 #include "compiler/analysis/contraction.h"
 #include "compiler/schedule/gpu/matmul/tiles.h"
 
@@ -63,47 +67,98 @@ static bool recognise(ey_threads_t *threads, const ey_nest_t *nest, ey_matmul_t 
   matmul->lhs.k = matmul->rhs.k =
       ey_join_axes(graph, pad_k(graph, ey_expr_indices(found.sum), exprs), exprs, 2);
   matmul->k_size = ey_extent(matmul->lhs.k);
+  matmul->usual_rows = ey_estimate(ey_extent(matmul->lhs.row));
+  matmul->most_rows = ey_extent(matmul->lhs.row)->high;
   return true;
 }
 
-// For an unknown number of rows, one kernel holds both schedules over the same packed weights.
-static void emit_either(const ey_matmul_t *matmul, const ey_matmul_t *tiled, ey_tile_plan_t plan,
-                        ey_index_t excess_rows) {
-  ey_threads_t *threads = matmul->threads;
-  ey_graph_t *graph = threads->graph;
-  ey_kernel_t *kernel = threads->kernel;
-  ey_index_t zero = ey_int(graph, 0);
-  ey_emit_if(threads, ey_at_most(graph, excess_rows, zero));
-  ey_emit_streaming(matmul);
-  ey_index_t few = kernel->workgroups;
-  ey_k_else(kernel);
-  threads->shared_used = 0;
-  ey_emit_tiles(tiled, plan);
-  ey_k_end(kernel);
-  ey_index_t is_many =
-      ey_index_min(graph, ey_index_max(graph, excess_rows, zero), ey_int(graph, 1));
-  kernel->workgroups = ey_index_add(
-      graph, few, ey_index_mul(graph, is_many, ey_index_sub(graph, kernel->workgroups, few)));
+// The rows after those of the range before, up to `most`.
+typedef struct {
+  int64_t most, usual;
+  bool is_streamed;
+  ey_tile_plan_t plan;
+} range_t;
+
+typedef EY_LIST(range_t) ranges_t;
+
+// The fewest rows that there can be, other than none.
+static int64_t least_rows(ey_index_t rows) {
+  int64_t step = rows->constant;
+  for (int i = 0; i < rows->term_count; i++) step = ey_gcd(step, rows->terms[i].coefficient);
+  return EY_MAX(EY_MAX(rows->low, llabs(step)), 1);
+}
+
+static ey_matmul_t within_range(const ey_matmul_t *matmul, range_t range) {
+  ey_matmul_t own = range.is_streamed ? *matmul : ey_with_opaque_unit(matmul);
+  own.usual_rows = range.usual;
+  own.most_rows = range.most;
+  return own;
+}
+
+// A range that would get the same tiles as the one before joins that.
+static void add_range(const ey_matmul_t *matmul, ranges_t *ranges, range_t range) {
+  ey_index_t rows = ey_extent(matmul->lhs.row);
+  range_t *last = ranges->count ? &ranges->items[ranges->count - 1] : NULL;
+  if (range.most < least_rows(rows) || (last && last->most >= EY_MIN(range.most, rows->high)))
+    return;
+  range.most = EY_MIN(range.most, rows->high);
+  range.usual = EY_MAX(EY_MIN(range.usual, range.most), least_rows(rows));
+  ey_matmul_t own = within_range(matmul, range);
+  if (!range.is_streamed) range.plan = ey_plan_tiles(&own);
+  range.is_streamed = !range.plan.shape.rows;
+  if (last && !range.is_streamed && ey_is_same_plan(last->plan, range.plan))
+    *last = range;
+  else
+    EY_PUSH(matmul->threads->graph->arena, *ranges, range);
+}
+
+// Weights may meet any number of rows, from one token to a batch of prompts. Attention's operands
+// and a convolution's window seldom do, and are not worth the time to compile several kernels.
+static ranges_t choose_ranges(const ey_matmul_t *matmul) {
+  ey_index_t rows = ey_extent(matmul->lhs.row);
+  int streamed = ey_max_streaming_rows(matmul);
+  bool is_known = ey_is_static(rows);
+  bool is_window =
+      ey_parts_of_kind(matmul->threads->graph, matmul->lhs.value, EY_EXPR_CONDITION).count;
+  ranges_t ranges = {0};
+  if (is_known || is_window || !matmul->rhs.value->is_constant) {
+    if (is_known || !is_window)
+      add_range(matmul, &ranges, (range_t){streamed, is_known ? rows->constant : 1, true});
+    add_range(matmul, &ranges, (range_t){INT64_MAX, matmul->usual_rows});
+    return ranges;
+  }
+  bool has_unit = ey_uses_matrix_unit(matmul);
+  add_range(matmul, &ranges, (range_t){has_unit ? matmul->unit->n : streamed, 1, true});
+  // A tile would dequantise its weights through shared memory, and for few rows that dominates.
+  if (has_unit && matmul->rhs.stored_bits <= 8)
+    add_range(matmul, &ranges, (range_t){2 * (int64_t)streamed, streamed, true});
+  static const range_t tiled[] = {{64, 64}, {512, 256}, {INT64_MAX, 4096}};
+  for (size_t i = 0; i < EY_COUNT_OF(tiled); i++) add_range(matmul, &ranges, tiled[i]);
+  return ranges;
+}
+
+static void emit_range(const ey_matmul_t *matmul, range_t range) {
+  ey_matmul_t own = within_range(matmul, range);
+  ey_set_thread_count(own.threads,
+                      range.is_streamed ? ey_streaming_threads(&own) : range.plan.shape.threads);
+  if (range.is_streamed)
+    ey_emit_streaming(&own);
+  else
+    ey_emit_tiles(&own, range.plan);
 }
 
 bool ey_schedule_matmul(ey_threads_t *threads, const ey_nest_t *nest) {
+  ey_graph_t *graph = threads->graph;
   ey_matmul_t matmul;
   if (!recognise(threads, nest, &matmul)) return false;
   ey_prepare_operands(&matmul);
-  ey_index_t excess_rows =
-      ey_index_offset(threads->graph, ey_extent(matmul.lhs.row), -ey_max_streaming_rows(&matmul));
-  bool has_many_rows = excess_rows->low > 0;
-  ey_matmul_t tiled = ey_with_opaque_unit(&matmul);
-  ey_tile_plan_t plan = ey_plan_tiles(&tiled, has_many_rows);
-  if (excess_rows->high <= 0 || !plan.shape.rows) {
-    ey_set_thread_count(threads, ey_streaming_threads(&matmul));
-    ey_emit_streaming(&matmul);
-    return true;
+  ranges_t ranges = choose_ranges(&matmul);
+  ey_index_t rows = ey_extent(matmul.lhs.row), is_below = ey_flag_at_most(graph, rows, 0);
+  for (int i = 0; i < ranges.count; i++) {
+    ey_index_t is_within = ey_flag_at_most(graph, rows, ranges.items[i].most);
+    matmul.threads = ey_add_alternative(threads, ey_index_sub(graph, is_within, is_below));
+    emit_range(&matmul, ranges.items[i]);
+    is_below = is_within;
   }
-  ey_set_thread_count(threads, plan.shape.threads);
-  if (has_many_rows)
-    ey_emit_tiles(&tiled, plan);
-  else
-    emit_either(&matmul, &tiled, plan, excess_rows);
   return true;
 }

@@ -29,6 +29,7 @@ typedef struct {
   ey_index_t batch;       // an axis
   ey_operand_t lhs, rhs;  // if one is constant, it is the RHS
   ey_index_t k_size;
+  int64_t usual_rows, most_rows;  // of the LHS, when this kernel runs
   const ey_matrix_unit_t *unit;
   ey_expr_t sum;    // stands for the finished sum within `store`
   ey_expr_t store;  // written with `batch` and the operands' rows
@@ -52,6 +53,8 @@ void ey_pack_weights(ey_matmul_t *matmul);
 
 // ---- operands.c ----
 
+// Whether `type` holds the value with no rounding.
+bool ey_is_exactly(ey_graph_t *graph, ey_expr_t value, ey_dtype_t type);
 // The same value in `type`, if it has that type or was widened from it; else NULL.
 ey_expr_t ey_narrowed(ey_graph_t *graph, ey_expr_t expr, ey_dtype_t type);
 // Chooses a unit with known layouts, gives the operands its type, and packs constant weights.
@@ -66,7 +69,10 @@ bool ey_operand_is_invariant(ey_graph_t *graph, const ey_operand_t *operand);
 // `count` elements of a row from `k`, a multiple of that count, on. Past the end of K they are 0.
 void ey_operand_run(ey_graph_t *graph, const ey_operand_t *operand, ey_index_t row, ey_index_t k,
                     int count, ey_expr_t *out);
-// As ey_pack_words, but it dequantises two elements at a time where it can.
+
+// ---- operand_words.c ----
+
+// As ey_pack_words, but it works on whole words where it can, and so dequantises two at a time.
 void ey_operand_words(ey_threads_t *threads, const ey_expr_t *values, int count,
                       ey_value_t **words);
 
@@ -77,6 +83,7 @@ typedef struct {
   const ey_expr_t *elements;
   ey_value_t **words;
   int count;  // of whichever it has
+  ey_dtype_t dtype;
 } ey_fragment_t;
 
 typedef struct {

@@ -15,7 +15,6 @@
 
 #define SUBGROUPS_DOWN 2
 #define WARPGROUP_THREADS 128
-#define WARPGROUP_ROWS 64
 // EY_K_LOAD_MATRICES loads two by two matrices, each of eight lines by one chunk.
 #define MATRIX_LINES 8
 
@@ -104,7 +103,8 @@ static void load_matrices(const source_t *source, ey_index_t first_row, ey_index
 // The fragment that starts `row` rows into what load_matrices loaded.
 static ey_fragment_t pick_words(const source_t *source, ey_value_t *const words[4], int row) {
   int in_word = source->tile->chunk / 4;
-  ey_fragment_t fragment = {.count = ey_fragment_size(source->layout) / in_word};
+  ey_fragment_t fragment = {.count = ey_fragment_size(source->layout) / in_word,
+                            .dtype = source->tile->memory->dtype};
   fragment.words = EY_NEW_ARRAY(source->matmul->threads->graph->arena, ey_value_t *, 4);
   for (int i = 0; i < fragment.count; i++) {
     ey_position_t at = ey_layout_position(source->layout->element, i * in_word);
@@ -175,15 +175,17 @@ static void multiply_whole(ey_threads_t *threads, ey_value_t model, const ey_til
 }
 
 void ey_multiply_tiles(const ey_block_t *block, const ey_tile_t tiles[2],
-                       const ey_index_t stages[2], ey_value_t **accumulators) {
+                       const ey_index_t stages[2], ey_value_t **accumulators, bool are_zeros) {
   ey_threads_t *threads = block->matmul.threads;
   if (ey_uses_wgmma(&block->matmul)) {
     ey_value_t model = {EY_K_WGMMA, .parts = accumulators, .part_count = block->columns / 2,
-                        .bits = (uint64_t)(tiles[0].is_transposed | tiles[1].is_transposed << 1)};
+                        .bits = tiles[0].is_transposed * EY_WGMMA_TRANSPOSED_LHS |
+                                tiles[1].is_transposed * EY_WGMMA_TRANSPOSED_RHS |
+                                are_zeros * EY_WGMMA_OVERWRITES};
     ey_index_t warpgroup =
-        ey_thread_digit(threads, WARPGROUP_THREADS, block->rows / WARPGROUP_ROWS);
+        ey_thread_digit(threads, WARPGROUP_THREADS, block->rows / EY_WARPGROUP_ROWS);
     multiply_whole(threads, model, tiles, stages,
-                   ey_index_scale(threads->graph, warpgroup, WARPGROUP_ROWS));
+                   ey_index_scale(threads->graph, warpgroup, EY_WARPGROUP_ROWS));
   } else if (block->matmul.unit->kind == EY_UNIT_OPAQUE) {
     ey_value_t model = {EY_K_COOPERATIVE_MULTIPLY,
                         .bits = ey_pack_matrix_sizes(block->rows, block->columns, tiles->k)};
@@ -211,40 +213,56 @@ static ey_fragment_t chained_fragment(const ey_matmul_t *matmul, const ey_accumu
   return ey_make_fragment(matmul, elements, count);
 }
 
-void ey_multiply_chained(const ey_block_t *block, const ey_accumulator_map_t *map,
-                         const ey_expr_t *lhs, const ey_tile_t *rhs, ey_index_t stage,
-                         ey_value_t **accumulators) {
+ey_fragment_t ey_chain_line(const ey_matmul_t *matmul, const ey_accumulator_map_t *map,
+                            const ey_expr_t *lhs, int first_k) {
+  EY_LIST(ey_value_t *) words = {0};
+  for (int k = 0; k < ey_elements_in(matmul, EY_LINE_BYTES); k += matmul->unit->k) {
+    ey_fragment_t a = chained_fragment(matmul, map, lhs, first_k + k);
+    for (int i = 0; i < a.count; i++) EY_PUSH(matmul->threads->graph->arena, words, a.words[i]);
+  }
+  return (ey_fragment_t){.words = words.items, .count = words.count, .dtype = lhs[0]->dtype};
+}
+
+static void start_chained_wgmma(const ey_block_t *block, ey_fragment_t lhs, const ey_tile_t *rhs,
+                                ey_index_t stage, ey_value_t **accumulators) {
+  ey_threads_t *threads = block->matmul.threads;
+  ey_graph_t *graph = threads->graph;
+  EY_LIST(ey_value_t *) parts = {0};
+  for (int i = 0; i < block->columns / 2; i++) EY_PUSH(graph->arena, parts, accumulators[i]);
+  for (int i = 0; i < lhs.count; i++) EY_PUSH(graph->arena, parts, lhs.words[i]);
+  ey_value_t model = {EY_K_WGMMA, .dtype = lhs.dtype,
+                      .bits = rhs->is_transposed ? EY_WGMMA_TRANSPOSED_RHS : 0,
+                      .parts = parts.items, .part_count = parts.count};
+  model.operands[3] = ey_lower_lookup(threads->lowering, rhs->memory);
+  model.operands[4] =
+      ey_lower_index(threads->lowering, ey_line_offset(graph, rhs, stage, ey_int(graph, 0)));
+  ey_k_emit(threads->kernel, model);
+}
+
+void ey_multiply_chained(const ey_block_t *block, ey_fragment_t lhs, const ey_tile_t *rhs,
+                         ey_index_t stage, ey_value_t **accumulators) {
   const ey_matmul_t *matmul = &block->matmul;
   const ey_matrix_unit_t *unit = matmul->unit;
-  ey_threads_t *threads = matmul->threads;
-  ey_graph_t *graph = threads->graph;
-  ey_index_t zero = ey_int(graph, 0);
-  int across = block->columns / unit->n, size = ey_fragment_size(&unit->c);
-  EY_LIST(ey_value_t *) parts = {0};
-  for (int i = 0; i < across * size; i++) EY_PUSH(graph->arena, parts, accumulators[i]);
-  for (int k = 0; k < rhs->k; k += unit->k) {
-    ey_fragment_t a = chained_fragment(matmul, map, lhs, k);
-    for (int i = 0; i < a.count; i++) EY_PUSH(graph->arena, parts, a.words[i]);
-    if (ey_uses_wgmma(matmul)) continue;
-    source_t source = {matmul, rhs, stage, &unit->b, unit->n};
-    ey_fragment_t *b = load_fragments(&source, zero, ey_int(graph, k), across);
-    for (int i = 0; i < across; i++)
-      ey_emit_multiply(matmul, accumulators + (ptrdiff_t)i * size, a, b[i]);
+  ey_graph_t *graph = matmul->threads->graph;
+  if (ey_uses_wgmma(matmul)) {
+    start_chained_wgmma(block, lhs, rhs, stage, accumulators);
+    return;
   }
-  if (!ey_uses_wgmma(matmul)) return;
-  ey_value_t model = {EY_K_WGMMA, .dtype = rhs->memory->dtype,
-                      .bits = (uint64_t)rhs->is_transposed << 1, .parts = parts.items,
-                      .part_count = parts.count};
-  model.operands[3] = ey_lower_lookup(threads->lowering, rhs->memory);
-  model.operands[4] = ey_lower_index(threads->lowering, ey_line_offset(graph, rhs, stage, zero));
-  ey_k_emit(threads->kernel, model);
+  int across = block->columns / unit->n, size = ey_fragment_size(&unit->c);
+  source_t source = {matmul, rhs, stage, &unit->b, unit->n};
+  lhs.count /= rhs->k / unit->k;
+  for (int k = 0; k < rhs->k; k += unit->k, lhs.words += lhs.count) {
+    ey_fragment_t *b = load_fragments(&source, ey_int(graph, 0), ey_int(graph, k), across);
+    for (int i = 0; i < across; i++)
+      ey_emit_multiply(matmul, accumulators + (ptrdiff_t)i * size, lhs, b[i]);
+  }
 }
 
 void ey_await_multiplies(const ey_block_t *block, ey_value_t **accumulators, int unfinished) {
   if (!ey_uses_wgmma(&block->matmul)) return;
   ey_k_emit(block->matmul.threads->kernel,
             (ey_value_t){EY_K_AWAIT_WGMMA, .bits = (uint64_t)unfinished, .parts = accumulators,
-                         .part_count = unfinished ? 0 : block->columns / 2});
+                         .part_count = accumulators ? block->columns / 2 : 0});
 }
 
 // ---- The results ----

@@ -1,16 +1,15 @@
 // The operands of a matmul: which unit takes them, and their way into its registers.
 //
 // The graph writes every float matmul in f32. If both operands were only widened from a type that a
-// matrix unit takes, they are narrowed again, and that unit runs the matmul. Quantised weights are
-// recognised here too, and converted two at a time with a few bit operations.
+// matrix unit takes, they are narrowed again, and that unit runs the matmul. The same goes for
+// bytes that were widened to i32.
 #include "compiler/schedule/gpu/matmul/matmul.h"
 
 static bool is_guarded(ey_expr_t value) {
   return ey_is_op(value, EY_OP_select) && ey_is_bits(value->operands[2], 0);
 }
 
-// Whether `type` holds the value with no rounding.
-static bool is_exactly(ey_graph_t *graph, ey_expr_t value, ey_dtype_t type) {
+bool ey_is_exactly(ey_graph_t *graph, ey_expr_t value, ey_dtype_t type) {
   return value->dtype == type ||
          (value->kind == EY_EXPR_CONSTANT &&
           ey_cast(graph, ey_cast(graph, value, type), value->dtype) == value);
@@ -36,7 +35,7 @@ ey_expr_t ey_narrowed(ey_graph_t *graph, ey_expr_t expr, ey_dtype_t type) {
   }
   ey_dequantised_t found;
   if (!ey_dtype_is_half(type) || !match_dequantisation(expr, &found)) return NULL;
-  bool is_exact = found.scale ? is_exactly(graph, found.scale, type) : !found.zero;
+  bool is_exact = found.scale ? ey_is_exactly(graph, found.scale, type) : !found.zero;
   return is_exact ? ey_cast(graph, expr, type) : NULL;
 }
 
@@ -47,7 +46,8 @@ static void choose_unit(ey_matmul_t *matmul, bool is_opaque) {
     const ey_matrix_unit_t *unit = &gpu->matrix_units[i];
     if ((unit->kind == EY_UNIT_OPAQUE) != is_opaque || unit->accumulator_type != matmul->sum->dtype)
       continue;
-    ey_expr_t lhs = ey_narrowed(graph, matmul->lhs.value, unit->operand_type);
+    ey_expr_t lhs = ey_narrowed(graph, matmul->lhs.value,
+                                unit->operand_type == EY_I8 ? EY_U8 : unit->operand_type);
     ey_expr_t rhs = ey_narrowed(graph, matmul->rhs.value, unit->operand_type);
     if (!lhs || !rhs) continue;
     matmul->lhs.value = lhs;
@@ -121,81 +121,4 @@ void ey_operand_run(ey_graph_t *graph, const ey_operand_t *operand, ey_index_t r
     out[i] = ey_guarded(
         graph, ey_substitute_one(graph, value, operand->k, ey_index_offset(graph, k, i)), exists);
   }
-}
-
-static ey_value_t *in_both_halves(ey_kernel_t *kernel, uint32_t bits) {
-  return ey_k_constant(kernel, EY_U32, bits << 16 | bits);
-}
-
-// pair op (x, x).
-static ey_value_t *pair_op(ey_threads_t *threads, ey_dtype_t half, ey_op_t op, ey_value_t *pair,
-                           ey_expr_t x) {
-  ey_expr_t narrow = ey_cast(threads->graph, x, half);
-  ey_value_t *both;
-  ey_pack_words(threads, (ey_expr_t[]){narrow, narrow}, 2, &both);
-  return ey_k_emit(threads->kernel,
-                   (ey_value_t){EY_K_PAIR_OP, op, EY_U32, .bits = half, .operands = {pair, both}});
-}
-
-// Converts two small integers that lie 16 bits apart in one word, with no conversion instruction.
-// In f16, the bits of 1024 with q written into the fraction mean 1024 + q. So one mask and one xor
-// make that of both, and subtracting 1024 plus the zero point leaves the centred values.
-static ey_value_t *dequantise_pair(ey_threads_t *threads, const ey_expr_t *values) {
-  ey_graph_t *graph = threads->graph;
-  ey_dtype_t half = values[0]->dtype;
-  ey_dequantised_t first, second;
-  if (!match_dequantisation(values[0], &first) || !match_dequantisation(values[1], &second) ||
-      first.zero != second.zero || first.scale != second.scale)
-    return NULL;
-  const ey_place_t *low = ey_place_of(threads, first.quantised),
-                   *high = ey_place_of(threads, second.quantised);
-  int bits = ey_dtype_bits(first.quantised->dtype), fraction = half == EY_F16 ? 10 : 7;
-  if (!low || !high || low->word != high->word || high->shift != low->shift + 16 ||
-      bits >= fraction)
-    return NULL;
-  // In f16 a byte's upper nibble can stay where it lies, as 64 + q, which saves a shift.
-  int raised = fraction >= 8 ? low->shift % 8 : 0, power = 1 << (fraction - raised);
-  uint32_t sign = ey_dtype_is_signed(first.quantised->dtype) ? 1u << (bits - 1) : 0;
-  uint32_t pattern = (uint32_t)ey_float(graph, half, power)->bits | sign << raised;
-  ey_kernel_t *kernel = threads->kernel;
-  ey_value_t *pair = ey_k_binary(kernel, EY_OP_shr, low->word,
-                                 ey_k_constant(kernel, EY_U32, (uint64_t)(low->shift - raised)));
-  pair = ey_k_emit(
-      kernel, (ey_value_t){EY_K_MASK_XOR, .dtype = EY_U32,
-                           .operands = {pair, in_both_halves(kernel, ((1u << bits) - 1) << raised),
-                                        in_both_halves(kernel, pattern)}});
-
-  ey_expr_t bias = ey_float(graph, EY_F32, power + (int)sign), zero = first.zero;
-  if (zero && is_exactly(graph, zero, first.quantised->dtype)) {
-    bias = ey_add(graph, ey_cast(graph, zero, EY_F32), bias);
-    zero = NULL;
-  }
-  pair = pair_op(threads, half, EY_OP_sub, pair, bias);
-  if (zero) pair = pair_op(threads, half, EY_OP_sub, pair, zero);
-  return first.scale ? pair_op(threads, half, EY_OP_mul, pair, first.scale) : pair;
-}
-
-static ey_value_t *pair_word(ey_threads_t *threads, const ey_expr_t *values) {
-  ey_kernel_t *kernel = threads->kernel;
-  ey_value_t *word;
-  if (is_guarded(values[0]) && is_guarded(values[1]) &&
-      values[0]->operands[0] == values[1]->operands[0]) {
-    ey_value_t *guard = ey_lower(threads->lowering, values[0]->operands[0]);
-    word = pair_word(threads, (ey_expr_t[]){values[0]->operands[1], values[1]->operands[1]});
-    return ey_k_emit(kernel,
-                     (ey_value_t){EY_K_OP, EY_OP_select, EY_U32,
-                                  .operands = {guard, word, ey_k_constant(kernel, EY_U32, 0)}});
-  }
-  word = dequantise_pair(threads, values);
-  if (!word) ey_pack_words(threads, values, 2, &word);
-  return word;
-}
-
-void ey_operand_words(ey_threads_t *threads, const ey_expr_t *values, int count,
-                      ey_value_t **words) {
-  if (ey_dtype_bits(values[0]->dtype) != 16) {
-    ey_pack_words(threads, values, count, words);
-    return;
-  }
-  for (int i = 0; i < count; i += 2) words[i / 2] = pair_word(threads, values + i);
 }

@@ -45,12 +45,13 @@ static ey_node_t *stored_copy(ey_graph_t *graph, ey_indices_t shape, ey_expr_t b
   return copy;
 }
 
-// A load, at `k`, of a copy of `part` in panels. Within a word the elements at even k come first.
-// Neighbours then lie 16 bits apart, and are dequantised as a pair.
+// A load, at `k`, of a copy of `part` in panels. For a sum of floats, the elements at even k come
+// first within a word. Neighbours then lie 16 bits apart, and are dequantised as a pair.
 static ey_expr_t pack_panels(const ey_matmul_t *matmul, ey_expr_t part, ey_index_t k) {
   ey_graph_t *graph = matmul->threads->graph;
   const ey_operand_t *rhs = &matmul->rhs;
-  int64_t in_word = 32 / ey_dtype_bits(part->dtype), halves = EY_MIN(in_word, 2);
+  int64_t in_word = 32 / ey_dtype_bits(part->dtype),
+          halves = matmul->sum->dtype == EY_F32 ? EY_MIN(in_word, 2) : 1;
   ey_indices_t row_digits = {
       2, {ey_count_runs(graph, ey_extent(rhs->row), EY_PANEL_ROWS), ey_int(graph, EY_PANEL_ROWS)}};
   int64_t words = (int64_t)4 * EY_PANEL_CHUNKS;
@@ -146,8 +147,7 @@ void ey_pack_weights(ey_matmul_t *matmul) {
   if (can_pack(matmul, rhs->value)) {
     // The copy is padded with zeros, so its own K can run on to the end of a panel.
     int64_t panel = EY_PANEL_CHUNKS * EY_WIDEST_ACCESS_BITS / ey_dtype_bits(rhs->value->dtype);
-    ey_index_t k =
-        ey_axis(graph, ey_index_scale(graph, ey_count_runs(graph, matmul->k_size, panel), panel));
+    ey_index_t k = ey_axis(graph, ey_index_round_up(graph, matmul->k_size, panel));
     bool may_be_tiled = ey_extent(matmul->lhs.row)->high > ey_max_streaming_rows(matmul);
     rhs->value = may_be_tiled ? pack_rows(matmul, k) : pack_panels(matmul, rhs->value, k);
     rhs->k = k;

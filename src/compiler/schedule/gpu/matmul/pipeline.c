@@ -17,6 +17,7 @@
 // Multicast pays for the cluster's barriers only with a block this large and a loop this long.
 #define MIN_MULTICAST_RESULTS 32768
 #define MIN_MULTICAST_ITERATIONS 16
+#define MANY_ROWS 1024
 
 // Sets of sides.
 enum { LHS = 1, RHS = 2 };
@@ -195,7 +196,7 @@ static void await_tma(const pipeline_t *pipeline, ey_index_t iteration, ey_index
 static void multiply_stage(const pipeline_t *pipeline, const ey_block_t *block, ey_index_t stage,
                            ey_value_t **accumulators) {
   ey_multiply_tiles(block, (ey_tile_t[]){pipeline->sides[0].tile, pipeline->sides[1].tile},
-                    (ey_index_t[]){stage, stage}, accumulators);
+                    (ey_index_t[]){stage, stage}, accumulators, false);
 }
 
 static void emit_loop(pipeline_t *pipeline, const ey_block_t *block, ey_value_t **accumulators) {
@@ -214,7 +215,7 @@ static void emit_loop(pipeline_t *pipeline, const ey_block_t *block, ey_value_t 
   await_tma(pipeline, iteration, stage);
   multiply_stage(pipeline, block, stage, accumulators);
   if (!loads_first) load_stage(pipeline, ahead, LHS | RHS);
-  ey_await_multiplies(block, accumulators, overlap);
+  ey_await_multiplies(block, overlap ? NULL : accumulators, overlap);
   ey_lower_end_loop(threads->lowering, iteration);
   if (overlap) ey_await_multiplies(block, accumulators, 0);
   ey_emit_marker(threads, EY_K_BARRIER, pipeline->barrier);
@@ -236,14 +237,19 @@ static void emit_single_stage_loop(pipeline_t *pipeline, const ey_block_t *block
   ey_lower_end_loop(threads->lowering, iteration);
 }
 
+// Workgroups that run together share the larger operand, which is then read from memory once.
+// Multicast pairs them up, so many rows of an unknown number cannot go first.
+static bool takes_rows_first(const ey_matmul_t *matmul) {
+  return matmul->usual_rows <= ey_estimate(ey_extent(matmul->rhs.row)) &&
+         (ey_is_static(ey_extent(matmul->lhs.row)) || matmul->usual_rows < MANY_ROWS);
+}
+
 void ey_emit_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
   ey_threads_t *threads = matmul->threads;
   ey_graph_t *graph = threads->graph;
   threads->kernel->cluster_size = plan.splits;
   threads->kernel->resident_workgroups = plan.resident_workgroups;
-  // Workgroups that run together share the larger operand, which is then read from memory once.
-  bool rows_go_first =
-      ey_estimate(ey_extent(matmul->lhs.row)) <= ey_estimate(ey_extent(matmul->rhs.row));
+  bool rows_go_first = takes_rows_first(matmul);
   ey_block_t block = ey_take_block(matmul, plan.shape.rows, plan.shape.columns, rows_go_first);
   ey_index_t k_tiles =
       ey_count_runs(graph, matmul->k_size, ey_elements_in(matmul, plan.shape.k_bytes));
@@ -252,7 +258,7 @@ void ey_emit_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
                          ey_index_mul(graph, block.rank, in_split), .stages = plan.stages};
   pipeline.count = ey_index_min(graph, in_split, ey_index_sub(graph, k_tiles, pipeline.first));
   for (int i = 0; i < 2; i++) plan_side(&pipeline, &block, i, plan.shape.k_bytes);
-  if (plan.may_cluster && plan.splits == 1) plan_multicast(&pipeline, &block, !rows_go_first);
+  if (plan.splits == 1) plan_multicast(&pipeline, &block, !rows_go_first);
   init_mbarriers(&pipeline, &block);
   ey_value_t **accumulators = ey_zeroed_accumulators(matmul, ey_map_accumulators(&block).count);
   (plan.stages > 1 ? emit_loop : emit_single_stage_loop)(&pipeline, &block, accumulators);

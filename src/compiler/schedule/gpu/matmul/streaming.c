@@ -85,10 +85,8 @@ int ey_max_streaming_rows(const ey_matmul_t *matmul) {
   return ey_uses_matrix_unit(matmul) ? EY_MAX(MAX_UNIT_ROWS, matmul->unit->n) : MAX_THREAD_ROWS;
 }
 
-// An unknown number of rows is most often one.
 static int choose_rows(const ey_matmul_t *matmul, int run) {
-  ey_index_t rows = ey_extent(matmul->lhs.row);
-  int64_t count = ey_is_static(rows) ? rows->constant : 1;
+  int64_t count = matmul->usual_rows;
   if (ey_uses_matrix_unit(matmul))
     return count > matmul->unit->n ? ey_max_streaming_rows(matmul) : matmul->unit->n;
   return ey_power_of_two((double)count, EY_MIN(MAX_THREAD_ROWS, MAX_THREAD_ELEMENTS / run));
@@ -102,11 +100,10 @@ static double count_workgroups(const ey_matmul_t *matmul, int columns) {
 }
 
 static bool should_stage(const ey_matmul_t *matmul, const stream_t *stream) {
-  ey_index_t rows = ey_extent(matmul->lhs.row);
   return matmul->threads->gpu->has_asynchronous_copies &&
          ey_dtype_bits(matmul->lhs.value->dtype) == 16 && matmul->rhs.stored_bits <= 8 &&
-         stream->tile_k == EY_PANEL_CHUNKS * stream->run && ey_is_static(rows) &&
-         rows->constant >= MIN_STAGED_ROWS && stream->k_tiles->low >= MAX_GROUPS;
+         stream->tile_k == EY_PANEL_CHUNKS * stream->run && matmul->usual_rows >= MIN_STAGED_ROWS &&
+         stream->k_tiles->low >= MAX_GROUPS;
 }
 
 // More columns share each load of the LHS, but leave fewer workgroups.
@@ -285,11 +282,16 @@ typedef struct {
   ey_fetch_t fetches[MAX_RING][2];
 } ring_t;
 
+static int count_words(const stream_t *stream, int side) {
+  ey_runs_t runs = ey_plan_fetch(stream->threads, stream->sides[side].values, stream->k_tile).runs;
+  int words = 0;
+  for (int i = 0; i < runs.count; i++) words += EY_MAX(runs.items[i].word_count, 1);
+  return words;
+}
+
 static int choose_ring_size(const stream_t *stream) {
   if (stream->groups_across > 1) return STAGED_RING;
-  // A run of the RHS takes four words, and its scale a fifth.
-  int words = stream->sides[LHS].values.count * stream->block.matmul.lhs.stored_bits / 32 +
-              5 * stream->sides[RHS].runs;
+  int words = EY_MAX(count_words(stream, LHS) + count_words(stream, RHS), 1);
   int size = EY_MIN(stream->threads->gpu->tuning.prefetch_words / words, MAX_RING);
   int64_t k_tiles = ey_ceil_div(ey_estimate(stream->k_tiles), stream->groups_along);
   return (int)EY_MAX(EY_MIN(size, k_tiles), 1);
@@ -343,6 +345,29 @@ static void swap_staging(const stream_t *stream, ey_index_t iteration, ey_index_
   ey_k_end(threads->kernel);
 }
 
+// While the previous kernel runs, memory has time to spare. So the weights after those of the ring
+// are brought into the cache.
+static void prefetch_weights(const stream_t *stream, int first) {
+  ey_threads_t *threads = stream->threads;
+  ey_graph_t *graph = threads->graph;
+  const ey_matmul_t *matmul = &stream->block.matmul;
+  int64_t bytes_of_round = ey_estimate(ey_extent(matmul->rhs.row)) * stream->tile_k *
+                           stream->groups_along * matmul->rhs.stored_bits / 8;
+  int64_t rounds = EY_MIN(threads->gpu->tuning.prefetch_bytes / bytes_of_round,
+                          ey_ceil_div(stream->k_tiles->low, stream->groups_along));
+  if (rounds <= first) return;
+  ey_runs_t runs = ey_plan_fetch(threads, stream->sides[RHS].values, stream->k_tile).runs;
+  ey_index_t round = ey_lower_loop(threads->lowering, ey_int(graph, rounds - first));
+  ey_index_t k_tile = if_tile_exists(stream, ey_index_offset(graph, round, first));
+  for (int i = 0; i < runs.count; i++) {
+    ey_expr_t load = ey_substitute_one(graph, runs.items[i].loads[0], stream->k_tile, k_tile);
+    if (load->kind == EY_EXPR_LOAD && !ey_guard_of(load))
+      ey_lower_prefetch(threads->lowering, load);
+  }
+  ey_k_end(threads->kernel);
+  ey_lower_end_loop(threads->lowering, round);
+}
+
 static void emit_loop(stream_t *stream) {
   ey_threads_t *threads = stream->threads;
   ey_graph_t *graph = threads->graph;
@@ -351,6 +376,7 @@ static void emit_loop(stream_t *stream) {
   // Constant weights start while the previous kernel is still running.
   bool starts_early = ey_operand_is_invariant(graph, &stream->block.matmul.rhs);
   if (starts_early) start_ring(stream, &ring, RHS);
+  if (starts_early && threads->gpu->overlaps_kernels) prefetch_weights(stream, ring.size);
   ey_emit_marker(threads, EY_K_AWAIT_PREVIOUS_KERNEL, 0);
   if (!starts_early) start_ring(stream, &ring, RHS);
   if (stream->groups_across > 1) {
@@ -372,6 +398,7 @@ static void emit_loop(stream_t *stream) {
 // The epilogue adds up `parts` partial sums from each group.
 static void store_partial_sums(stream_t *stream, int parts) {
   ey_graph_t *graph = stream->threads->graph;
+  stream->threads->shared_used = 0;
   ey_allocate_accumulators(&stream->block, stream->groups_along * parts);
   ey_index_t part =
       ey_index_step(graph, stream->group, parts, ey_thread_digit(stream->threads, 1, parts));
@@ -396,7 +423,7 @@ void ey_emit_streaming(const ey_matmul_t *matmul) {
          ey_accumulator_bytes(stream.rows, across * stream.columns, stream.groups_along * parts) >
              threads->gpu->shared_bytes)
     stream.columns /= 2;
-  if (ey_uses_matrix_unit(matmul) && ey_is_static(ey_extent(matmul->lhs.row)))
+  if (ey_uses_matrix_unit(matmul))
     threads->kernel->resident_workgroups =
         threads->gpu->tuning.busy_threads / threads->kernel->threads;
   stream.block = ey_take_block(matmul, stream.rows, across * stream.columns, true);

@@ -7,6 +7,7 @@
 #include "compiler/schedule/gpu/matmul/tiles.h"
 
 #define MIN_SPLIT_K_TILES 2
+#define SHARED_BYTES_PER_CYCLE 128
 
 static double count_of(ey_index_t total, int run) {
   return (double)ey_ceil_div(EY_MAX(ey_estimate(total), 1), run);
@@ -14,7 +15,7 @@ static double count_of(ey_index_t total, int run) {
 
 static double count_workgroups(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
   return count_of(ey_extent(matmul->batch), 1) *
-         count_of(ey_extent(matmul->lhs.row), plan.shape.rows) *
+         (double)ey_ceil_div(matmul->usual_rows, plan.shape.rows) *
          count_of(ey_extent(matmul->rhs.row), plan.shape.columns) * plan.splits;
 }
 
@@ -56,6 +57,12 @@ static bool complete(const ey_matmul_t *matmul, ey_tile_plan_t *plan) {
   return true;
 }
 
+// Both tiles are written to shared memory and read, the RHS's once by each warpgroup.
+static double shared_cycles(ey_tile_shape_t shape) {
+  int lines = 2 * shape.rows + (1 + shape.rows / EY_WARPGROUP_ROWS) * shape.columns;
+  return lines * shape.k_bytes / (double)SHARED_BYTES_PER_CYCLE;
+}
+
 // The cycles for one tile of K, in which loading and multiplying overlap.
 static double k_tile_cycles(const ey_matmul_t *matmul, ey_tile_shape_t shape, bool is_alone) {
   const ey_gpu_tuning_t *tuning = &matmul->threads->gpu->tuning;
@@ -69,7 +76,7 @@ static double k_tile_cycles(const ey_matmul_t *matmul, ey_tile_shape_t shape, bo
   double loading = bytes / (is_alone ? tuning->bytes_loaded_alone : tuning->bytes_loaded);
   if (matmul->rhs.stored_bits < ey_dtype_bits(matmul->rhs.value->dtype))
     loading += shape.columns * k / tuning->elements_dequantised;
-  return EY_MAX(multiplying, loading);
+  return EY_MAX(EY_MAX(multiplying, loading), ey_uses_wgmma(matmul) ? shared_cycles(shape) : 0);
 }
 
 static double estimate_cycles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
@@ -89,13 +96,18 @@ static double estimate_cycles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
   return waves * (loop + epilogue - hidden) + ceil(waves / plan.resident_workgroups) * latency;
 }
 
-ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul, bool may_cluster) {
+bool ey_is_same_plan(ey_tile_plan_t first, ey_tile_plan_t second) {
+  return first.shape.rows == second.shape.rows && first.shape.columns == second.shape.columns &&
+         first.splits == second.splits;
+}
+
+ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul) {
   const ey_gpu_t *gpu = matmul->threads->gpu;
-  int max_splits = may_cluster && ey_is_static(matmul->k_size) ? gpu->max_cluster_size : 1;
+  int max_splits = ey_is_static(matmul->k_size) ? gpu->max_cluster_size : 1;
   ey_tile_plan_t best = {0};
   for (const ey_tile_shape_t *shape = matmul->unit->tiles; shape->rows; shape++)
     for (int splits = 1; splits <= EY_MAX(max_splits, 1); splits *= 2) {
-      ey_tile_plan_t plan = {*shape, .splits = splits, .may_cluster = may_cluster};
+      ey_tile_plan_t plan = {*shape, .splits = splits};
       // A cluster needs neighbouring compute units, so a split pays only within a single wave.
       if (splits > 1 && (count_k_tiles(matmul, plan) < MIN_SPLIT_K_TILES ||
                          count_workgroups(matmul, plan) > gpu->compute_units))

@@ -12,6 +12,8 @@
 
 #include "compiler/schedule/gpu/matmul/matmul.h"
 
+#define EY_WARPGROUP_ROWS 64  // of the LHS, in one wgmma
+
 // ---- tile_plan.c and pipeline.c ----
 
 typedef struct {
@@ -19,10 +21,10 @@ typedef struct {
   int stages;             // tiles of each operand that shared memory holds
   int splits;             // workgroups of a cluster that split K
   int resident_workgroups;
-  bool may_cluster;
 } ey_tile_plan_t;
 
-ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul, bool may_cluster);
+ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul);
+bool ey_is_same_plan(ey_tile_plan_t first, ey_tile_plan_t second);
 void ey_emit_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan);
 
 // ---- tile.c ----
@@ -111,17 +113,21 @@ typedef struct {
 
 ey_accumulator_map_t ey_map_accumulators(const ey_block_t *block);
 // accumulators += LHS x RHS, for one stage of each tile. With wgmma this only starts the work.
+// `are_zeros` says that the accumulators have only just been zeroed.
 void ey_multiply_tiles(const ey_block_t *block, const ey_tile_t tiles[2],
-                       const ey_index_t stages[2], ey_value_t **accumulators);
+                       const ey_index_t stages[2], ey_value_t **accumulators, bool are_zeros);
 // Whether each lane's accumulators lie where its elements of A do, so that one matmul's results can
 // be the next one's LHS without leaving the registers.
 bool ey_can_chain(const ey_matrix_unit_t *unit);
-// As ey_multiply_tiles, for such an LHS. `lhs` has an element for each of the accumulators of
-// `map`, which belongs to a block whose subgroups each have one fragment's rows.
-void ey_multiply_chained(const ey_block_t *block, const ey_accumulator_map_t *map,
-                         const ey_expr_t *lhs, const ey_tile_t *rhs, ey_index_t stage,
-                         ey_value_t **accumulators);
-// Waits until no more than `unfinished` of those are still running.
+// A lane's words of such an LHS, for one line of K from `first_k` on. `lhs` has an element for each
+// of the accumulators of `map`, whose block's subgroups each have one fragment's rows.
+ey_fragment_t ey_chain_line(const ey_matmul_t *matmul, const ey_accumulator_map_t *map,
+                            const ey_expr_t *lhs, int first_k);
+// As ey_multiply_tiles, for such words.
+void ey_multiply_chained(const ey_block_t *block, ey_fragment_t lhs, const ey_tile_t *rhs,
+                         ey_index_t stage, ey_value_t **accumulators);
+// Waits until no more than `unfinished` of those are still running. The block's accumulators,
+// unless they are NULL, may then be read.
 void ey_await_multiplies(const ey_block_t *block, ey_value_t **accumulators, int unfinished);
 // Ends the block with its epilogue. A barrier must have ended all use of shared memory.
 void ey_store_block(const ey_block_t *block, ey_value_t **accumulators);

@@ -65,14 +65,18 @@ EY_INLINE uint4 ey_load_streamed(const void *source) {
   return words;
 }
 
+EY_INLINE void ey_prefetch(const void *address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // Written as two operators with constants, this often stays two instructions.
 EY_INLINE u32 ey_mask_xor(u32 x, u32 mask, u32 pattern) {
   asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(x) : "r"(mask), "r"(pattern));
   return x;
 }
 
-EY_INLINE f32 ey_fast_exp(f32 x) {
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
+EY_INLINE f32 ey_fast_exp2(f32 x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
@@ -81,10 +85,27 @@ EY_INLINE void ey_fault(u32 *const *slot, u32 code) {
   if (!*report) *report = code;
 }
 
-// Waits for the previous kernel, and only then lets the next one start, so that at most one waits.
-EY_INLINE void ey_await_previous_kernel() {
+// The bits of a kernel's order: see format/cuda_executable.h.
+enum { EY_IS_INDEPENDENT = 1, EY_RELEASES_EARLY = 2 };
+
+// The next kernel usually starts once this one has stopped waiting, so that at most one waits. An
+// independent kernel's fence drops whatever its SM has cached of earlier kernels' results.
+EY_INLINE void ey_await_previous_kernel(u32 order) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+  if (order & EY_RELEASES_EARLY) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+  if (order & EY_IS_INDEPENDENT)
+    asm volatile("fence.acq_rel.gpu;" ::: "memory");
+  else
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Kernels must end in order, since each waits only for the one before it.
+EY_INLINE void ey_outlast_previous_kernel(u32 order) {
+#if __CUDA_ARCH__ >= 900
+  if (order & EY_IS_INDEPENDENT && (blockIdx.x | threadIdx.x) == 0)
+    asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
@@ -104,17 +125,19 @@ EY_INLINE void ey_await_previous_kernel() {
   EY_INLINE u32 ey_pair_mul_##type(u32 x, u32 y) { return ey_pair_fma_##type(x, y, 0x80008000); }
 EY_PAIR_OPS(f16, 0xBC00BC00) EY_PAIR_OPS(bf16, 0xBF80BF80)
 
-#define EY_MMA(type, shape, operands)                                                              \
-  EY_INLINE void ey_mma_##type(f32 &c0, f32 &c1, f32 &c2, f32 &c3, u32 a0, u32 a1, u32 a2,         \
-                                    u32 a3, u32 b0, u32 b1) {                                      \
-    asm("mma.sync.aligned." shape ".row.col.f32." operands "." operands ".f32 "                    \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
-        : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)                                                   \
+#define EY_MMA(type, shape, types, sum, kind)                                                      \
+  EY_INLINE void ey_mma_##type(sum &c0, sum &c1, sum &c2, sum &c3, u32 a0, u32 a1, u32 a2,         \
+                               u32 a3, u32 b0, u32 b1) {                                           \
+    asm("mma.sync.aligned." shape ".row.col." types                                                \
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                         \
+        : kind(c0), kind(c1), kind(c2), kind(c3)                                                   \
         : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));                                   \
   }
-EY_MMA(f16, "m16n8k16", "f16")
-EY_MMA(bf16, "m16n8k16", "bf16")
-EY_MMA(f32, "m16n8k8", "tf32")
+EY_MMA(f16, "m16n8k16", "f32.f16.f16.f32", f32, "+f")
+EY_MMA(bf16, "m16n8k16", "f32.bf16.bf16.f32", f32, "+f")
+EY_MMA(f32, "m16n8k8", "f32.tf32.tf32.f32", f32, "+f")
+EY_MMA(ui8, "m16n8k32", "s32.u8.s8.s32", i32, "+r")
+EY_MMA(i8, "m16n8k32", "s32.s8.u8.s32", i32, "+r")
 
 #define EY_LOAD_MATRICES(name, option)                                                             \
   EY_INLINE uint4 name(const void *line) {                                                         \
