@@ -18,7 +18,7 @@ class Peer:
 
 @dataclass(frozen=True)
 class Workload:
-    """A call of an ONNX file. Its first result may be at most `limit` from `exact`, in relative L2."""
+    """A call of an ONNX file, whose first result is within `limit` of `exact`, in relative L2."""
 
     inputs: list[torch.Tensor]
     exact: torch.Tensor

@@ -20,10 +20,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import eyrie
 import numpy as np
 import torch
 
+import eyrie
 from bench import catalog, report
 from bench.commands import Failure, run
 from bench.gpu.case import Case, Peer, Workload, distance
@@ -154,7 +154,7 @@ def work(arguments: argparse.Namespace, everyone: Any, turn: Any, number: int) -
 
 
 def measure_ceilings() -> tuple[float, float]:
-    """Bytes read and operations in a microsecond: the best of a few large copies, sums and products."""
+    """Bytes read and operations in a microsecond: the best of large copies, sums and products."""
     source = torch.ones(1 << 30, device="cuda")
     target = torch.empty_like(source)
     copying, summing = time_peer(Peer(lambda: target.copy_(source))), time_peer(Peer(source.sum))

@@ -1,7 +1,7 @@
 """Times a decoder of Llama-3.2-1B's shape on CUDA: python -m bench.gpu.decoder
 
-Its weights are seeded. A step is one call from Python, from the token going in to the next one being
-on the host. Logits after a prompt and after a step are first compared with those of `transformers`.
+Its weights are seeded. A step is one call from Python, from the token going in to the next one
+being on the host. Logits after a prompt and a step are first compared with those of `transformers`.
 """
 
 import argparse
@@ -12,18 +12,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import eyrie
 import numpy as np
 import torch
 import transformers
-from eyrie.llm._decoder import Batch, Decoder
-from eyrie.llm._modules import open_module
-from eyrie.llm._sampling import Sampling
 
+import eyrie
 from bench import catalog, report
 from bench.commands import Failure
 from bench.gpu.case import distance
 from bench.gpu.compare import measure_ceilings
+from eyrie.llm._decoder import Batch, Decoder
+from eyrie.llm._modules import open_module
+from eyrie.llm._sampling import Sampling
 
 SHAPE: dict[str, Any] = {
     "vocab_size": 128_256,

@@ -98,7 +98,7 @@ def converted(
         x = x.to(dtype) if x.is_floating_point() else x
         return x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x
 
-    return copy.deepcopy(network)._apply(convert), list(map(convert, inputs))  # type: ignore[no-untyped-call]
+    return copy.deepcopy(network)._apply(convert), list(map(convert, inputs))
 
 
 def write(name: str, batch: int, precision: str, path: Path) -> Workload:

@@ -103,7 +103,7 @@ add(
     lambda: node(
         "NonMaxSuppression",
         boxes(10_000)[None],
-        np.float32(draw.generator.permutation(10_000))[None, None],
+        draw.generator.permutation(10_000).astype(np.float32)[None, None],
         ints(10_000),
         reals(0.5),
     ),

@@ -94,6 +94,8 @@ def test_a_module_and_its_saved_program_compile_for_the_gpu(strict, tmp_path):
     torch.export.save(torch.export.export(module, (x,)), path := tmp_path / "net.pt2")
     for model in ey.compile(module, x, device="cuda"), ey.compile(path, device="cuda"):
         assert_near(torch.from_dlpack(model(x)), module(x))
+
+
 DOUBLE = "g (float[n] x) => (float[n] y) { y = Add(x, x) }"
 
 

@@ -159,7 +159,8 @@ def on_hopper(eyrie, model):
 @pytest.mark.parametrize("is_causal", [0, 1])
 def test_each_kernel_of_unknown_lengths(eyrie, head, is_causal):
     """A cluster splits the keys of few queries, and many long rows overlap their steps."""
-    model = attention.parsed(f"""g (float[b, 8, n, {head}] q, float[b, 2, m, {head}] k, float[b, 2, m, {head}] v)
+    model = attention.parsed(f"""
+        g (float[b, 8, n, {head}] q, float[b, 2, m, {head}] k, float[b, 2, m, {head}] v)
             => (float[b, 8, n, {head}] y) {{ y = Attention<is_causal = {is_causal}>(q, k, v) }}""")
     call = on_hopper(eyrie, model)
     for batch, queries, keys in [(1, 1, 3000), (1, 70, 70), (2, 3, 1), (9, 90, 300), (3, 777, 705)]:

@@ -152,6 +152,20 @@ def test_a_long_scan_is_split_into_two(after):
     assert re.findall(r"= state (\S+)", text) == ["f32[32,2048]", "f32[32]"]
 
 
+def test_a_long_sort_becomes_merges_of_four_runs(after):
+    model = onnx_text("""g (float[1000] x) => (float[1000] y, int64[1000] order)
+        <int64[1] k = {1000}> { y, order = TopK(x, k) }""")
+    text = after("spread-sorts", model, *CUDA)
+    assert text.count("= update") == 5
+    assert "while" not in text
+
+
+def test_a_long_scatter_sorts_its_steps(after):
+    model = onnx_text("""g (float[9] x, int64[256] places, float[256] terms) => (float[9] y)
+        { y = ScatterElements<reduction = "add">(x, places, terms) }""")
+    assert after("spread-scatters", model, *CUDA).count("= update") == 4 + 1
+
+
 def test_precision_rounds_the_operands_and_not_the_sum(after):
     assert after("precision", LINEAR, *CUDA, "--precision=f16").endswith(
         "%2 = compute f32[2,64] at [i0,i1]\n"

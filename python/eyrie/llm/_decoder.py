@@ -30,30 +30,24 @@ def _is_on_cuda(module: Model) -> bool:
     return _cuda.device_number(module._session.uri) is not None
 
 
-class _Feeder:
-    """Runs rows of tokens for the results of their last ones, which stay on a GPU."""
-
-    def __init__(self, module: Model) -> None:
-        self._module = module
-
-    @functools.cached_property
-    def _wanted(self) -> Any:
-        one, uri = np.array(1, np.int64), self._module._session.uri
-        return DeviceArray._copy_of(uri, one) if _is_on_cuda(self._module) else one
-
-    def __call__(self, tokens: NDArray[np.int64]) -> Any:
-        return self._module(tokens, self._wanted)
+def _one_for(module: Model) -> Any:
+    """How many of a row's results are wanted. With an input on a GPU, they stay there."""
+    one = np.array(1, np.int64)
+    return DeviceArray._copy_of(module._session.uri, one) if _is_on_cuda(module) else one
 
 
 class Decoder:
     def __init__(self, module: Model) -> None:
         self._module = module
         self._chunk = _GPU_CHUNK if _is_on_cuda(module) else _CHUNK
-        self._feed = _Feeder(module)
         self._lock = threading.Lock()
         # The cache starts with these. After an interruption it may hold more, which is cut off.
         self._cached: list[int] = []
         self._may_hold_more = False
+
+    @functools.cached_property
+    def _wanted(self) -> Any:
+        return _one_for(self._module)
 
     def token_after(self, tokens: list[int], sampling: Sampling, seed: int) -> int:
         """Only the tokens that differ from those of the last call are run."""
@@ -66,7 +60,7 @@ class Decoder:
                 self._module.rewind(common)
             for start in range(common, len(tokens), self._chunk):
                 chunk = tokens[start : start + self._chunk]
-                results = self._feed(np.array([chunk], np.int64))
+                results = self._module(np.array([chunk], np.int64), self._wanted)
                 self._cached += chunk
             self._may_hold_more = False
             return sampling.choose(self._module, results, np.array([seed], np.int64))[0]
@@ -84,7 +78,7 @@ class Batch:
 
     def __init__(self, module: Model) -> None:
         self._session = module.new_session()
-        self._feed = _Feeder(self._session)
+        self._wanted = _one_for(module)
 
     def tokens_after(
         self, rows: Sequence[Sequence[int]], sampling: Sampling, seeds: Sequence[int]
@@ -96,7 +90,7 @@ class Batch:
             tokens = np.full((len(rows), max(map(len, chunks))), _PADDING, np.int64)
             for padded, chunk in zip(tokens, chunks, strict=True):
                 padded[: len(chunk)] = chunk
-            results = self._feed(tokens)
+            results = self._session(tokens, self._wanted)
             chosen = sampling.choose(self._session, results, np.array(seeds, np.int64))
             found |= {i: chosen[i] for i, chunk in enumerate(chunks) if chunk}
         return found

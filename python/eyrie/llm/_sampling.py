@@ -67,7 +67,7 @@ class Sampling:
         return np.random.default_rng(None if self.seed is None else [self.seed, sequence])
 
     def choose(self, module: Model, results: Any, seeds: NDArray[np.int64]) -> list[int]:
-        """A token for each sequence, from the results of `main`, whose logits stay where they are."""
+        """A token for each sequence, from the results of `main`, whose logits do not move."""
         if self.temperature == 0:
             return list(np.asarray(results.next_tokens)[:, 0].tolist())
         logits = results.logits

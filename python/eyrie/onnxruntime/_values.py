@@ -15,7 +15,6 @@ from eyrie._errors import FailedPreconditionError, InvalidArgumentError
 from eyrie._inputs import to_numpy
 from eyrie.onnxruntime._options import refuse
 
-
 Tensor = Array | DeviceArray
 
 

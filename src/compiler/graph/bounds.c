@@ -38,8 +38,8 @@ static bool holds_with(prover_t *prover, ey_index_t x, ey_index_t y, ey_index_t 
 static bool holds_for_quotient(prover_t *prover, const ey_atom_t *atom, ey_index_t factor,
                                ey_index_t rest) {
   ey_graph_t *graph = prover->graph;
-  if (!ey_is_static(factor) || largest_number(atom->x) >= LARGE / EY_MAX(largest_number(factor), 1))
-    return false;
+  int64_t largest = EY_MAX(largest_number(atom->x), largest_number(atom->y));
+  if (!ey_is_static(factor) || largest >= LARGE / EY_MAX(largest_number(factor), 1)) return false;
   ey_index_t slack = ey_index_offset(graph, atom->y, -1);
   if (factor->constant == -1)
     return holds_with(prover, rest, atom->y, ey_index_sub(graph, slack, atom->x));

@@ -103,6 +103,7 @@ struct ey_node {
   bool is_scan;  // an update that ey_scan_along made, with these two arguments
   ey_op_t scan_op;
   int scan_axis;
+  bool is_sort;              // the update of ey_sort_order, or the loop of ey_radix_order
   bool holds_centred_bytes;  // an i16 tensor of quantised activations, less their zero point
   int unrolled_axes;    // a bit for each axis of a computed node that a CPU should unroll fully
   ey_index_t sizes[2];  // the two sides of a requirement; the symbols that a node defines

@@ -3,7 +3,7 @@
 // would.
 #include "compiler/host/program.h"
 
-#define SLOT_ALIGNMENT 64
+#define LEAST_SLOT_ALIGNMENT 64
 
 typedef struct {
   ey_index_t size, offset;
@@ -37,7 +37,8 @@ static bool is_covered(ey_index_t size, ey_index_t bytes) {
 
 static int take_slot(block_t *block, ey_index_t bytes, int position, int last_use) {
   ey_graph_t *graph = block->graph;
-  bytes = ey_index_round_up(graph, bytes, SLOT_ALIGNMENT);
+  int alignment = EY_MAX(block->program->kernels->target->binding_alignment, LEAST_SLOT_ALIGNMENT);
+  bytes = ey_index_round_up(graph, bytes, alignment);
   slot_t *best = NULL;
   for (int i = 0; i < block->slots.count; i++) {
     slot_t *slot = &block->slots.items[i];

@@ -35,10 +35,17 @@ static ey_value_t *lower_quotient(ey_lowering_t *lowering, const ey_atom_t *atom
   return sign ? ey_k_binary(kernel, EY_OP_xor, quotient, sign) : quotient;
 }
 
+// A GPU's host also works out coarse and capped sizes, so that more dispatches are alike.
+static bool is_given(const ey_kernel_t *kernel, const ey_atom_t *atom) {
+  bool is_capped = atom->kind == EY_ATOM_MIN && ey_is_static(atom->y) && !atom->x->axes.count &&
+                   !atom->x->has_values;
+  return atom->kind == EY_ATOM_SYMBOL ||
+         (kernel->threads && (is_capped || ey_is_coarse_size(atom)));
+}
+
 static ey_value_t *lower_atom(ey_lowering_t *lowering, const ey_atom_t *atom) {
   ey_kernel_t *kernel = lowering->kernel;
-  if (atom->kind == EY_ATOM_SYMBOL || (kernel->threads && ey_is_coarse_size(atom)))
-    return ey_k_size(kernel, atom->index);
+  if (is_given(kernel, atom)) return ey_k_size(kernel, atom->index);
   if (atom->index == lowering->lane)
     return ey_k_emit(kernel, (ey_value_t){EY_K_LANE, .dtype = EY_I64, .is_vector = true});
   if (atom->kind == EY_ATOM_AXIS) ey_fail(lowering->graph, EY_INTERNAL, "an axis has no loop");

@@ -21,21 +21,53 @@ bool ey_points_share_bytes(const ey_node_t *node) {
   return false;
 }
 
-bool ey_is_plain_update(ey_graph_t *graph, const ey_node_t *node) {
-  if (node->kind != EY_NODE_UPDATE || node->number < node->shape.count || node->exprs.count != 1 ||
-      ey_points_share_bytes(node) || ey_body(node)->has_loop)
-    return false;
-  ey_exprs_t loads = ey_parts_of_kind(graph, ey_body(node), EY_EXPR_LOAD);
+bool ey_reads_state(ey_graph_t *graph, ey_expr_t expr) {
+  ey_exprs_t loads = ey_parts_of_kind(graph, expr, EY_EXPR_LOAD);
   for (int i = 0; i < loads.count; i++)
-    if (loads.items[i]->node->kind == EY_NODE_STATE) return false;
-  return true;
+    if (loads.items[i]->node->kind == EY_NODE_STATE) return true;
+  return false;
 }
 
-static void lower_update(ey_lowering_t *lowering, const ey_node_t *node, const ey_expr_t *stores) {
+bool ey_is_plain_update(ey_graph_t *graph, const ey_node_t *node) {
+  return node->kind == EY_NODE_UPDATE && node->number == node->shape.count &&
+         node->exprs.count == 1 && !ey_points_share_bytes(node) && !ey_body(node)->has_loop &&
+         !ey_reads_state(graph, ey_body(node));
+}
+
+ey_index_t ey_bound_in(ey_graph_t *graph, ey_expr_t condition, ey_index_t axis) {
+  if (condition->kind != EY_EXPR_CONDITION) return NULL;
+  ey_index_t bound = ey_index_offset(graph, ey_index_add(graph, condition->indices[0], axis), 1);
+  return ey_index_uses(bound, axis) ? NULL : bound;
+}
+
+// The n of a part "axis < n" of a guard, if no step changes it; or NULL.
+static ey_index_t bound_of_guard(ey_graph_t *graph, ey_expr_t guard, ey_index_t axis) {
+  if (guard && ey_is_op(guard, EY_OP_and)) {
+    ey_index_t bound = bound_of_guard(graph, guard->operands[0], axis);
+    return bound ? bound : bound_of_guard(graph, guard->operands[1], axis);
+  }
+  return guard && !ey_reads_state(graph, guard) ? ey_bound_in(graph, guard, axis) : NULL;
+}
+
+// The outermost loop stops where every store's guard says that it has nothing left to do.
+static ey_index_t count_steps(ey_graph_t *graph, const ey_node_t *node, const ey_expr_t *stores) {
+  ey_index_t axis = node->shape.at[node->number];
+  ey_index_t bound = bound_of_guard(graph, ey_guard_of(stores[0]), axis);
+  for (int i = 1; i < node->exprs.count; i++)
+    if (bound_of_guard(graph, ey_guard_of(stores[i]), axis) != bound) return ey_extent(axis);
+  for (int i = node->number; bound && i < node->shape.count; i++)
+    if (ey_index_uses(bound, node->shape.at[i])) return ey_extent(axis);
+  return bound ? ey_index_min(graph, bound, ey_extent(axis)) : ey_extent(axis);
+}
+
+static void lower_update(ey_lowering_t *lowering, const ey_node_t *node, const ey_expr_t *stores,
+                         bool is_one_point) {
   for (int i = node->number; i < node->shape.count; i++) {
     ey_index_t axis = node->shape.at[i];
-    ey_lower_bind(lowering, axis,
-                  ey_k_loop(lowering->kernel, ey_lower_index(lowering, ey_extent(axis))));
+    ey_index_t steps = is_one_point && i == node->number
+                           ? count_steps(lowering->graph, node, stores)
+                           : ey_extent(axis);
+    ey_lower_bind(lowering, axis, ey_k_loop(lowering->kernel, ey_lower_index(lowering, steps)));
   }
   ey_lower_stores(lowering, stores, node->exprs.count, true);
   for (int i = node->number; i < node->shape.count; i++) ey_k_end(lowering->kernel);
@@ -56,7 +88,7 @@ void ey_lower_point(ey_lowering_t *lowering, ey_node_t *node, ey_index_t point,
     exprs[i] = ey_mask_accesses(graph, exprs[i], varying, exists);
   }
   if (node->kind == EY_NODE_UPDATE) {
-    lower_update(lowering, node, exprs);
+    lower_update(lowering, node, exprs, !varying);
   } else if (node->kind == EY_NODE_COMPUTE) {
     ey_lower_stores(lowering, exprs, 1, true);
   } else {

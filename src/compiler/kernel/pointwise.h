@@ -15,6 +15,9 @@ ey_index_t ey_point_count(ey_graph_t *graph, const ey_node_t *node);
 // Does the node's work for one point. If `varying` is not NULL, `point` may pass the end for some
 // values of that axis.
 void ey_lower_point(ey_lowering_t *lowering, ey_node_t *node, ey_index_t point, ey_index_t varying);
+// The n for which `condition` is "axis < n", or NULL.
+ey_index_t ey_bound_in(ey_graph_t *graph, ey_expr_t condition, ey_index_t axis);
+bool ey_reads_state(ey_graph_t *graph, ey_expr_t expr);
 // Whether two points of an update may write to halves of one byte, and so must not run together.
 bool ey_points_share_bytes(const ey_node_t *node);
 // Whether an update assigns each point once and reads no state, and so is like any other store.

@@ -94,6 +94,10 @@ static ey_index_t count_passes(ey_graph_t *graph, ey_node_t **keys) {
                       bits / DIGIT_BITS);
 }
 
+ey_node_t *ey_radix_keys(const ey_node_t *loop) {
+  return loop->inputs.items[loop->inputs.count - CARRIED + KEYS];
+}
+
 ey_node_t *ey_radix_order(ey_graph_t *graph, ey_node_t *keys) {
   ey_index_t length = keys->shape.at[1];
   ey_index_t passes = count_passes(graph, &keys);
@@ -103,5 +107,6 @@ ey_node_t *ey_radix_order(ey_graph_t *graph, ey_node_t *keys) {
   visit_t visit = visit_digits(graph, carried[KEYS], shift);
   sort_by_digit(graph, carried, &visit);
   ey_loop_end(graph, &loop, carried);
+  carried[POSITIONS]->inputs.items[0]->is_sort = true;
   return ey_convert(graph, carried[POSITIONS], EY_I64);
 }

@@ -1,5 +1,7 @@
 #include "compiler/ops/sort.h"
 
+#include "compiler/graph/rewrite.h"
+
 typedef struct {
   ey_graph_t *graph;
   ey_indices_t row;  // the parallel axes
@@ -52,9 +54,28 @@ ey_node_t *ey_sort_order(ey_graph_t *graph, ey_indices_t shape, int axis, ey_pre
       ey_store(graph, cursors, merge.row,
                ey_select(graph, takes_right, left, ey_plus(graph, left, 1)), NULL)};
   ey_node_t *update = ey_update(graph, merge.row, EY_INDICES(pass, step), stores, 2);
+  update->is_sort = true;
   ey_node_t *order = ey_take(graph, ey_updated(graph, update, merge.orders), rows.count,
                              ey_index_mod(graph, passes, ey_int(graph, 2)));
   return ey_move_axis(graph, order, rows.count, axis);
+}
+
+static ey_expr_t put_in_pair(ey_rewriter_t *rewriter, ey_expr_t expr) {
+  const ey_expr_t *pair = rewriter->context;
+  if (expr->kind != EY_EXPR_LOAD || expr->node->kind != EY_NODE_STATE) return expr;
+  return ey_cast(rewriter->graph, pair[!ey_is_int(expr->indices[expr->index_count - 1], 0)],
+                 EY_I64);
+}
+
+// The very first step compares slots 0 and 1, and leaves the cursor at 0 if the second overtakes.
+ey_expr_t ey_sort_overtakes(ey_graph_t *graph, const ey_node_t *update, ey_indices_t row,
+                            ey_expr_t later, ey_expr_t earlier) {
+  ey_index_t zero = ey_int(graph, 0);
+  ey_expr_t cursor = ey_substitute(graph, update->exprs.items[1]->operands[0], update->shape,
+                                   ey_indices_join(graph, row, EY_INDICES(zero, zero)));
+  ey_rewriter_t rewriter = ey_rewriter(graph, (ey_expr_t[]){earlier, later});
+  rewriter.after = put_in_pair;
+  return ey_eq(graph, ey_rewrite(&rewriter, cursor), ey_integer(graph, EY_I64, 0));
 }
 
 ey_expr_t ey_sorts_below(ey_graph_t *graph, ey_expr_t x, ey_expr_t y) {

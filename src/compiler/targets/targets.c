@@ -22,8 +22,11 @@ const ey_pass_t ey_gpu_passes[] = {
     {"widen-halves", ey_pass_widen_halves_but_operands, .is_required = true},
     {"split-scans",
      ey_pass_split_scans},  // before fusion, which joins its steps to their neighbours
+    {"spread-sorts", ey_pass_spread_sorts},
     {"isolate-reads", ey_pass_isolate_reads},
     {"fuse", ey_pass_fuse},
+    {"spread-scatters",
+     ey_pass_spread_scatters},  // after fusion, which shows what places depend on
     {"layout", ey_pass_layout},
     {"quantise-weights", ey_pass_quantise_weights},
     {"int8-contraction", multiply_bytes_on_matrix_units},

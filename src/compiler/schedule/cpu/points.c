@@ -8,14 +8,8 @@
 //     store the variables
 #include "compiler/schedule/cpu/points.h"
 
+#include "compiler/kernel/pointwise.h"
 #include "compiler/schedule/cpu/tiling.h"
-
-// The n for which `condition` is "axis < n", or NULL.
-static ey_index_t bound_in(ey_graph_t *graph, ey_expr_t condition, ey_index_t axis) {
-  if (condition->kind != EY_EXPR_CONDITION) return NULL;
-  ey_index_t bound = ey_index_offset(graph, ey_index_add(graph, condition->indices[0], axis), 1);
-  return ey_index_uses(bound, axis) ? NULL : bound;
-}
 
 // A new axis that stops at `bound`. An extent cannot read data, so a symbol stands for that.
 static ey_index_t cut_short(ey_lowering_t *lowering, ey_index_t axis, ey_index_t bound) {
@@ -31,7 +25,7 @@ static ey_expr_t shorten(ey_lowering_t *lowering, ey_expr_t reduction) {
   ey_expr_t term = reduction->operands[0];
   ey_index_t axis = reduction->indices[0];
   for (int i = 0; i < 2 && reduction->op == EY_OP_or && ey_is_op(term, EY_OP_and); i++) {
-    ey_index_t bound = bound_in(graph, term->operands[i], axis);
+    ey_index_t bound = ey_bound_in(graph, term->operands[i], axis);
     if (!bound) continue;
     ey_index_t shorter = cut_short(lowering, axis, bound);
     return ey_reduce(graph, EY_OP_or, (ey_indices_t){1, {shorter}},
@@ -64,10 +58,7 @@ typedef struct {
 static bool is_same_at_each_step(const sequence_t *sequence, ey_expr_t expr) {
   for (int i = 0; i < sequence->steps.count; i++)
     if (ey_expr_uses(expr, sequence->steps.at[i])) return false;
-  ey_exprs_t loads = ey_parts_of_kind(sequence->lowering->graph, expr, EY_EXPR_LOAD);
-  for (int i = 0; i < loads.count; i++)
-    if (loads.items[i]->node->kind == EY_NODE_STATE) return false;
-  return true;
+  return !ey_reads_state(sequence->lowering->graph, expr);
 }
 
 static ey_expr_t with_operands(ey_graph_t *graph, ey_expr_kind_t kind, ey_expr_t access,
@@ -83,7 +74,7 @@ static ey_expr_t take_common_guard(sequence_t *sequence) {
   for (int i = 1; i < sequence->stores.count; i++)
     if (ey_guard_of(stores[i]) != guard) return NULL;
   ey_index_t *step = sequence->steps.count == 1 ? sequence->steps.at : NULL;
-  ey_index_t bound = guard && step ? bound_in(graph, guard, *step) : NULL;
+  ey_index_t bound = guard && step ? ey_bound_in(graph, guard, *step) : NULL;
   if (bound) guard = ey_at_most(graph, ey_int(graph, 1), bound);
   if (!guard || !is_same_at_each_step(sequence, guard)) return NULL;
   ey_index_t shorter = bound ? cut_short(sequence->lowering, *step, bound) : NULL;

@@ -105,9 +105,9 @@ static void choose_threads_per_row(rows_t *rows, const ey_group_t *group, double
   double in_subgroup = longest / gpu->tuning.coalescing_threads;
   bool has_spare_rows = row_count >= 8.0 * gpu->compute_units;
   double elements_per_thread = has_spare_rows && in_subgroup > 8 && in_subgroup <= 32 ? 32 : 8;
-  rows->threads_per_row =
-      ey_power_of_two(EY_MAX(longest / elements_per_thread, MIN_THREADS_PER_ROW),
-                      EY_MIN(gpu->max_threads, MAX_THREADS_PER_ROW));
+  double least = has_spare_rows ? EY_MIN(longest / 4, MIN_THREADS_PER_ROW) : MIN_THREADS_PER_ROW;
+  rows->threads_per_row = ey_power_of_two(EY_MAX(longest / elements_per_thread, least),
+                                          EY_MIN(gpu->max_threads, MAX_THREADS_PER_ROW));
   rows->rows_per_workgroup = EY_MAX(MIN_WORKGROUP / rows->threads_per_row, 1);
   while (rows->rows_per_workgroup > 1 &&
          needed_bytes(rows, group) > EY_MIN(gpu->shared_bytes, MAX_STAGE_BYTES))

@@ -132,26 +132,30 @@ static ey_node_t *scan_in_chunks(ey_graph_t *graph, ey_op_t op, ey_node_t *x, in
                     ey_select(graph, is_later, ey_scan_step(graph, op, carried, own), own));
 }
 
-// What takes the place of `node`, if that is the result of a scan that should be split; else NULL.
-static ey_node_t *split_scan(ey_graph_t *graph, const ey_gpu_t *gpu, const ey_node_t *node) {
+static ey_node_t *split_scan(ey_graph_t *graph, const ey_gpu_t *gpu, const ey_node_t *source) {
   ey_scan_t scan;
-  if (node->kind != EY_NODE_RESULT || !ey_plan_scan(graph, gpu, node->inputs.items[0], &scan))
-    return NULL;
+  if (!ey_plan_scan(graph, gpu, source, &scan)) return NULL;
   int64_t size = choose_scan_chunk(graph, gpu, &scan);
-  ey_derive_from(graph, node->inputs.items[0]);
   return size ? scan_in_chunks(graph, scan.op, scan.state->inputs.items[0], scan.axis, size) : NULL;
 }
 
-void ey_pass_split_scans(ey_pass_context_t *context) {
+void ey_pass_split_scans(ey_pass_context_t *context) { ey_replace_results(context, split_scan); }
+
+void ey_replace_results(ey_pass_context_t *context, ey_result_hook_t hook) {
   ey_graph_t *graph = context->graph;
   ey_order_t order = ey_order_graph(graph);
   ey_map_t replacements = {graph->arena};
   ey_rewriter_t loads = ey_load_redirector(graph, &replacements);
   for (int i = 0; i < order.nodes.count; i++) {
-    ey_node_t *node = order.nodes.items[i];
-    if (node->kind != EY_NODE_COMPUTE) ey_retarget_node(&loads, &replacements, node);
-    ey_node_t *replacement = node->kind == EY_NODE_COMPUTE ? ey_recompute(&loads, node)
-                                                           : split_scan(graph, context->gpu, node);
+    ey_node_t *node = order.nodes.items[i], *replacement = NULL;
+    if (node->kind == EY_NODE_COMPUTE)
+      replacement = ey_recompute(&loads, node);
+    else
+      ey_retarget_node(&loads, &replacements, node);
+    if (node->kind == EY_NODE_RESULT) {
+      ey_derive_from(graph, node->inputs.items[0]);
+      replacement = hook(graph, context->gpu, node->inputs.items[0]);
+    }
     if (replacement && replacement != node) ey_map_put(&replacements, node, replacement);
   }
   ey_retarget_results(&replacements, order);
