@@ -162,6 +162,25 @@ def test_a_saved_program(function, is_decomposed, tmp_path):
         assert_matches(model, function, sign * x)
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: torch.einsum("ii->i", x),
+        lambda x: torch.broadcast_tensors(x, x[0])[0],
+        lambda x: torch.meshgrid(x[0], x[0, :1], indexing="ij")[0],
+        lambda x: x.conj(),
+    ],
+)
+def test_a_write_that_cannot_be_followed_is_refused(view, tmp_path):
+    def function(x):
+        view(y := x + x).add_(x[0, 0])
+        return y
+
+    x = torch.ones(2, 2, dtype=torch.cfloat if "conj" in view.__code__.co_names else None)
+    with pytest.raises(ey.UnimplementedError, match="run_decompositions"):
+        ey.compile(saved(Calling(function), (x,), tmp_path))
+
+
 LAYERS = {
     "lstm": lambda: nn.LSTM(6, 5, 2, batch_first=True, bidirectional=True, proj_size=3),
     "gru": lambda: nn.GRU(6, 5, bias=False, bidirectional=True),

@@ -94,7 +94,7 @@ static ey_aten_values_t compute_results(ey_aten_call_t *call) {
     ey_fail(call->graph, EY_UNIMPLEMENTED, "complex results are not supported");
   forget_wrong_shapes(call);
   ey_aten_values_t results = run_rule(*call, false);
-  forget_wrong_shapes(call);
+  forget_wrong_shapes(call);  // which the rule may just have found
   if (ey_dtype_is_complex(dtype) && flags & EY_ATEN_PARTWISE) {
     ey_aten_values_t parts = run_rule(*call, true);
     for (int i = 0; i < results.count; i++)

@@ -183,3 +183,10 @@ ey_node_t *ey_aten_give_complex(ey_aten_call_t *call, ey_complex_t tensor) {
   EY_PUSH(call->graph->arena, call->results, ey_aten_of_tensor(call->graph, tensor));
   return NULL;
 }
+
+void ey_aten_forbid_writes(ey_aten_call_t *call, const char *name) {
+  ey_aten_values_t sources = ey_aten_list(call, name);
+  for (int i = 0; i < sources.count; i++)
+    ey_aten_owner(sources.items[i])->sharer = call->callee->name;
+  for (int i = 0; i < call->results.count; i++) call->results.items[i]->sharer = call->callee->name;
+}

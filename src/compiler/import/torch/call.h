@@ -79,5 +79,7 @@ ey_index_t ey_aten_declared_size(const ey_aten_call_t *call, int axis);
 
 // Adds a result, which follows the one that the rule returns.
 void ey_aten_give(ey_aten_call_t *call, ey_node_t *tensor);
+// Says that the results so far are views of the argument, or of its items. None may be written to.
+void ey_aten_forbid_writes(ey_aten_call_t *call, const char *name);
 // Returns NULL, for the rule to return.
 ey_node_t *ey_aten_give_complex(ey_aten_call_t *call, ey_complex_t tensor);

@@ -82,6 +82,10 @@ void ey_aten_write(ey_graph_t *graph, ey_aten_value_t *value, ey_complex_t tenso
   if (tensor.imaginary)
     tensor.imaginary = ey_broadcast_to(graph, tensor.imaginary, old.real->shape);
   ey_aten_value_t *owner = ey_aten_owner(value);
+  if (owner->sharer)
+    ey_fail(graph, EY_UNIMPLEMENTED,
+            "it writes to memory that %s shares; call run_decompositions() on the program first",
+            owner->sharer);
   if (value != owner) owner->tensor = write_through(graph, value, owner->tensor, tensor);
   value->tensor = tensor;
   value->version = ++owner->version;

@@ -47,7 +47,8 @@ struct ey_aten_value {
   ey_aten_value_t *base;
   const ey_aten_call_t *maker;
   int position, depth;
-  int version;  // how many writes to the memory `tensor` includes
+  int version;         // how many writes to the memory `tensor` includes
+  const char *sharer;  // an operator that shares the memory in a way which writes cannot follow
 
   ey_index_t size;  // a number's value, once it has been read as a size in `region`
   const ey_region_t *region;

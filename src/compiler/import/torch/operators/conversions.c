@@ -86,6 +86,11 @@ static ey_node_t *import_conjugate(ey_graph_t *graph, ey_aten_call_t *call) {
   return call->is_imaginary ? ey_apply_unary(graph, EY_OP_neg, x) : x;
 }
 
+static ey_node_t *import_conjugate_view(ey_graph_t *graph, ey_aten_call_t *call) {
+  if (call->is_imaginary) ey_aten_forbid_writes(call, "self");
+  return import_conjugate(graph, call);
+}
+
 static ey_node_t *import_complex(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_node_t *real = ey_aten_real(call, "real"), *imaginary = ey_aten_real(call, "imag");
   return ey_broadcast_to(graph, call->is_imaginary ? imaginary : real,
@@ -127,7 +132,7 @@ const ey_aten_row_t ey_aten_conversions_rows[] = {
     {"imag", "self", import_imaginary, PARTS},
     {"view_as_real", "self", import_as_real, PARTS},
     {"view_as_complex", "self", import_as_complex, PARTS},
-    {"conj _conj", "self", import_conjugate, EY_ATEN_VIEW | EY_ATEN_PARTWISE},
+    {"conj _conj", "self", import_conjugate_view, EY_ATEN_VIEW | EY_ATEN_PARTWISE},
     {"conj_physical _conj_physical", "self", import_conjugate, EY_ATEN_PARTWISE},
     {"complex", "real imag", import_complex, EY_ATEN_PARTWISE},
     {"polar", "abs angle", import_polar, EY_ATEN_PARTWISE},

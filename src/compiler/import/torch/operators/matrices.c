@@ -98,7 +98,12 @@ static ey_node_t *import_einsum(ey_graph_t *graph, ey_aten_call_t *call) {
   rest = arrow ? arrow + 2 : NULL;
   ey_ints_t result = rest ? read_labels(graph, &rest, -1, &widest)
                           : implicit_labels(graph, equation->text, widest);
-  return ey_einsum(graph, operands, tensors.count, result, ey_sum_dtype(call->dtype));
+  ey_aten_give(call, ey_einsum(graph, operands, tensors.count, result, ey_sum_dtype(call->dtype)));
+  bool is_view = tensors.count == 1;
+  for (int i = 0; i < operands->labels.count; i++)
+    is_view &= ey_ints_find(&result, operands->labels.at[i]) >= 0;
+  if (is_view) ey_aten_forbid_writes(call, "tensors");
+  return NULL;
 }
 
 static ey_node_t *distances(ey_aten_call_t *call, ey_node_t *x, ey_node_t *y) {

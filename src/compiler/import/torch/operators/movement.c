@@ -38,6 +38,7 @@ static ey_node_t *import_broadcast(ey_graph_t *graph, ey_aten_call_t *call) {
     shape = ey_broadcast_shapes(graph, shape, ey_aten_part(call, list.items[i])->shape);
   for (int i = 0; i < list.count; i++)
     ey_aten_give(call, ey_broadcast_to(graph, ey_aten_part(call, list.items[i]), shape));
+  ey_aten_forbid_writes(call, "tensors");
   return NULL;
 }
 
@@ -53,6 +54,7 @@ static ey_node_t *import_meshgrid(ey_graph_t *graph, ey_aten_call_t *call) {
     ey_aten_give(call,
                  ey_broadcast_to(graph, ey_along_axis(graph, vector, axis, shape.count), shape));
   }
+  ey_aten_forbid_writes(call, "tensors");
   return NULL;
 }
 
