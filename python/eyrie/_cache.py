@@ -76,7 +76,7 @@ def add_bytes(name: str, data: bytes) -> None:
 
 def module_key(*causes: object) -> str:
     """A name for what this build makes of `causes` on this processor."""
-    toolchain = os.environ.get("EYRIE_CC"), os.environ.get("EYRIE_NVRTC")
+    toolchain = [os.environ.get(name) for name in ("EYRIE_CC", "EYRIE_NVRTC", "EYRIE_HIPRTC")]
     text = repr((_BUILD, _native.describe_cache()[2], toolchain, causes))
     return hashlib.sha256(text.encode()).hexdigest()
 

@@ -19,7 +19,7 @@ from eyrie._scratch import scratch_folder
 # Called with a phase, how much of it is done, and its total, which is 0 if that is unknown.
 Progress = Callable[[str, int, int], object]
 
-_GPU_DRIVERS = ("cuda", "vulkan", "webgpu")
+_GPU_DRIVERS = ("cuda", "hip", "vulkan", "webgpu")
 _AMPERE, _HOPPER = 80, 90
 
 

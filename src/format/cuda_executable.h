@@ -11,6 +11,9 @@
 // The variant's one feature is its architecture: "sm_80" for that or any later, "sm_90a" for that
 // alone.
 #define EY_CUDA_FORMAT "cuda"
+// A "hip" variant has the same layout, with an AMD code object for each cubin, and no capability,
+// PTX or views. Its one feature is the only processor that runs it, such as "gfx942".
+#define EY_HIP_FORMAT "hip"
 
 typedef struct {
   uint32_t kernel_count;

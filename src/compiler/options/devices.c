@@ -6,10 +6,9 @@
 #include "format/module_reader.h"
 
 static void add_once(ey_arena_t *arena, ey_strings_t *targets, const char *name) {
-  static const char *const synonyms[][2] = {{"llvm-cpu", "cpu"},
-                                            {"vmvx-inline", "vmvx"},
-                                            {"vulkan-spirv", "vulkan"},
-                                            {"webgpu-spirv", "webgpu"}};
+  static const char *const synonyms[][2] = {
+      {"llvm-cpu", "cpu"}, {"vmvx-inline", "vmvx"},    {"rocm", "hip"},
+      {"amdgpu", "hip"},   {"vulkan-spirv", "vulkan"}, {"webgpu-spirv", "webgpu"}};
   for (size_t i = 0; i < EY_COUNT_OF(synonyms); i++)
     if (!strcmp(name, synonyms[i][0])) name = synonyms[i][1];
   if (ey_position_of(*targets, name) < 0) EY_PUSH(arena, *targets, name);

@@ -73,7 +73,7 @@ static void declare_model_flags(ey_flags_t *flags, ey_options_t *options) {
 static void declare_target_flags(ey_flags_t *flags, ey_options_t *options) {
   EY_ADD_FLAGS(
       flags, "Targets",
-      {"target", "cpu (the default), vmvx, cuda, vulkan or webgpu.", .apply = ey_apply_target},
+      {"target", "cpu (the default), vmvx, cuda, hip, vulkan or webgpu.", .apply = ey_apply_target},
       {"cut",
        "VALUE=DEVICE runs what follows that value on a device named by --target=DEVICE=KIND.",
        .list = &options->cuts},
@@ -87,6 +87,9 @@ static void declare_target_flags(ey_flags_t *flags, ey_options_t *options) {
        "Such as +avx2,+fma or -avx512f, which change the level.", .text = &options->cpu_features},
       {"iree-llvmcpu-target-triple", "Such as aarch64-linux-gnu.", .text = &options->triple},
       {"iree-cuda-target", "Such as sm_80.", .text = &options->cuda_target},
+      {"iree-hip-target", "Such as gfx942 or mi300x.", .list = &options->hip_targets},
+      {"iree-rocm-target", .list = &options->hip_targets},
+      {"iree-rocm-target-chip", .list = &options->hip_targets},
       {"iree-vulkan-target", .text = &options->vulkan_target},
       {"webgpu-subgroup-size",
        "The least that the variant with subgroups needs; 32 by default, 1 for none.",

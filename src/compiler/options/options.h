@@ -64,6 +64,7 @@ typedef struct {
   const char *cpu_features;
   const char *triple;
   const char *cuda_target;
+  ey_strings_t hip_targets;
   const char *precision;  // of the operands of f32 contractions: "tf32", "f16" or "bf16"
   const char *vulkan_target;
   int64_t webgpu_subgroup_size;  // 0 for the usual one

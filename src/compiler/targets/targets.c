@@ -9,8 +9,8 @@ static const struct {
   void (*add)(const ey_options_t *options, ey_targets_t *targets);
 } kinds[] = {
     {"cpu", ey_add_cpu_targets},       {"cuda", ey_add_cuda_targets},
-    {"vulkan", ey_add_vulkan_targets}, {"webgpu", ey_add_webgpu_targets},
-    {"vmvx", ey_add_vmvx_target},
+    {"hip", ey_add_hip_targets},       {"vulkan", ey_add_vulkan_targets},
+    {"webgpu", ey_add_webgpu_targets}, {"vmvx", ey_add_vmvx_target},
 };
 
 static void multiply_bytes_on_matrix_units(ey_pass_context_t *context) {

@@ -10,6 +10,7 @@ ey_targets_t ey_select_targets(const ey_options_t *options);
 
 void ey_add_cpu_targets(const ey_options_t *options, ey_targets_t *targets);
 void ey_add_cuda_targets(const ey_options_t *options, ey_targets_t *targets);
+void ey_add_hip_targets(const ey_options_t *options, ey_targets_t *targets);
 void ey_add_vulkan_targets(const ey_options_t *options, ey_targets_t *targets);
 void ey_add_webgpu_targets(const ey_options_t *options, ey_targets_t *targets);
 void ey_add_vmvx_target(const ey_options_t *options, ey_targets_t *targets);

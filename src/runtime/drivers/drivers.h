@@ -5,7 +5,7 @@
 
 extern const ey_driver_t ey_local_sync_driver;
 extern const ey_driver_t ey_local_task_driver;
-extern const ey_driver_t ey_cuda_driver;
+extern const ey_driver_t ey_cuda_driver, ey_hip_driver;
 extern const ey_driver_t ey_vulkan_driver;
 extern const ey_driver_t ey_webgpu_driver;
 // Known only to programs that register it, so that no others link it.

@@ -12,7 +12,7 @@ static ey_mutex_t lock = EY_MUTEX_INITIALIZER;
 static const ey_driver_t *_Atomic drivers[EY_MAX_DRIVERS] = {
     &ey_local_sync_driver, &ey_local_task_driver,
 #ifndef EY_NO_GPU_DRIVERS
-    &ey_cuda_driver,       &ey_vulkan_driver,     &ey_webgpu_driver,
+    &ey_cuda_driver,       &ey_hip_driver,        &ey_vulkan_driver, &ey_webgpu_driver,
 #endif
 };
 
@@ -50,6 +50,8 @@ ey_status_t ey_driver_register(const ey_driver_t *driver) {
 
 ey_status_t ey_driver_find(const char *name, const ey_driver_t **out) {
   if ((*out = ey_driver_at(position_of(name)))) return NULL;
+  if (!strcmp(name, "amdgpu"))
+    return ey_status_make(EY_NOT_FOUND, "there is no driver 'amdgpu'; use 'hip' for AMD GPUs");
   char known[256] = "";
   for (size_t i = 0; ey_driver_at(i); i++) {
     size_t used = strlen(known);

@@ -81,7 +81,8 @@ bool ey_verifier_prepare(ey_verifier_t *verifier, const char *source, const char
   const ey_options_t *options = ey_options_parse(cli->arena, &hooks);
   check_request(verifier, options);
   const char *target = options->targets.items[0];
-  if (!strcmp(target, "cuda") || !strcmp(target, "vulkan") || !strcmp(target, "webgpu"))
+  if (!strcmp(target, "cuda") || !strcmp(target, "hip") || !strcmp(target, "vulkan") ||
+      !strcmp(target, "webgpu"))
     verifier->devices->default_uri = target;
   return true;
 }

@@ -1,4 +1,6 @@
 // The conformance suite's kernels for CUDA, as PTX so that building them needs no toolkit.
+#include <stdlib.h>
+
 #include "format/cuda_executable.h"
 #include "support.h"
 
@@ -35,5 +37,13 @@ ey_executable_info_t cuda_test_kernels(void) {
   info.data = &executable;
   info.data_size = sizeof executable;
   info.kernel_count = executable.header.kernel_count;
+  return info;
+}
+
+// The stand-in for HIP knows these kernels by their text. A real AMD GPU cannot run them.
+ey_executable_info_t hip_test_kernels(void) {
+  if (!getenv("STAND_IN_PROCESSOR")) skip();
+  ey_executable_info_t info = cuda_test_kernels();
+  info.format = EY_HIP_FORMAT;
   return info;
 }

@@ -187,6 +187,7 @@ ey_executable_info_t test_kernels(void) {
 
 ey_executable_info_t kernels_of_device(fixture_t *fixture) {
   if (strstr(fixture->uri, "cuda") == fixture->uri) return cuda_test_kernels();
+  if (strstr(fixture->uri, "hip") == fixture->uri) return hip_test_kernels();
   ey_executable_info_t info = test_kernels();
   if (strstr(fixture->uri, "vulkan") == fixture->uri) use_vulkan_kernels(fixture, &info);
   if (strstr(fixture->uri, "webgpu") == fixture->uri) use_webgpu_kernels(fixture, &info);

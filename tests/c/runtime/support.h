@@ -85,6 +85,7 @@ typedef enum {
 ey_executable_info_t test_kernels(void);
 // The first two, which are all that the conformance suite uses.
 ey_executable_info_t cuda_test_kernels(void);
+ey_executable_info_t hip_test_kernels(void);
 // These put the kernels that the conformance tests use in place of the native ones.
 void use_vulkan_kernels(fixture_t *fixture, ey_executable_info_t *info);
 void use_webgpu_kernels(fixture_t *fixture, ey_executable_info_t *info);

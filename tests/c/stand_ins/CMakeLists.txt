@@ -8,6 +8,7 @@ endfunction()
 
 add_stand_in(cuda cuda.c cuda_defaults.c)
 set_target_properties(stand_in_cuda PROPERTIES SUFFIX .so.1)
+add_stand_in(hip hip_devices.c hip_streams.c)
 add_stand_in(nvml nvml.c)
 add_stand_in(renderdoc renderdoc.c)
 target_link_options(stand_in_renderdoc PRIVATE -Wl,-soname,librenderdoc.so)

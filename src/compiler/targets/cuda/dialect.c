@@ -1,4 +1,6 @@
 // Kernel IR as CUDA, over prelude/cuda.cuh, which wraps the PTX instructions that CUDA lacks.
+// The same text is HIP over the target hip's prelude, since an AMD GPU's description leaves out all
+// that is printed as PTX here.
 #include <inttypes.h>
 
 #include "compiler/print/c_scalar.h"
@@ -163,7 +165,7 @@ static const char *wgmma(ey_printer_t *printer, const ey_value_t *value) {
 
 static const char *barrier(ey_printer_t *printer, const ey_value_t *value) {
   (void)printer;
-  if (value->bits == EY_BARRIER_WORKGROUP) return FENCE("bar.sync 0");
+  if (value->bits == EY_BARRIER_WORKGROUP) return "ey_barrier()";
   return value->bits == EY_BARRIER_CLUSTER
              ? FENCE("barrier.cluster.arrive; barrier.cluster.wait")
              : FENCE("barrier.cluster.arrive.relaxed; barrier.cluster.wait");

@@ -110,7 +110,7 @@ ey_status_t ey_cuda_join(void *state, ey_channel_t *channel, void **native) {
   handle_t communicator = NULL;
   ey_cuda_enter(device);
   ey_status_t status = create_communicator(channel, &communicator);
-  ey_cuda_leave();
+  ey_cuda_leave(device);
   *native = communicator;
   return ey_status_annotate(status, "cuda?nccl=0 uses host memory instead");
 }
@@ -119,7 +119,7 @@ void ey_cuda_leave_channel(void *state, void *native) {
   if (!native) return;
   ey_cuda_enter(state);
   nccl.CommDestroy(native);
-  ey_cuda_leave();
+  ey_cuda_leave(state);
 }
 
 // ---- Collectives ----
@@ -154,6 +154,7 @@ typedef struct {
   const ey_command_t *command;
   uint64_t send, receive, size;
   handle_t communicator, stream;
+  const ey_cuda_device_t *device;
 } call_t;
 
 static ey_status_t reduce(const call_t *call) {
@@ -196,7 +197,7 @@ static ey_status_t pass_messages(const call_t *call) {
     case EY_RECEIVE: return pass(call, -1, (int)peer, 0, call->size);
     case EY_SEND_RECEIVE:
       if (ey_send_receive_source(peer) < 0)
-        EY_TRY(EY_CUDA(MemsetD8Async, call->receive, 0, call->size, call->stream));
+        EY_TRY(EY_CUDA(call->device, MemsetD8Async, call->receive, 0, call->size, call->stream));
       return pass(call, ey_send_receive_target(peer), ey_send_receive_source(peer), 0, call->size);
     default:
       for (int rank = 0; rank < ranks; rank++) {
@@ -222,14 +223,17 @@ static uint64_t address_or_other(const ey_operation_t *operation, const ey_comma
 }
 
 // Whatever is only moved goes as bytes, so its type does not matter.
-ey_status_t ey_cuda_launch_collective(ey_cuda_handle_t stream, const ey_operation_t *operation,
+ey_status_t ey_cuda_launch_collective(const ey_cuda_device_t *device,
+                                      const ey_operation_t *operation,
                                       const ey_command_t *command) {
+  handle_t stream = device->stream;
   call_t call = {command,
                  address_or_other(operation, command, 0),
                  address_or_other(operation, command, 1),
                  ey_dtype_bytes(command->collective.dtype, command->collective.count),
                  ey_channel_native(command->collective.channel),
-                 stream};
+                 stream,
+                 device};
   if (!call.size) return NULL;
   if (reduces(command->collective.op)) return reduce(&call);
   switch (command->collective.op) {

@@ -1,4 +1,4 @@
-// `cuda`: finding and opening NVIDIA GPUs.
+// `cuda` and `hip`: finding and opening GPUs.
 #include "runtime/drivers/cuda/device.h"
 
 #include <stdio.h>
@@ -6,68 +6,70 @@
 
 #include "runtime/drivers/drivers.h"
 
-static int attribute(int handle, int kind) {
+static int attribute(const ey_cuda_device_t *device, int kind) {
   int value = 0;
-  ey_cuda.DeviceGetAttribute(&value, kind, handle);
+  device->api->DeviceGetAttribute(&value, kind, device->ordinal);
   return value;
 }
 
-static int capability_of(int handle) {
-  return attribute(handle, EY_CUDA_DEVICE_MAJOR) * 10 + attribute(handle, EY_CUDA_DEVICE_MINOR);
-}
-
-static ey_status_t identify(int position, int *handle, char text[EY_CUDA_UUID_TEXT_SIZE]) {
+// Fills in all that is known of a device before it is opened.
+static ey_status_t identify(ey_cuda_device_t *device, int position) {
   uint8_t uuid[16];
-  EY_TRY(EY_CUDA(DeviceGet, handle, position));
-  EY_TRY(EY_CUDA(DeviceGetUuid, uuid, *handle));
-  text += sprintf(text, "GPU");
+  EY_TRY(EY_CUDA(device, DeviceGet, &device->ordinal, position));
+  EY_TRY(EY_CUDA(device, DeviceGetUuid, uuid, device->ordinal));
+  char *text = device->uuid + sprintf(device->uuid, "GPU");
   for (int i = 0; i < 16; i++)
     text += sprintf(text, "%s%02x", i % 2 == 0 && i != 2 && i <= 10 ? "-" : "", uuid[i]);
-  return NULL;
+  return EY_CUDA(device, DeviceGetProcessor, device->processor, &device->capability,
+                 device->ordinal);
 }
 
-static ey_status_t enumerate(ey_device_visitor_t visit, void *user) {
-  int count, handle;
-  EY_TRY(ey_cuda_load());
-  EY_TRY(EY_CUDA(DeviceGetCount, &count));
+static ey_status_t enumerate(const ey_cuda_api_t *api, ey_device_visitor_t visit, void *user) {
+  ey_cuda_device_t device = {api};
+  int count;
+  EY_TRY(api->load());
+  EY_TRY(EY_CUDA(&device, DeviceGetCount, &count));
   for (int i = 0; i < count; i++) {
-    char path[EY_CUDA_UUID_TEXT_SIZE], name[128], details[128];
+    char name[128], details[128];
     size_t bytes;
-    EY_TRY(identify(i, &handle, path));
-    EY_TRY(EY_CUDA(DeviceGetName, name, sizeof name, handle));
-    EY_TRY(EY_CUDA(DeviceTotalMem, &bytes, handle));
-    snprintf(details, sizeof details, "sm_%d, %d multiprocessors, %zu MiB", capability_of(handle),
-             attribute(handle, EY_CUDA_DEVICE_SM_COUNT), bytes >> 20);
-    visit(user, path, name, details);
+    EY_TRY(identify(&device, i));
+    EY_TRY(EY_CUDA(&device, DeviceGetName, name, sizeof name, device.ordinal));
+    EY_TRY(EY_CUDA(&device, DeviceTotalMem, &bytes, device.ordinal));
+    snprintf(details, sizeof details, "%s, %d multiprocessors, %zu MiB", device.processor,
+             attribute(&device, EY_CUDA_DEVICE_SM_COUNT), bytes >> 20);
+    visit(user, device.uuid, name, details);
   }
   return NULL;
 }
 
 static ey_status_t find_device(const char *path, ey_cuda_device_t *device) {
   int count;
-  EY_TRY(EY_CUDA(DeviceGetCount, &count));
+  EY_TRY(EY_CUDA(device, DeviceGetCount, &count));
   for (int i = 0; i < count; i++) {
     char number[16];
-    EY_TRY(identify(i, &device->ordinal, device->uuid));
+    EY_TRY(identify(device, i));
     snprintf(number, sizeof number, "%d", i);
     if (!*path || !strcmp(path, device->uuid) || !strcmp(path, number)) return NULL;
   }
-  return ey_status_make(EY_NOT_FOUND, "there is no CUDA device '%s'; the machine has %d", path,
-                        count);
+  return ey_status_make(EY_NOT_FOUND, "there is no %s device '%s'; the machine has %d",
+                        device->api->title, path, count);
 }
 
+// HIP has neither overlapped kernels nor NCCL. Its graphs have run on no card, so they are off.
 static ey_status_t read_options(const ey_device_request_t *request, ey_cuda_device_t *device) {
-  device->uses_graphs = device->overlaps_kernels = device->uses_nccl = true;
+  bool is_cuda = device->api == &ey_cuda_api;
+  device->uses_graphs = device->overlaps_kernels = device->uses_nccl = is_cuda;
   for (size_t i = 0; i < request->option_count; i++) {
     const char *key = request->options[i].key, *value = request->options[i].value;
     bool *setting = !strcmp(key, "graphs")    ? &device->uses_graphs
+                    : !is_cuda                ? NULL
                     : !strcmp(key, "overlap") ? &device->overlaps_kernels
                     : !strcmp(key, "nccl")    ? &device->uses_nccl
                                               : NULL;
     if (!setting || (strcmp(value, "0") != 0 && strcmp(value, "1") != 0)) {
-      return ey_status_make(EY_INVALID_ARGUMENT,
-                            "'%s=%s' is no option; there are graphs, overlap and nccl, each 0 or 1",
-                            key, value);
+      return ey_status_make(
+          EY_INVALID_ARGUMENT, "'%s=%s' is no option; there %s 0 or 1", key, value,
+          is_cuda ? "are graphs, overlap and nccl, each" : "is only graphs, which is");
     }
     *setting = *value == '1';
   }
@@ -78,20 +80,20 @@ static ey_status_t read_options(const ey_device_request_t *request, ey_cuda_devi
 static ey_status_t create_pool(ey_cuda_device_t *device) {
   ey_cuda_pool_properties_t properties = {EY_CUDA_PINNED_ALLOCATION, 0, EY_CUDA_DEVICE_LOCATION,
                                           device->ordinal};
-  EY_TRY(EY_CUDA(MemPoolCreate, &device->pool, &properties));
-  return EY_CUDA(MemPoolSetAttribute, device->pool, EY_CUDA_POOL_RELEASE_THRESHOLD,
+  EY_TRY(EY_CUDA(device, MemPoolCreate, &device->pool, &properties));
+  return EY_CUDA(device, MemPoolSetAttribute, device->pool, EY_CUDA_POOL_RELEASE_THRESHOLD,
                  &(uint64_t){UINT64_MAX});
 }
 
 static ey_status_t create_resources(ey_cuda_device_t *device) {
-  EY_TRY(EY_CUDA(StreamCreate, &device->own_stream, EY_CUDA_NON_BLOCKING_STREAM));
+  EY_TRY(EY_CUDA(device, StreamCreate, &device->own_stream, EY_CUDA_NON_BLOCKING_STREAM));
   device->stream = device->own_stream;
-  EY_TRY(EY_CUDA(EventCreate, &device->joining_event, EY_CUDA_UNTIMED_EVENT));
-  EY_TRY(EY_CUDA(StreamCreate, &device->capture_stream, EY_CUDA_NON_BLOCKING_STREAM));
-  EY_TRY(EY_CUDA(StreamCreate, &device->memory_stream, EY_CUDA_NON_BLOCKING_STREAM));
-  EY_TRY(EY_CUDA(StreamCreate, &device->transfer_stream, EY_CUDA_NON_BLOCKING_STREAM));
-  if (attribute(device->ordinal, EY_CUDA_DEVICE_HAS_POOLS)) EY_TRY(create_pool(device));
-  EY_TRY(EY_CUDA(MemAlloc, &device->fault_slot, sizeof(uint64_t)));
+  EY_TRY(EY_CUDA(device, EventCreate, &device->joining_event, EY_CUDA_UNTIMED_EVENT));
+  EY_TRY(EY_CUDA(device, StreamCreate, &device->capture_stream, EY_CUDA_NON_BLOCKING_STREAM));
+  EY_TRY(EY_CUDA(device, StreamCreate, &device->memory_stream, EY_CUDA_NON_BLOCKING_STREAM));
+  EY_TRY(EY_CUDA(device, StreamCreate, &device->transfer_stream, EY_CUDA_NON_BLOCKING_STREAM));
+  if (attribute(device, EY_CUDA_DEVICE_HAS_POOLS)) EY_TRY(create_pool(device));
+  EY_TRY(EY_CUDA(device, MemAlloc, &device->fault_slot, sizeof(uint64_t)));
   return ey_host_emulation_create(device->heap, &device->host);
 }
 
@@ -101,12 +103,12 @@ static void destroy_resources(ey_cuda_device_t *device) {
   ey_cuda_handle_t streams[] = {device->own_stream, device->capture_stream, device->memory_stream,
                                 device->transfer_stream};
   for (size_t i = 0; i < EY_COUNT_OF(streams) && streams[i]; i++) {
-    ey_cuda.StreamSynchronize(streams[i]);
-    ey_cuda.StreamDestroy(streams[i]);
+    device->api->StreamSynchronize(streams[i]);
+    device->api->StreamDestroy(streams[i]);
   }
-  if (device->joining_event) ey_cuda.EventDestroy(device->joining_event);
-  if (device->pool) ey_cuda.MemPoolDestroy(device->pool);
-  if (device->fault_slot) ey_cuda.MemFree(device->fault_slot);
+  if (device->joining_event) device->api->EventDestroy(device->joining_event);
+  if (device->pool) device->api->MemPoolDestroy(device->pool);
+  if (device->fault_slot) device->api->MemFree(device->fault_slot);
 }
 
 static void close_device(void *state) {
@@ -116,8 +118,8 @@ static void close_device(void *state) {
   if (device->context) {
     ey_cuda_enter(device);
     destroy_resources(device);
-    ey_cuda_leave();
-    ey_cuda.DevicePrimaryCtxRelease(device->ordinal);
+    ey_cuda_leave(device);
+    device->api->DevicePrimaryCtxRelease(device->ordinal);
   }
   ey_mutex_destroy(&device->lock);
   ey_mutex_destroy(&device->launch_lock);
@@ -127,19 +129,20 @@ static void close_device(void *state) {
 
 static ey_status_t set_up(const ey_device_request_t *request, ey_cuda_device_t *device) {
   EY_TRY(read_options(request, device));
-  EY_TRY(ey_cuda_load());
+  EY_TRY(device->api->load());
   EY_TRY(find_device(request->path, device));
-  device->capability = capability_of(device->ordinal);
-  EY_TRY(EY_CUDA(DevicePrimaryCtxRetain, &device->context, device->ordinal));
+  EY_TRY(EY_CUDA(device, DevicePrimaryCtxRetain, &device->context, device->ordinal));
   ey_cuda_enter(device);
   ey_status_t status = create_resources(device);
-  ey_cuda_leave();
+  ey_cuda_leave(device);
   return status;
 }
 
-static ey_status_t open_device(const ey_device_request_t *request, void **state) {
+static ey_status_t open_device(const ey_cuda_api_t *api, const ey_device_request_t *request,
+                               void **state) {
   ey_cuda_device_t *device = *state = ey_allocate(request->heap, 1, sizeof *device);
   if (!device) return ey_out_of_memory("a device");
+  device->api = api;
   device->heap = request->heap;
   ey_mutex_initialize(&device->lock);
   ey_mutex_initialize(&device->launch_lock);
@@ -150,26 +153,44 @@ static ey_status_t open_device(const ey_device_request_t *request, void **state)
   return status;
 }
 
+static ey_status_t enumerate_cuda(ey_device_visitor_t visit, void *user) {
+  return enumerate(&ey_cuda_api, visit, user);
+}
+
+static ey_status_t open_cuda(const ey_device_request_t *request, void **state) {
+  return open_device(&ey_cuda_api, request, state);
+}
+
+static ey_status_t enumerate_hip(ey_device_visitor_t visit, void *user) {
+  return enumerate(&ey_hip_api, visit, user);
+}
+
+static ey_status_t open_hip(const ey_device_request_t *request, void **state) {
+  return open_device(&ey_hip_api, request, state);
+}
+
+#define SHARED_FIELDS                                                                           \
+  .size = sizeof(ey_driver_t), .flags = EY_DRIVER_IN_ORDER, .close = close_device,              \
+  .allocate = ey_cuda_allocate, .free = ey_cuda_free, .read = ey_cuda_read,                     \
+  .write = ey_cuda_write, .load = ey_cuda_load_executable, .unload = ey_cuda_unload_executable, \
+  .prepare = ey_cuda_prepare, .discard = ey_cuda_discard, .join = ey_cuda_join,                 \
+  .leave = ey_cuda_leave_channel, .perform = ey_cuda_perform, .submit = ey_cuda_submit,         \
+  .trim = ey_cuda_trim
+
 const ey_driver_t ey_cuda_driver = {
-    .size = sizeof(ey_driver_t),
     .name = "cuda",
     .description = "NVIDIA GPUs, through the CUDA driver",
-    .flags = EY_DRIVER_IN_ORDER,
-    .enumerate = enumerate,
-    .open = open_device,
-    .close = close_device,
-    .allocate = ey_cuda_allocate,
-    .free = ey_cuda_free,
-    .read = ey_cuda_read,
-    .write = ey_cuda_write,
+    .enumerate = enumerate_cuda,
+    .open = open_cuda,
     .check_format = ey_cuda_check_format,
-    .load = ey_cuda_load_executable,
-    .unload = ey_cuda_unload_executable,
-    .prepare = ey_cuda_prepare,
-    .discard = ey_cuda_discard,
-    .join = ey_cuda_join,
-    .leave = ey_cuda_leave_channel,
-    .perform = ey_cuda_perform,
-    .submit = ey_cuda_submit,
-    .trim = ey_cuda_trim,
+    SHARED_FIELDS,
+};
+
+const ey_driver_t ey_hip_driver = {
+    .name = "hip",
+    .description = "AMD GPUs, through ROCm's HIP runtime",
+    .enumerate = enumerate_hip,
+    .open = open_hip,
+    .check_format = ey_hip_check_format,
+    SHARED_FIELDS,
 };

@@ -1,4 +1,5 @@
-// The state of a CUDA device, and what the driver's files share.
+// The state of a device, and what the driver's files share. The drivers `cuda` and `hip` are both
+// this code, over two tables of functions: see library.h.
 #pragma once
 
 #include "base/memory.h"
@@ -12,9 +13,10 @@
 typedef struct ey_cuda_submission ey_cuda_submission_t;
 
 typedef struct {
+  const ey_cuda_api_t *api;
   ey_allocator_t heap;
   int ordinal, capability;
-  char uuid[EY_CUDA_UUID_TEXT_SIZE];
+  char uuid[EY_CUDA_UUID_TEXT_SIZE], processor[EY_CUDA_PROCESSOR_SIZE];
   bool uses_graphs, overlaps_kernels, uses_nccl;
   ey_cuda_handle_t context, pool;  // some virtual GPUs have no pool
   // All work runs on `stream`, which is `own_stream` unless a caller has lent one (streams.h).
@@ -35,11 +37,16 @@ typedef struct {
   size_t unlaunched_submissions;
 } ey_cuda_device_t;
 
+#define EY_CUDA(device, name, ...) \
+  ey_cuda_status((device)->api, (device)->api->name(__VA_ARGS__), #name)
+
 // Every call of CUDA lies between these, which leave the thread's own context as it was.
 static inline void ey_cuda_enter(const ey_cuda_device_t *device) {
-  ey_cuda.CtxPushCurrent(device->context);
+  device->api->CtxPushCurrent(device->context);
 }
-static inline void ey_cuda_leave(void) { ey_cuda.CtxPopCurrent(&(ey_cuda_handle_t){0}); }
+static inline void ey_cuda_leave(const ey_cuda_device_t *device) {
+  device->api->CtxPopCurrent(&(ey_cuda_handle_t){0});
+}
 
 // ---- memory.c ----
 
@@ -62,6 +69,7 @@ typedef struct {
 } ey_cuda_function_t;
 
 ey_status_t ey_cuda_check_format(void *state, const char *format, const char *features);
+ey_status_t ey_hip_check_format(void *state, const char *format, const char *features);
 ey_status_t ey_cuda_load_executable(void *state, const ey_executable_info_t *info, void **native);
 void ey_cuda_unload_executable(void *state, void *native);
 const ey_cuda_function_t *ey_cuda_function_of(const ey_command_t *dispatch);
@@ -69,8 +77,9 @@ const ey_cuda_function_t *ey_cuda_function_of(const ey_command_t *dispatch);
 // ---- views.c ----
 
 // `address` and `byte_count` are those of the view's binding, and `sizes` those of the dispatch.
-ey_status_t ey_cuda_map_view(const ey_cuda_view_t *view, uint64_t address, uint64_t byte_count,
-                             const uint64_t *sizes, size_t size_count, ey_cuda_tensor_map_t *map);
+ey_status_t ey_cuda_map_view(const ey_cuda_device_t *device, const ey_cuda_view_t *view,
+                             uint64_t address, uint64_t byte_count, const uint64_t *sizes,
+                             size_t size_count, ey_cuda_tensor_map_t *map);
 
 // ---- commands.c ----
 
@@ -114,8 +123,8 @@ ey_status_t ey_cuda_join(void *state, ey_channel_t *channel, void **native);
 void ey_cuda_leave_channel(void *state, void *native);
 // Whether it is a collective that NCCL does. Any other goes through host memory.
 bool ey_cuda_is_for_nccl(const ey_command_t *command);
-ey_status_t ey_cuda_launch_collective(ey_cuda_handle_t stream, const ey_operation_t *operation,
-                                      const ey_command_t *command);
+ey_status_t ey_cuda_launch_collective(const ey_cuda_device_t *device,
+                                      const ey_operation_t *operation, const ey_command_t *command);
 
 // ---- queue.c ----
 

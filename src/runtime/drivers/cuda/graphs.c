@@ -35,7 +35,7 @@ ey_status_t ey_cuda_prepare(void *state, const ey_command_t *commands, size_t co
 }
 
 static void free_table(const ey_cuda_device_t *device, table_t *table) {
-  if (table->graph) ey_cuda.GraphExecDestroy(table->graph);
+  if (table->graph) device->api->GraphExecDestroy(table->graph);
   ey_free(device->heap, table->addresses);
   *table = (table_t){0};
 }
@@ -46,7 +46,7 @@ void ey_cuda_discard(void *state, void *native) {
   if (!recording) return;
   ey_cuda_enter(device);
   for (int i = 0; i < TABLES_KEPT; i++) free_table(device, &recording->tables[i]);
-  ey_cuda_leave();
+  ey_cuda_leave(device);
   ey_free(device->heap, recording);
 }
 
@@ -85,11 +85,12 @@ static table_t *find_table(const ey_cuda_device_t *device, recording_t *recordin
 static ey_status_t capture(ey_cuda_device_t *device, const ey_operation_t *operation,
                            table_t *table) {
   ey_cuda_handle_t graph = NULL;
-  EY_TRY(EY_CUDA(StreamBeginCapture, device->capture_stream, EY_CUDA_RELAXED_CAPTURE));
+  EY_TRY(EY_CUDA(device, StreamBeginCapture, device->capture_stream, EY_CUDA_RELAXED_CAPTURE));
   ey_status_t status = ey_cuda_launch_commands(device, device->capture_stream, operation);
-  status = ey_status_join(status, EY_CUDA(StreamEndCapture, device->capture_stream, &graph));
-  if (!status) status = EY_CUDA(GraphInstantiateWithFlags, &table->graph, graph, 0);
-  if (graph) ey_cuda.GraphDestroy(graph);
+  status =
+      ey_status_join(status, EY_CUDA(device, StreamEndCapture, device->capture_stream, &graph));
+  if (!status) status = EY_CUDA(device, GraphInstantiateWithFlags, &table->graph, graph, 0);
+  if (graph) device->api->GraphDestroy(graph);
   return status;
 }
 
@@ -99,5 +100,5 @@ ey_status_t ey_cuda_launch_operation(ey_cuda_device_t *device, const ey_operatio
   table_t *table = recording ? find_table(device, recording, operation) : NULL;
   if (!table) return ey_cuda_launch_commands(device, device->stream, operation);
   if (!table->graph) EY_TRY(capture(device, operation, table));
-  return EY_CUDA(GraphLaunch, table->graph, device->stream);
+  return EY_CUDA(device, GraphLaunch, table->graph, device->stream);
 }

@@ -1,4 +1,5 @@
 // The CUDA driver's functions that Eyrie calls, found at run time so that no toolkit is needed.
+// hip.c fills a second such table from HIP, whose functions are mostly the same under other names.
 #pragma once
 
 #include "base/status.h"
@@ -96,17 +97,25 @@ enum {
       const uint64_t *, const uint32_t *, const uint32_t *, int, int, int, int))                  \
   X(LaunchKernelEx, "", (const ey_cuda_launch_t *, ey_cuda_handle_t, void **, void **))
 
-typedef struct {
-#define EY_CUDA_MEMBER(name, suffix, parameters) int (*name) parameters;  // NOLINT
-  EY_CUDA_FUNCTIONS(EY_CUDA_MEMBER)
-#undef EY_CUDA_MEMBER
-} ey_cuda_library_t;
 // clang-format on
 
-// Filled in by the first ey_cuda_load that succeeds, and never changed after.
-extern ey_cuda_library_t ey_cuda;
-// UNAVAILABLE, with the reason, if the machine has no working driver.
-ey_status_t ey_cuda_load(void);
-// NULL for a result of 0.
-ey_status_t ey_cuda_status(int result, const char *function);
-#define EY_CUDA(name, ...) ey_cuda_status(ey_cuda.name(__VA_ARGS__), "cu" #name)
+#define EY_CUDA_PROCESSOR_SIZE 32
+
+typedef struct {
+#define EY_CUDA_MEMBER(name, suffix, parameters) int(*name) parameters;  // NOLINT
+  EY_CUDA_FUNCTIONS(EY_CUDA_MEMBER)
+#undef EY_CUDA_MEMBER
+  // The name that the compiler has for it, such as sm_86 or gfx942. HIP's capability is 0.
+  int (*DeviceGetProcessor)(char name[EY_CUDA_PROCESSOR_SIZE], int *capability, int device);
+  const char *title;  // "CUDA" or "HIP"
+  // UNAVAILABLE, with the reason, if the machine has no working driver. The first call that
+  // succeeds has filled in the functions, which never change after.
+  ey_status_t (*load)(void);
+} ey_cuda_api_t;
+
+extern ey_cuda_api_t ey_cuda_api, ey_hip_api;
+
+// What a library's loading ends with.
+ey_status_t ey_cuda_start(const ey_cuda_api_t *api);
+// NULL for a result of 0. HIP numbers its results as CUDA does.
+ey_status_t ey_cuda_status(const ey_cuda_api_t *api, int result, const char *function);

@@ -26,8 +26,8 @@ static bool take_spare(ey_cuda_device_t *device, uint64_t *address) {
 }
 
 static void free_to_pool(const ey_cuda_device_t *device, uint64_t address) {
-  ey_cuda.MemFreeAsync(address,
-                       device->has_met_other_streams ? device->stream : device->memory_stream);
+  device->api->MemFreeAsync(address,
+                            device->has_met_other_streams ? device->stream : device->memory_stream);
 }
 
 void ey_cuda_free_spare_blocks(ey_cuda_device_t *device) {
@@ -41,11 +41,13 @@ static ey_status_t allocate_from_pool(ey_cuda_device_t *device, size_t size, uin
   if (size <= SMALL_BYTES && take_spare(device, address)) return NULL;
   size = EY_MAX(size, SMALL_BYTES);
   if (!ey_cuda_may_return_early(device)) {
-    EY_TRY(EY_CUDA(MemAllocFromPoolAsync, address, size, device->pool, device->memory_stream));
-    return EY_CUDA(StreamSynchronize, device->memory_stream);
+    EY_TRY(
+        EY_CUDA(device, MemAllocFromPoolAsync, address, size, device->pool, device->memory_stream));
+    return EY_CUDA(device, StreamSynchronize, device->memory_stream);
   }
   ey_mutex_lock(&device->stream_lock);
-  ey_status_t status = EY_CUDA(MemAllocFromPoolAsync, address, size, device->pool, device->stream);
+  ey_status_t status =
+      EY_CUDA(device, MemAllocFromPoolAsync, address, size, device->pool, device->stream);
   ey_mutex_unlock(&device->stream_lock);
   return status;
 }
@@ -54,8 +56,8 @@ static ey_status_t allocate_in_context(ey_cuda_device_t *device, ey_memory_kind_
                                        ey_memory_t *out) {
   if (kind == EY_MEMORY_DEVICE)
     return device->pool ? allocate_from_pool(device, size, &out->address)
-                        : EY_CUDA(MemAlloc, &out->address, size);
-  EY_TRY(EY_CUDA(MemHostAlloc, &out->host, size, EY_CUDA_MAPPED_PORTABLE_MEMORY));
+                        : EY_CUDA(device, MemAlloc, &out->address, size);
+  EY_TRY(EY_CUDA(device, MemHostAlloc, &out->host, size, EY_CUDA_MAPPED_PORTABLE_MEMORY));
   out->address = (uintptr_t)out->host;
   return NULL;
 }
@@ -66,7 +68,7 @@ ey_status_t ey_cuda_allocate(void *state, ey_memory_kind_t kind, uint64_t size, 
     return ey_status_make(EY_RESOURCE_EXHAUSTED, "no device has %" PRIu64 " bytes", size);
   ey_cuda_enter(state);
   ey_status_t status = allocate_in_context(state, kind, size + EY_MEMORY_PADDING, out);
-  ey_cuda_leave();
+  ey_cuda_leave(state);
   return ey_status_annotate(status, "allocating %" PRIu64 " bytes", size);
 }
 
@@ -74,7 +76,7 @@ void ey_cuda_free(void *state, ey_memory_kind_t kind, uint64_t size, const ey_me
   ey_cuda_device_t *device = state;
   ey_cuda_enter(device);
   if (kind != EY_MEMORY_DEVICE) {
-    ey_cuda.MemFreeHost(memory->host);
+    device->api->MemFreeHost(memory->host);
   } else if (device->pool) {
     ey_mutex_lock(&device->stream_lock);
     if (size + EY_MEMORY_PADDING <= SMALL_BYTES &&
@@ -84,9 +86,9 @@ void ey_cuda_free(void *state, ey_memory_kind_t kind, uint64_t size, const ey_me
       free_to_pool(device, memory->address);
     ey_mutex_unlock(&device->stream_lock);
   } else {
-    ey_cuda.MemFree(memory->address);
+    device->api->MemFree(memory->address);
   }
-  ey_cuda_leave();
+  ey_cuda_leave(device);
 }
 
 // The pool releases only memory whose frees the host has waited for.
@@ -95,10 +97,10 @@ void ey_cuda_trim(void *state) {
   if (!device->pool) return;
   ey_cuda_enter(device);
   ey_cuda_free_spare_blocks(device);
-  ey_cuda.StreamSynchronize(device->memory_stream);
-  if (device->has_met_other_streams) ey_cuda.StreamSynchronize(device->own_stream);
-  ey_cuda.MemPoolTrimTo(device->pool, 0);
-  ey_cuda_leave();
+  device->api->StreamSynchronize(device->memory_stream);
+  if (device->has_met_other_streams) device->api->StreamSynchronize(device->own_stream);
+  device->api->MemPoolTrimTo(device->pool, 0);
+  ey_cuda_leave(device);
 }
 
 static ey_status_t copy_after_work(ey_cuda_device_t *device, uint64_t target, uint64_t source,
@@ -109,8 +111,8 @@ static ey_status_t copy_after_work(ey_cuda_device_t *device, uint64_t target, ui
     ey_mutex_unlock(&device->stream_lock);
     if (status) return status;
   }
-  EY_TRY(EY_CUDA(MemcpyAsync, target, source, size, device->transfer_stream));
-  return EY_CUDA(StreamSynchronize, device->transfer_stream);
+  EY_TRY(EY_CUDA(device, MemcpyAsync, target, source, size, device->transfer_stream));
+  return EY_CUDA(device, StreamSynchronize, device->transfer_stream);
 }
 
 ey_status_t ey_cuda_transfer(ey_cuda_device_t *device, uint64_t target, uint64_t source,
@@ -118,7 +120,7 @@ ey_status_t ey_cuda_transfer(ey_cuda_device_t *device, uint64_t target, uint64_t
   if (!size) return NULL;
   ey_cuda_enter(device);
   ey_status_t status = copy_after_work(device, target, source, size);
-  ey_cuda_leave();
+  ey_cuda_leave(device);
   return status;
 }
 

@@ -17,8 +17,8 @@ struct ey_cuda_submission {
 };
 
 static void free_submission(const ey_cuda_device_t *device, ey_cuda_submission_t *submission) {
-  if (submission->done) ey_cuda.EventDestroy(submission->done);
-  if (submission->fault) ey_cuda.MemFreeHost(submission->fault);
+  if (submission->done) device->api->EventDestroy(submission->done);
+  if (submission->fault) device->api->MemFreeHost(submission->fault);
   ey_free(device->heap, submission);
 }
 
@@ -38,7 +38,7 @@ static ey_status_t take_submission(ey_cuda_device_t *device, ey_cuda_submission_
   }
   if (!(submission = *out = ey_allocate(device->heap, 1, sizeof *submission)))
     return ey_out_of_memory("an operation");
-  ey_status_t status = EY_CUDA(EventCreate, &submission->done, EY_CUDA_UNTIMED_EVENT);
+  ey_status_t status = EY_CUDA(device, EventCreate, &submission->done, EY_CUDA_UNTIMED_EVENT);
   if (status) free_submission(device, submission);
   return status;
 }
@@ -68,11 +68,11 @@ static bool has_command(const ey_operation_t *operation, bool (*is_wanted)(const
 static ey_status_t set_fault_address(const ey_cuda_device_t *device,
                                      ey_cuda_submission_t *submission) {
   if (!submission->fault) {
-    EY_TRY(EY_CUDA(MemHostAlloc, (void **)&submission->fault, sizeof *submission->fault,
+    EY_TRY(EY_CUDA(device, MemHostAlloc, (void **)&submission->fault, sizeof *submission->fault,
                    EY_CUDA_MAPPED_PORTABLE_MEMORY));
     *submission->fault = 0;
   }
-  return EY_CUDA(StreamWriteValue64, device->stream, device->fault_slot,
+  return EY_CUDA(device, StreamWriteValue64, device->stream, device->fault_slot,
                  (uintptr_t)submission->fault, 0);
 }
 
@@ -80,7 +80,7 @@ static ey_status_t launch_one(ey_cuda_device_t *device, const ey_operation_t *op
                               size_t position) {
   const ey_command_t *command = &operation->commands[position];
   return ey_cuda_is_for_nccl(command)
-             ? ey_cuda_launch_collective(device->stream, operation, command)
+             ? ey_cuda_launch_collective(device, operation, command)
              : ey_cuda_launch_command(device, device->stream, operation, position, 0);
 }
 
@@ -98,9 +98,9 @@ static ey_status_t launch_timed(ey_cuda_device_t *device, ey_cuda_submission_t *
   submission->timing_events = ey_allocate(device->heap, count + 1, sizeof(ey_cuda_handle_t));
   if (!submission->timing_events) return ey_out_of_memory("timing commands");
   for (size_t i = 0; i <= count; i++)
-    EY_TRY(EY_CUDA(EventCreate, &submission->timing_events[i], 0));
+    EY_TRY(EY_CUDA(device, EventCreate, &submission->timing_events[i], 0));
   for (size_t i = 0; i <= count; i++) {
-    EY_TRY(EY_CUDA(EventRecord, submission->timing_events[i], device->stream));
+    EY_TRY(EY_CUDA(device, EventRecord, submission->timing_events[i], device->stream));
     if (i < count) EY_TRY(launch_one(device, operation, i));
   }
   return NULL;
@@ -115,17 +115,18 @@ static void launch(ey_cuda_device_t *device, ey_cuda_submission_t *submission,
     status = operation->is_timed ? launch_timed(device, submission, operation)
                                  : launch_untimed(device, operation);
   submission->status =
-      ey_status_join(status, EY_CUDA(EventRecord, submission->done, device->stream));
+      ey_status_join(status, EY_CUDA(device, EventRecord, submission->done, device->stream));
   submission->is_launched = true;
 }
 
 // CUDA gives only the time between two events, so the last event is taken to have just happened.
-static void report_times(const ey_cuda_submission_t *submission, const ey_operation_t *operation) {
+static void report_times(const ey_cuda_device_t *device, const ey_cuda_submission_t *submission,
+                         const ey_operation_t *operation) {
   uint64_t now = ey_clock_ns(), start = 0;
   for (size_t i = 0; i <= operation->command_count; i++) {
     float milliseconds = 0;
-    ey_cuda.EventElapsedTime(&milliseconds, submission->timing_events[i],
-                             submission->timing_events[operation->command_count]);
+    device->api->EventElapsedTime(&milliseconds, submission->timing_events[i],
+                                  submission->timing_events[operation->command_count]);
     uint64_t end = now - (uint64_t)(milliseconds * 1e6);
     if (i) ey_operation_report_time(operation, i - 1, start, end);
     start = end;
@@ -135,12 +136,12 @@ static void report_times(const ey_cuda_submission_t *submission, const ey_operat
 static ey_status_t complete(ey_cuda_device_t *device, ey_cuda_submission_t *submission,
                             const ey_operation_t *operation) {
   ey_status_t status =
-      ey_status_join(submission->status, EY_CUDA(EventSynchronize, submission->done));
-  if (submission->timing_events && !status) report_times(submission, operation);
+      ey_status_join(submission->status, EY_CUDA(device, EventSynchronize, submission->done));
+  if (submission->timing_events && !status) report_times(device, submission, operation);
   for (size_t i = 0;
        submission->timing_events && i <= operation->command_count && submission->timing_events[i];
        i++)
-    ey_cuda.EventDestroy(submission->timing_events[i]);
+    device->api->EventDestroy(submission->timing_events[i]);
   ey_free(device->heap, submission->timing_events);
   if (submission->fault && *submission->fault) {
     size_t position = EY_MIN(*submission->fault, operation->command_count) - 1;
@@ -183,7 +184,7 @@ ey_status_t ey_cuda_perform(void *state, const ey_operation_t *operation) {
   if (operation->kind != EY_OPERATION_EXECUTE) return ey_operation_perform_on_host(operation);
   ey_cuda_enter(state);
   ey_status_t status = perform_execute(state, operation);
-  ey_cuda_leave();
+  ey_cuda_leave(state);
   return status;
 }
 
@@ -217,7 +218,7 @@ ey_status_t ey_cuda_submit(void *state, ey_operation_t *operation) {
   ey_mutex_lock(&device->lock);
   ey_status_t status = enqueue(device, operation);
   ey_mutex_unlock(&device->lock);
-  ey_cuda_leave();
+  ey_cuda_leave(device);
   return status;
 }
 
@@ -240,6 +241,6 @@ ey_status_t ey_cuda_await_submission(void *state, const ey_operation_t *operatio
   ey_cuda_enter(device);
   if (!submission->is_launched) launch_late(device, submission, operation);
   ey_status_t status = complete(device, submission, operation);
-  ey_cuda_leave();
+  ey_cuda_leave(device);
   return status;
 }

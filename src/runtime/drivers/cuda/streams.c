@@ -17,8 +17,8 @@ static ey_status_t check_driver(const ey_device_t *device) {
 ey_status_t ey_cuda_join_streams(const ey_cuda_device_t *device, ey_cuda_handle_t later,
                                  ey_cuda_handle_t earlier) {
   if (later == earlier) return NULL;
-  EY_TRY(EY_CUDA(EventRecord, device->joining_event, earlier));
-  return EY_CUDA(StreamWaitEvent, later, device->joining_event, 0);
+  EY_TRY(EY_CUDA(device, EventRecord, device->joining_event, earlier));
+  return EY_CUDA(device, StreamWaitEvent, later, device->joining_event, 0);
 }
 
 static ey_status_t switch_to(ey_cuda_device_t *device, ey_cuda_handle_t stream) {
@@ -53,7 +53,7 @@ static ey_status_t apply(ey_device_t *owner, uint64_t stream,
   ey_status_t status = change(device, (ey_cuda_handle_t)(uintptr_t)stream);
   ey_mutex_unlock(&device->stream_lock);
   ey_mutex_unlock(&device->launch_lock);
-  ey_cuda_leave();
+  ey_cuda_leave(device);
   return status;
 }
 

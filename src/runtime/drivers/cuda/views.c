@@ -12,8 +12,9 @@ static int64_t resolve(int64_t size, const uint64_t *sizes, size_t count) {
   return size < 0 && (uint64_t)(-1 - size) < count ? (int64_t)sizes[-1 - size] : size;
 }
 
-ey_status_t ey_cuda_map_view(const ey_cuda_view_t *view, uint64_t address, uint64_t byte_count,
-                             const uint64_t *sizes, size_t size_count, ey_cuda_tensor_map_t *map) {
+ey_status_t ey_cuda_map_view(const ey_cuda_device_t *device, const ey_cuda_view_t *view,
+                             uint64_t address, uint64_t byte_count, const uint64_t *sizes,
+                             size_t size_count, ey_cuda_tensor_map_t *map) {
   int64_t length = resolve(view->length, sizes, size_count);
   int64_t lines = resolve(view->lines, sizes, size_count);
   int64_t pitch = resolve(view->pitch, sizes, size_count);
@@ -27,6 +28,6 @@ ey_status_t ey_cuda_map_view(const ey_cuda_view_t *view, uint64_t address, uint6
   uint64_t strides[] = {(uint64_t)pitch * view->element_bytes, START_BYTES};
   uint32_t tile[] = {LINE_BYTES / view->element_bytes, view->tile_lines, 1}, steps[] = {1, 1, 1};
   int type = view->element_bytes / 2;  // u8, u16 and u32 are 0, 1 and 2
-  return EY_CUDA(TensorMapEncodeTiled, map, type, 3, address, extents, strides, tile, steps, 0,
-                 SWIZZLE_128_BYTES, FETCH_256_BYTES, 0);
+  return EY_CUDA(device, TensorMapEncodeTiled, map, type, 3, address, extents, strides, tile, steps,
+                 0, SWIZZLE_128_BYTES, FETCH_256_BYTES, 0);
 }

@@ -53,6 +53,8 @@ EY_INLINE i32 ey_bf16_from_f32(f32 x) {
 
 extern __shared__ __align__(1024) u8 ey_shared[];
 
+EY_INLINE void ey_barrier() { asm volatile("bar.sync 0;" ::: "memory"); }
+
 EY_INLINE u32 ey_shared_address(const void *pointer) {
   return (u32)__cvta_generic_to_shared(pointer);
 }
