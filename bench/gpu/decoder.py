@@ -5,6 +5,7 @@ being on the host. Logits after a prompt and a step are first compared with thos
 """
 
 import argparse
+import copy
 import statistics
 import time
 from collections.abc import Callable
@@ -59,8 +60,8 @@ def write_model(folder: Path) -> Any:
         levels = torch.randint_like(matrix, -7, 8).view(-1, 32)
         levels[:, 0], levels[:, 1] = -8, 7
         matrix.copy_(levels.view_as(matrix) / 256)
-    network.eval().save_pretrained(folder)
-    return network
+    copy.deepcopy(network).half().save_pretrained(folder)  # that would round the rotary angles too
+    return network.eval()
 
 
 def check(module: eyrie.Model, expected: torch.Tensor, limit: float) -> str:

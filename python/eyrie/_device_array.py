@@ -49,11 +49,14 @@ class DeviceArray:
         """`owner` keeps the memory alive, unless the caller does."""
         self._device, self._number = _cuda.open_device(uri), _cuda.device_number(uri) or 0
         self._owner, self._address, self.dtype, self.shape = owner, address, dtype, shape
+        self._is_private = False  # true of a result that no input, state or weight shares
 
     @classmethod
     def _of_result(cls, uri: str, tensor: _native.Tensor) -> "DeviceArray":
-        address, dtype, shape, _ = tensor.describe()
-        return cls(uri, tensor, address, _dtypes.numbered(dtype), shape)
+        address, dtype, shape, is_private = tensor.describe()
+        result = cls(uri, tensor, address, _dtypes.numbered(dtype), shape)
+        result._is_private = is_private
+        return result
 
     @classmethod
     def _copy_of(cls, uri: str, array: _dtypes.Array) -> "DeviceArray":

@@ -28,10 +28,8 @@ typedef struct {
 // obeys its order. Otherwise it may write them all.
 #define EY_CUDA_FIRST_WRITTEN_BIT 8
 
-// A kernel's order. With the first bit, it starts without waiting, and only ends after the kernel
-// before it. With the second, the next kernel may start even before this one has stopped waiting.
+// With this in its order, a kernel starts without waiting, and only ends after the one before it.
 #define EY_CUDA_IS_INDEPENDENT 1u
-#define EY_CUDA_RELEASES_EARLY 2u
 
 #define EY_CUDA_MAX_VIEWS 2
 

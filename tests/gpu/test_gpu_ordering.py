@@ -72,3 +72,15 @@ def test_the_last_row_written_to_a_place_stays(on_gpu):
     for place, row in zip(places.reshape(-1, 2), rows.reshape(-1, 4), strict=True):
         x[tuple(place)] = row
     np.testing.assert_array_equal(result, x)
+
+
+def test_a_workgroup_suppresses_the_boxes_of_each_class(on_gpu, eyrie):
+    model = onnx_text("""
+        g (float[1, 700, 4] boxes, float[1, 2, 700] scores) => (int64[?, 3] kept)
+        <int64[1] most = {600}, float[1] overlap = {0.3}>
+        { kept = NonMaxSuppression(boxes, scores, most, overlap) }""")
+    corners = integers(0, 200, 1, 700, 2, dtype=np.float32)
+    inputs = np.concatenate([corners, corners + 9], axis=2), normal((1, 2, 700))
+    [expected] = eyrie.run(eyrie.compile(model, "--target=vmvx"), inputs)
+    assert 600 < len(expected) < 1200
+    np.testing.assert_array_equal(on_gpu(model)[0](*inputs), expected)

@@ -48,7 +48,7 @@ typedef enum {
   // the step from lane to lane. `bits` is set if b is known to be even.
   EY_K_LOAD,
   EY_K_STORE,     // as a load, storing e
-  EY_K_PREFETCH,  // a[b], which on a CPU may be out of bounds
+  EY_K_PREFETCH,  // CPU: a[b], which may be out of bounds
   EY_K_VARIABLE,  // starts as a
   EY_K_READ,      // the variable a as it is now
   EY_K_ASSIGN,    // a = b

@@ -1,9 +1,13 @@
 #include "compiler/ops/indexing.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "compiler/fold/evaluate.h"
 #include "compiler/graph/print.h"
+#include "compiler/graph/rewrite.h"
+
+#define MOST_FOLDED_BYTES (1 << 18)
 
 static const char out_of_range[] = "an index is out of range";
 
@@ -133,6 +137,31 @@ ey_node_t *ey_gather_slices(ey_graph_t *graph, ey_node_t *x, ey_node_t *indices,
   return ey_compute(graph, shape, ey_load(graph, x, source));
 }
 
+static bool is_small_constant(ey_graph_t *graph, ey_node_t *node) {
+  return node->is_constant && ey_byte_size(graph, node)->constant <= MOST_FOLDED_BYTES &&
+         ey_can_evaluate(graph, node);
+}
+
+// Exporters build masks and tables by assigning to slices of constants. NULL if this is no such
+// case.
+static ey_node_t *fold_assignment(ey_graph_t *graph, ey_node_t *x, ey_indices_t target,
+                                  ey_node_t *updates, ey_indices_t axes) {
+  if (ey_dtype_is_packed(x->dtype) || !is_small_constant(graph, x) ||
+      !is_small_constant(graph, updates) || !ey_byte_size(graph, x)->constant)
+    return NULL;
+  ey_node_t *places =
+      ey_compute_over(graph, axes, ey_from_index(graph, ey_ravel(graph, target, x->shape)));
+  if (!is_small_constant(graph, places)) return NULL;
+  size_t width = ey_dtype_bytes(x->dtype, 1);
+  char *data = EY_COPY_ARRAY(graph->arena, char, ey_constant_data(graph, x),
+                             ey_byte_size(graph, x)->constant);
+  const char *values = ey_constant_data(graph, updates);
+  const int64_t *place = ey_constant_data(graph, places);
+  for (int64_t i = 0; i < ey_product(graph, updates->shape)->constant; i++)
+    memcpy(data + place[i] * width, values + i * width, width);
+  return ey_constant(graph, x->dtype, x->shape, data);
+}
+
 // Writes updates[axes] to x[target]. Only along the axes in `ordered` may two targets coincide.
 static ey_node_t *scatter(ey_graph_t *graph, ey_op_t op, ey_node_t *x, ey_indices_t target,
                           ey_node_t *updates, ey_indices_t axes, ey_axis_mask_t ordered) {
@@ -140,6 +169,9 @@ static ey_node_t *scatter(ey_graph_t *graph, ey_op_t op, ey_node_t *x, ey_indice
     ey_fail(graph, EY_INVALID_ARGUMENT, "%s cannot be written into %s",
             ey_type_text(graph, updates), ey_type_text(graph, x));
   if (ey_is_int(ey_product(graph, updates->shape), 0)) return x;
+  ey_node_t *folded =
+      op == EY_SCATTER_ASSIGN && ordered ? fold_assignment(graph, x, target, updates, axes) : NULL;
+  if (folded) return folded;
   ey_node_t *state = ey_state(graph, x);
   ey_expr_t value = ey_load(graph, updates, axes);
   if (op != EY_SCATTER_ASSIGN) value = ey_binary(graph, op, ey_load(graph, state, target), value);

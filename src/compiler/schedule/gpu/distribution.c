@@ -2,6 +2,7 @@
 #include "compiler/schedule/gpu/distribution.h"
 
 #include "compiler/analysis/contraction.h"
+#include "compiler/ops/sizes.h"
 #include "compiler/schedule/gpu/accesses.h"
 
 #define USUAL_WORKGROUP 256
@@ -15,6 +16,8 @@
 #define BLOCK_TERMS 64
 // Where neighbouring points lie together in memory, at least this many threads read them together.
 #define MIN_NEIGHBOURS 8
+// Threads do not share out a run of memory that is shorter than this.
+#define SHORT_RUN_BITS 512
 
 static void find_reductions(ey_graph_t *graph, ey_expr_t expr, ey_map_t *seen, ey_exprs_t *found) {
   if (!expr->has_loop || expr->kind == EY_EXPR_PICK || ey_map_get(seen, expr)) return;
@@ -37,16 +40,48 @@ static ey_index_t last_axis(ey_expr_t reduction) {
   return reduction->indices[reduction->index_count - 1];
 }
 
-// The largest load in a reduction, if that goes through memory along `axis`; else NULL.
-static ey_expr_t load_along(ey_graph_t *graph, ey_expr_t reduction, ey_index_t axis) {
+static bool has_stride(ey_graph_t *graph, ey_expr_t load, ey_index_t axis, int64_t wanted) {
+  ey_index_t stride = load ? ey_index_stride(graph, load->indices[0], axis) : NULL;
+  return stride && ey_is_int(stride, wanted);
+}
+
+// The largest load in a reduction, if that goes through memory along its last axis; else NULL.
+static ey_expr_t load_along(ey_graph_t *graph, ey_expr_t reduction) {
+  ey_expr_t largest = ey_largest_load(graph, reduction);
+  return has_stride(graph, largest, last_axis(reduction), 1) ? largest : NULL;
+}
+
+bool ey_lies_along(ey_graph_t *graph, ey_expr_t reduction) {
+  ey_expr_t load = load_along(graph, reduction);
+  if (!load) return false;
+  ey_index_t axis = last_axis(reduction);
+  int64_t run = 1, short_run = SHORT_RUN_BITS / ey_dtype_bits(load->dtype);
+  for (int i = reduction->index_count - 1; i >= 0 && run < short_run; i--) {
+    if (!has_stride(graph, load, reduction->indices[i], run)) return false;
+    run *= EY_MIN(ey_extent(reduction->indices[i])->high, short_run);
+  }
   ey_exprs_t loads = ey_parts_of_kind(graph, reduction, EY_EXPR_LOAD);
-  ey_expr_t largest = NULL;
   for (int i = 0; i < loads.count; i++)
-    if (!largest || ey_estimate_product(loads.items[i]->node->shape) >
-                        ey_estimate_product(largest->node->shape))
-      largest = loads.items[i];
-  ey_index_t stride = largest ? ey_index_stride(graph, largest->indices[0], axis) : NULL;
-  return stride && ey_is_int(stride, 1) ? largest : NULL;
+    if (ey_expr_uses(loads.items[i], axis) && !has_stride(graph, loads.items[i], axis, 1) &&
+        ey_estimate_product(loads.items[i]->node->shape) >= ey_estimate_product(load->node->shape))
+      return false;
+  return true;
+}
+
+// A transposition reads along another axis than it writes. Neighbouring threads then follow that
+// one, and each writes a run of its own.
+static int choose_thread_axis(ey_graph_t *graph, ey_nest_t nest) {
+  int last = nest.axes.count - 1;
+  ey_expr_t load = ey_largest_load(graph, nest.store->operands[0]);
+  if (last < 1 || nest.store->has_loop || !load || has_stride(graph, load, nest.axes.at[last], 1) ||
+      !ey_expr_uses(load, nest.axes.at[last]) ||
+      2 * ey_estimate_product(load->node->shape) < ey_estimate_product(ey_extents(nest.axes)))
+    return last;
+  for (int i = 0; i < last; i++)
+    if (has_stride(graph, load, nest.axes.at[i], 1) &&
+        ey_estimate(ey_extent(nest.axes.at[i])) >= MIN_NEIGHBOURS)
+      return i;
+  return last;
 }
 
 static int widest_run(ey_graph_t *graph, ey_index_t axis, ey_dtype_t dtype, double most) {
@@ -66,8 +101,7 @@ ey_distribution_t ey_plan_distribution(ey_threads_t *threads, ey_nest_t nest, in
       longest = reductions.items[i];
   double length = longest ? ey_estimate_steps(longest) : 1;
   double count = (double)EY_MAX(ey_estimate(points), 1);
-  bool lies_along =
-      longest && length >= 4 * MIN_TERMS && load_along(graph, longest, last_axis(longest));
+  bool lies_along = longest && length >= 4 * MIN_TERMS && ey_lies_along(graph, longest);
 
   ey_distribution_t distribution = {nest, .width = 1};
   if (nest.axes.count && !lies_along)
@@ -90,7 +124,9 @@ ey_distribution_t ey_plan_kernel(ey_threads_t *threads, ey_nest_t nest) {
   const ey_gpu_t *gpu = threads->gpu;
   double wanted = (double)gpu->compute_units * gpu->tuning.busy_threads;
   ey_distribution_t usual = ey_plan_distribution(threads, nest, USUAL_WORKGROUP, wanted);
-  return usual.slots > 1 ? usual : ey_plan_distribution(threads, nest, gpu->max_threads, wanted);
+  ey_distribution_t large = ey_plan_distribution(threads, nest, gpu->max_threads, wanted);
+  return usual.slots == 1 || (large.parts > usual.parts && large.slots == usual.slots) ? large
+                                                                                       : usual;
 }
 
 // Reductions over the same axes, of which this thread does every `parts`th run of `width` terms.
@@ -191,7 +227,7 @@ static void emit_iterations(ey_threads_t *threads, const split_t *split, ey_inde
 static void emit_reductions(ey_threads_t *threads, const ey_distribution_t *distribution,
                             ey_index_t part, ey_exprs_t reductions) {
   ey_graph_t *graph = threads->graph;
-  ey_expr_t first = reductions.items[0], load = load_along(graph, first, last_axis(first));
+  ey_expr_t first = reductions.items[0], load = load_along(graph, first);
   split_t split = {reductions, ey_expr_indices(first), .part = part, .parts = distribution->parts};
   split.length = ey_product(graph, ey_extents(split.axes));
   split.width = load ? widest_run(graph, last_axis(first), load->dtype,
@@ -222,6 +258,40 @@ static void emit_all_reductions(ey_threads_t *threads, const ey_distribution_t *
   }
 }
 
+// Where a run lies, with its last axis counted in runs.
+static ey_indices_t place_run(ey_threads_t *threads, const ey_distribution_t *distribution,
+                              ey_index_t run) {
+  ey_graph_t *graph = threads->graph;
+  ey_indices_t counts = ey_extents(distribution->nest.axes);
+  if (!counts.count) return counts;
+  int last = counts.count - 1;
+  int fastest = distribution->width > 1 ? choose_thread_axis(graph, distribution->nest) : last;
+  counts.at[last] = ey_index_div(graph, counts.at[last], ey_int(graph, distribution->width));
+  ey_indices_t order = ey_indices_pick(counts, ~ey_axis_bit(fastest));
+  ey_append(graph, &order, counts.at[fastest]);
+  ey_indices_t digits = ey_unravel(graph, ey_clamp_index(threads, run, distribution->runs), order);
+  ey_indices_t position =
+      ey_indices_insert(graph, ey_indices_part(digits, 0, last), fastest, digits.at[last]);
+  for (int i = 0; i < counts.count; i++)
+    position.at[i] = ey_name_index(threads, position.at[i], counts.at[i]);
+  return position;
+}
+
+// A run's member along the last axis. No access takes several 64-bit elements, so neighbouring
+// threads take turns with those.
+static ey_index_t member_of_run(const ey_threads_t *threads, const ey_distribution_t *distribution,
+                                ey_index_t run, int member) {
+  ey_graph_t *graph = threads->graph;
+  const ey_nest_t *nest = &distribution->nest;
+  int64_t turn = threads->gpu->tuning.coalescing_threads, width = distribution->width;
+  if (ey_dtype_bits(nest->store->dtype) < 64 ||
+      !ey_is_multiple(graph, ey_extent(nest->axes.at[nest->axes.count - 1]), turn * width))
+    turn = 1;
+  ey_index_t first = ey_index_step(graph, ey_index_div(graph, run, ey_int(graph, turn)),
+                                   turn * width, ey_index_mod(graph, run, ey_int(graph, turn)));
+  return ey_index_offset(graph, first, member * turn);
+}
+
 void ey_emit_distribution(ey_threads_t *threads, const ey_distribution_t *distribution,
                           ey_index_t round, ey_expr_t guard) {
   ey_graph_t *graph = threads->graph;
@@ -233,19 +303,12 @@ void ey_emit_distribution(ey_threads_t *threads, const ey_distribution_t *distri
   stores_here = ey_and(graph, stores_here, ey_at_most(graph, part, ey_int(graph, 0)));
   if (guard) stores_here = ey_and(graph, stores_here, guard);
 
-  ey_indices_t axes = distribution->nest.axes, counts = ey_extents(axes);
+  ey_indices_t axes = distribution->nest.axes, position = place_run(threads, distribution, run);
   int last = axes.count - 1;
-  if (axes.count)
-    counts.at[last] = ey_index_div(graph, counts.at[last], ey_int(graph, distribution->width));
-  ey_indices_t position =
-      ey_unravel(graph, ey_clamp_index(threads, run, distribution->runs), counts);
-  for (int i = 0; i < axes.count; i++)
-    position.at[i] = ey_name_index(threads, position.at[i], counts.at[i]);
   ey_expr_t stores[MAX_WIDTH];
   for (int i = 0; i < distribution->width; i++) {
     ey_indices_t point = position;
-    if (axes.count)
-      point.at[last] = ey_index_step(graph, point.at[last], distribution->width, ey_int(graph, i));
+    if (axes.count) point.at[last] = member_of_run(threads, distribution, point.at[last], i);
     stores[i] = ey_with_guard(graph, ey_substitute(graph, distribution->nest.store, axes, point),
                               stores_here);
   }

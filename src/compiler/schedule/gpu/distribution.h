@@ -25,6 +25,8 @@ typedef struct {
 
 // The reductions in the expressions that lie within no other loop.
 ey_exprs_t ey_outer_reductions(ey_graph_t *graph, const ey_expr_t *exprs, int count);
+// Whether threads that split a flat reduction would read neighbouring elements.
+bool ey_lies_along(ey_graph_t *graph, ey_expr_t reduction);
 // Reduces the terms by `op` into `count` variables, which take one each in turn.
 void ey_add_terms(ey_threads_t *threads, ey_op_t op, ey_exprs_t terms, ey_value_t **totals,
                   int count);
@@ -42,3 +44,7 @@ void ey_emit_distribution(ey_threads_t *threads, const ey_distribution_t *distri
 void ey_schedule_rows(ey_threads_t *threads, const ey_group_t *group);
 // The whole kernel for a depthwise convolution or for pooling, unless the nest has no such window.
 bool ey_schedule_window(ey_threads_t *threads, const ey_nest_t *nest);
+// The whole kernel for an update whose steps each have a long reduction, unless it is no such one.
+bool ey_schedule_steps(ey_threads_t *threads, const ey_node_t *node);
+// The whole kernel for a concatenation of many tensors, unless the node is no such one.
+bool ey_schedule_pieces(ey_threads_t *threads, ey_node_t *node);

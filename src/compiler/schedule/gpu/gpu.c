@@ -4,9 +4,11 @@
 //   several stages over the same rows             rows.c
 //   a matmul or a convolution                     matmul/
 //   a depthwise convolution, or pooling           windows.c
+//   a concatenation of many tensors               pieces.c
 //   any other computed tensor, or plain update    distribution.c
 //   a scan                                        scan.c
-//   checks, other updates and 4-bit results       a thread to a point, here
+//   an update with a long reduction in each step  steps.c
+//   checks, other updates and 4-bit results       here
 #include "compiler/schedule/gpu/gpu.h"
 
 #include "compiler/kernel/pointwise.h"
@@ -15,6 +17,7 @@
 #include "compiler/schedule/gpu/scan.h"
 
 #define POINTWISE_WORKGROUP 128
+#define CHECKS_PER_THREAD 8
 
 static void schedule_nest(ey_threads_t *threads, ey_nest_t nest) {
   ey_graph_t *graph = threads->graph;
@@ -53,6 +56,36 @@ static void schedule_points(ey_threads_t *threads, ey_node_t *node) {
   ey_lower_end_loop(threads->lowering, counter);
 }
 
+// A thread tests several points at once. Past the end, it tests the last one again.
+static void schedule_check(ey_threads_t *threads, const ey_node_t *node) {
+  ey_graph_t *graph = threads->graph;
+  ey_index_t points = ey_point_count(graph, node);
+  int size = POINTWISE_WORKGROUP;
+  double spare =
+      (double)ey_estimate(points) / threads->gpu->compute_units / threads->gpu->tuning.busy_threads;
+  int copies = ey_body(node)->has_loop ? 1 : ey_power_of_two(spare, CHECKS_PER_THREAD);
+  ey_set_thread_count(threads, size);
+  ey_index_t workgroup =
+      ey_lower_workgroup(threads->lowering, ey_count_runs(graph, points, (int64_t)size * copies));
+  ey_emit_marker(threads, EY_K_AWAIT_PREVIOUS_KERNEL, 0);
+  ey_expr_t holds = ey_bits(graph, EY_BOOL, true), body = ey_flatten(graph, ey_body(node));
+  for (int i = 0; i < copies; i++) {
+    ey_index_t round = ey_index_step(graph, workgroup, copies, ey_int(graph, i));
+    ey_index_t point =
+        ey_clamp_index(threads, ey_index_step(graph, round, size, threads->thread), points);
+    holds = ey_and(graph, holds,
+                   ey_substitute(graph, body, ey_axes(graph, node->shape),
+                                 ey_unravel(graph, point, node->shape)));
+  }
+  ey_value_t *fails = ey_lower(threads->lowering, ey_unary(graph, EY_OP_not, holds));
+  ey_k_emit(threads->kernel, (ey_value_t){EY_K_FAULT, .dtype = EY_BOOL, .operands = {fails}});
+}
+
+static void schedule_computed(ey_threads_t *threads, ey_node_t *node) {
+  if (!ey_schedule_pieces(threads, node))
+    schedule_nest(threads, ey_nest_of_node(threads->graph, node));
+}
+
 static bool is_empty(ey_graph_t *graph, const ey_node_t *node) {
   return ey_is_int(ey_point_count(graph, node), 0);
 }
@@ -79,12 +112,14 @@ ey_kernel_t *ey_schedule_gpu(ey_graph_t *graph, const ey_gpu_t *gpu, const ey_gr
   else if (group->stages.count > 1)
     ey_schedule_rows(threads, group);
   else if (node->kind == EY_NODE_COMPUTE && !ey_dtype_is_packed(node->dtype))
-    schedule_nest(threads, ey_nest_of_node(graph, node));
+    schedule_computed(threads, node);
+  else if (node->kind == EY_NODE_CHECK)
+    schedule_check(threads, node);
   else if (ey_plan_scan(graph, gpu, node, &scan))
     ey_emit_scan(threads, &scan);
   else if (ey_is_plain_update(graph, node))
     schedule_nest(threads, ey_make_nest(graph, node->shape, (ey_indices_t){0}, ey_body(node)));
-  else
+  else if (!ey_schedule_steps(threads, node))
     schedule_points(threads, node);
   return ey_threads_finish(threads);
 }

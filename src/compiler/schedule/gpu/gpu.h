@@ -23,7 +23,6 @@ typedef struct {
   double bytes_loaded, bytes_loaded_alone;  // by several workgroups, and by one
   double elements_dequantised, results_stored;
   double results_exchanged;  // within a cluster
-  int64_t prefetch_bytes;    // of a kernel's weights, for the whole device
 } ey_gpu_tuning_t;
 
 typedef struct ey_gpu {

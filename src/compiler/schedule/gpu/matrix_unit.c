@@ -2,13 +2,10 @@
 #include "compiler/schedule/gpu/matrix_unit.h"
 
 static const ey_tile_shape_t plain_tiles[] = {
-    {128, 128, 256, EY_LINE_BYTES},
-    {128, 64, 256, EY_LINE_BYTES},
-    {64, 128, 256, EY_LINE_BYTES},
-    {64, 64, 256, EY_LINE_BYTES},
-    {32, 64, 256, EY_LINE_BYTES},
-    {32, 32, 256, EY_LINE_BYTES},
-    {0},
+    {128, 256, 256, EY_LINE_BYTES}, {128, 128, 256, EY_LINE_BYTES},
+    {128, 64, 256, EY_LINE_BYTES},  {64, 128, 256, EY_LINE_BYTES},
+    {64, 64, 256, EY_LINE_BYTES},   {32, 64, 256, EY_LINE_BYTES},
+    {32, 32, 256, EY_LINE_BYTES},   {0},
 };
 
 // Thread t has row t / 16 of A and row t % 16 of B, one chunk of each, and their dot product.

@@ -94,10 +94,15 @@ static int64_t needed_bytes(const rows_t *rows, const ey_group_t *group) {
 static void choose_threads_per_row(rows_t *rows, const ey_group_t *group, double row_count) {
   const ey_gpu_t *gpu = rows->threads->gpu;
   double longest = 1;
+  bool lies_along = false;
   for (int i = 0; i < group->stages.count; i++) {
     const ey_node_t *stage = group->stages.items[i];
     ey_exprs_t reductions = ey_parts_of_kind(rows->threads->graph, ey_body(stage), EY_EXPR_REDUCE);
     double terms = reductions.count ? ey_estimate_steps(reductions.items[0]) : 1;
+    ey_expr_t flat =
+        reductions.count ? ey_flatten(rows->threads->graph, reductions.items[0]) : NULL;
+    lies_along |= flat && flat->kind == EY_EXPR_REDUCE ? ey_lies_along(rows->threads->graph, flat)
+                                                       : row_length(rows, stage)->high > 1;
     longest = EY_MAX(longest, terms * (double)ey_estimate(row_length(rows, stage)));
   }
   // With rows to spare, a thread takes more elements if its row then stays within one subgroup,
@@ -108,6 +113,9 @@ static void choose_threads_per_row(rows_t *rows, const ey_group_t *group, double
   double least = has_spare_rows ? EY_MIN(longest / 4, MIN_THREADS_PER_ROW) : MIN_THREADS_PER_ROW;
   rows->threads_per_row = ey_power_of_two(EY_MAX(longest / elements_per_thread, least),
                                           EY_MIN(gpu->max_threads, MAX_THREADS_PER_ROW));
+  // Where it is the rows that lie side by side, so do their threads.
+  if (!lies_along && row_count >= gpu->compute_units * gpu->tuning.busy_threads)
+    rows->threads_per_row = 1;
   rows->rows_per_workgroup = EY_MAX(MIN_WORKGROUP / rows->threads_per_row, 1);
   while (rows->rows_per_workgroup > 1 &&
          needed_bytes(rows, group) > EY_MIN(gpu->shared_bytes, MAX_STAGE_BYTES))

@@ -17,6 +17,9 @@
 // A split reduction's least terms for a workgroup, and its most workgroups for a compute unit.
 #define CHUNK_TERMS 8192
 #define MAX_WAVES 32
+// A matmul is cut up if it has this many terms for each of its results, and they are this long.
+#define DEEP_MATMUL 8
+#define MATMUL_CHUNK 1024
 #define MIN_SCAN_CHUNK 256
 #define MIN_SCAN_CHUNKS 8
 // A length that is unknown is taken to be long if there are no more results, or rows, than this.
@@ -47,6 +50,15 @@ static int64_t choose_chunk_terms(ey_threads_t *threads, ey_node_t *node, ey_exp
   return ey_power_of_two((double)length->constant / chunks, 1 << 30);
 }
 
+// The term where it exists, and otherwise the identity. A product that is summed stays a product.
+static ey_expr_t pad_term(ey_graph_t *graph, ey_op_t op, ey_expr_t term, ey_expr_t exists) {
+  if (op == EY_OP_add && ey_is_op(term, EY_OP_mul))
+    return ey_mul(graph, ey_guarded(graph, term->operands[0], exists),
+                  ey_guarded(graph, term->operands[1], exists));
+  return ey_select(graph, exists, ey_guarded(graph, term, exists),
+                   ey_identity(graph, op, term->dtype));
+}
+
 // The same reduction, as one over the results of a new node that reduces each chunk. The chunk
 // comes first in that node's shape, or row grouping would make one kernel of the two again.
 static ey_expr_t reduce_in_chunks(ey_graph_t *graph, ey_expr_t reduction, int64_t size) {
@@ -63,9 +75,7 @@ static ey_expr_t reduce_in_chunks(ey_graph_t *graph, ey_expr_t reduction, int64_
   ey_index_t number = ey_index_step(graph, chunk, size, within);
   ey_expr_t term =
       ey_substitute(graph, reduction->operands[0], cut, ey_unravel(graph, number, ey_extents(cut)));
-  ey_expr_t exists = ey_within_in_runs(graph, number, length);
-  term = ey_select(graph, exists, ey_guarded(graph, term, exists),
-                   ey_identity(graph, reduction->op, reduction->dtype));
+  term = pad_term(graph, reduction->op, term, ey_within_in_runs(graph, number, length));
 
   ey_indices_t axes = EY_INDICES(chunk);
   for (int i = 0; i < reduction->axes.count; i++) ey_append(graph, &axes, reduction->axes.items[i]);
@@ -77,7 +87,17 @@ static ey_expr_t reduce_in_chunks(ey_graph_t *graph, ey_expr_t reduction, int64_
 }
 
 static ey_expr_t split_reductions(ey_graph_t *graph, void *gpu, ey_node_t *node, ey_expr_t body) {
-  if (node->is_constant || ey_find_matmul(graph, body, &(ey_contraction_t){0})) return body;
+  if (node->is_constant) return body;
+  ey_contraction_t matmul;
+  if (ey_find_matmul(graph, body, &matmul)) {
+    double least = DEEP_MATMUL * EY_MAX(ey_estimate_product(node->shape), 4 * MATMUL_CHUNK);
+    return ey_estimate_steps(matmul.sum) < least ||
+                   ey_parts_of_kind(graph, body, EY_EXPR_REDUCE).count > 1 ||
+                   ey_parts_of_kind(graph, body, EY_EXPR_FOLD).count
+               ? body
+               : ey_replace(graph, body, matmul.sum,
+                            reduce_in_chunks(graph, matmul.sum, MATMUL_CHUNK));
+  }
   ey_exprs_t reductions = ey_outer_reductions(graph, &body, 1);
   for (int i = 0; i < reductions.count; i++) {
     ey_expr_t reduction = reductions.items[i];

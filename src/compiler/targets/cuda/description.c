@@ -3,7 +3,7 @@
 
 // clang-format off
 static const ey_tile_shape_t tiles[] = {
-    {128, 256, 256, EY_LINE_BYTES},  // only wgmma leaves the registers for this one
+    {128, 256, 256, EY_LINE_BYTES}, {128, 192, 256, EY_LINE_BYTES},  // only for wgmma
     {128, 128, 256, EY_LINE_BYTES}, {128, 64, 256, EY_LINE_BYTES},
     {64, 128, 128, EY_LINE_BYTES}, {64, 64, 128, EY_LINE_BYTES}, {0}};
 
@@ -23,10 +23,10 @@ static const ey_tile_shape_t tiles[] = {
 
 // TF32 comes last, so that it can be left off.
 static const ey_matrix_unit_t ampere_units[] = {
-    MMA(EY_UNIT_SUBGROUP, EY_F16, 2, tiles + 1, 1100),
-    MMA(EY_UNIT_SUBGROUP, EY_BF16, 2, tiles + 1, 1100),
-    MMA(EY_UNIT_SUBGROUP, EY_I8, 4, tiles + 1, 2200),
-    MMA(EY_UNIT_SUBGROUP, EY_F32, 1, tiles + 1, 550)};
+    MMA(EY_UNIT_SUBGROUP, EY_F16, 2, tiles + 2, 1100),
+    MMA(EY_UNIT_SUBGROUP, EY_BF16, 2, tiles + 2, 1100),
+    MMA(EY_UNIT_SUBGROUP, EY_I8, 4, tiles + 2, 2200),
+    MMA(EY_UNIT_SUBGROUP, EY_F32, 1, tiles + 2, 550)};
 static const ey_matrix_unit_t hopper_units[] = {
     MMA(EY_UNIT_WGMMA, EY_F16, 2, tiles, 1900),
     MMA(EY_UNIT_WGMMA, EY_BF16, 2, tiles, 1900),
@@ -38,8 +38,7 @@ static const ey_gpu_tuning_t tuning = {
     .coalescing_threads = 32, .busy_threads = 512, .accumulators = 32768, .prefetch_words = 80,
     .max_stages = 6, .crowded_stages = 4, .start_cycles = 2000,
     .multiply_adds = 100, .operations = 100, .bytes_loaded = 60, .bytes_loaded_alone = 40,
-    .elements_dequantised = 32, .results_stored = 12, .results_exchanged = 3.3,
-    .prefetch_bytes = 12 << 20};
+    .elements_dequantised = 32, .results_stored = 12, .results_exchanged = 3.3};
 // clang-format on
 
 // Code for an architecture also runs on later ones, so it keeps to the least of their memories.

@@ -203,7 +203,6 @@ static const ey_dialect_t dialect = {
             [EY_K_PEER] = {.hook = shared_pointer},
             [EY_K_LOAD] = {.hook = element_access},
             [EY_K_STORE] = {.hook = element_access},
-            [EY_K_PREFETCH] = {"ey_prefetch($A)"},
             [EY_K_FAULT] = {"if ($a) ey_fault(fault_slot, fault_code)"},
             [EY_K_LOAD_WORDS] = {.hook = load_words},
             [EY_K_STORE_WORDS] = {.hook = store_words},

@@ -107,9 +107,10 @@ ey_status_t ey_cuda_launch_command(ey_cuda_device_t *device, ey_cuda_handle_t st
 
 ey_status_t ey_cuda_launch_commands(ey_cuda_device_t *device, ey_cuda_handle_t stream,
                                     const ey_operation_t *operation) {
-  ey_cuda_orderer_t orderer = {0};
+  size_t first_running = 0;
   for (size_t i = 0; i < operation->command_count; i++) {
-    uint32_t order = device->overlaps_kernels ? ey_cuda_next_order(&orderer, operation, i) : 0;
+    uint32_t order =
+        device->overlaps_kernels ? ey_cuda_next_order(&first_running, operation, i) : 0;
     EY_TRY(ey_cuda_launch_command(device, stream, operation, i, order));
   }
   return NULL;

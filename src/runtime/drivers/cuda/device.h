@@ -93,13 +93,9 @@ ey_status_t ey_cuda_launch_commands(ey_cuda_device_t *device, ey_cuda_handle_t s
 
 // ---- order.c ----
 
-// Works out each kernel's order (format/cuda_executable.h), for one command after another.
-typedef struct {
-  size_t first_running;  // the commands from this one on may still run when the next one starts
-  bool has_released_early;
-} ey_cuda_orderer_t;
-
-uint32_t ey_cuda_next_order(ey_cuda_orderer_t *orderer, const ey_operation_t *operation,
+// Works out each kernel's order (format/cuda_executable.h), for one command after another. The
+// commands from `*first_running` on, which starts at 0, may still run when the next one starts.
+uint32_t ey_cuda_next_order(size_t *first_running, const ey_operation_t *operation,
                             size_t position);
 
 // ---- streams.c ----

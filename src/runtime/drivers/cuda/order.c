@@ -2,11 +2,10 @@
 //
 // A kernel usually starts while the one before it runs, fetches its weights, and waits. It need not
 // wait if it shares no memory that it or a running kernel writes, as with the three projections of
-// an attention. And a small kernel lets the next one fetch its weights even while it is waiting.
+// an attention.
 #include "runtime/drivers/cuda/device.h"
 
 #define MOST_SIDE_BY_SIDE 4
-#define MOST_SMALL_WORKGROUPS 64
 
 // A bit for each binding that the command writes; none unless it is a kernel that obeys its order.
 static uint32_t written_bindings(const ey_command_t *command) {
@@ -33,9 +32,7 @@ static bool writes_to(const ey_operation_t *operation, const ey_command_t *write
 }
 
 static bool is_independent(const ey_operation_t *operation, size_t first_running, size_t position) {
-  if (position == first_running || position == operation->command_count ||
-      position - first_running >= MOST_SIDE_BY_SIDE)
-    return false;
+  if (position == first_running || position - first_running >= MOST_SIDE_BY_SIDE) return false;
   const ey_command_t *command = &operation->commands[position];
   for (const ey_command_t *other = &operation->commands[first_running]; other < command; other++)
     if (!written_bindings(other) || writes_to(operation, other, command) ||
@@ -44,16 +41,9 @@ static bool is_independent(const ey_operation_t *operation, size_t first_running
   return written_bindings(command);
 }
 
-uint32_t ey_cuda_next_order(ey_cuda_orderer_t *orderer, const ey_operation_t *operation,
+uint32_t ey_cuda_next_order(size_t *first_running, const ey_operation_t *operation,
                             size_t position) {
-  const ey_command_t *command = &operation->commands[position];
-  bool follows_early_release = orderer->has_released_early;
-  orderer->has_released_early = false;
-  if (is_independent(operation, orderer->first_running, position)) return EY_CUDA_IS_INDEPENDENT;
-  orderer->first_running = position;
-  // An independent kernel relies on this one's wait. And kernels that wait take up room.
-  orderer->has_released_early = written_bindings(command) && !follows_early_release &&
-                                command->dispatch.workgroups[0] <= MOST_SMALL_WORKGROUPS &&
-                                !is_independent(operation, position, position + 1);
-  return orderer->has_released_early ? EY_CUDA_RELEASES_EARLY : 0;
+  if (is_independent(operation, *first_running, position)) return EY_CUDA_IS_INDEPENDENT;
+  *first_running = position;
+  return 0;
 }

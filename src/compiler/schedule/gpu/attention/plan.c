@@ -125,16 +125,19 @@ static ey_index_t flag_at_least(ey_graph_t *graph, ey_index_t x, int64_t y) {
   return ey_flag_at_most(graph, ey_index_scale(graph, x, -1), -y);
 }
 
-// Two warpgroups share each tile of keys. With a narrow head, two such workgroups fit at once.
+// With a wide head, two warpgroups share each tile of keys. With a narrow one, several workgroups
+// fit at once instead.
 static ey_index_t plan_overlap(ey_flash_t *flash) {
   ey_graph_t *graph = flash->threads->graph;
   const ey_matmul_t *result = &flash->nest.result;
   if (!ey_uses_wgmma(result) || flash->stages < 2 || !ey_dtype_is_half(result->rhs.value->dtype))
     return ey_int(graph, 0);
   flash->overlaps = true;
-  flash->rows *= 2;
-  flash->thread_count *= 2;
-  if (flash->columns > flash->line) flash->keys *= 2;
+  if (flash->columns > flash->line) {
+    flash->rows *= 2;
+    flash->thread_count *= 2;
+    flash->keys *= 2;
+  }
   if (!fits(flash)) flash->keys = flash->line;
   if (!fits(flash)) return ey_int(graph, 0);
   ey_index_t least = ey_index_min(graph, ey_extent(result->lhs.row), result->k_size);

@@ -9,7 +9,9 @@
 #include "compiler/analysis/contraction.h"
 #include "compiler/schedule/gpu/matmul/tiles.h"
 
+// With fewer columns a tile is mostly empty, which only a matrix unit with many rows can afford.
 #define MIN_COLUMNS 8
+#define MANY_ROWS 1024
 #define MIN_K 16
 #define LONGEST_CHUNK 8
 
@@ -53,9 +55,7 @@ static bool recognise(ey_threads_t *threads, const ey_nest_t *nest, ey_matmul_t 
     bool in_lhs = ey_expr_uses(found.lhs, axis), in_rhs = ey_expr_uses(found.rhs, axis);
     ey_append(graph, in_lhs == in_rhs ? &batch : in_lhs ? &rows : &columns, axis);
   }
-  if (ey_estimate_product(ey_extents(columns)) < MIN_COLUMNS ||
-      ey_estimate_steps(found.sum) < MIN_K)
-    return false;
+  if (!columns.count || ey_estimate_steps(found.sum) < MIN_K) return false;
   *matmul = (ey_matmul_t){threads, .lhs = {found.lhs}, .rhs = {found.rhs},
                           .sum = ey_accumulator(graph, found.sum->dtype)};
   matmul->store = ey_replace(graph, nest->store, found.sum, matmul->sum);
@@ -152,6 +152,9 @@ bool ey_schedule_matmul(ey_threads_t *threads, const ey_nest_t *nest) {
   ey_matmul_t matmul;
   if (!recognise(threads, nest, &matmul)) return false;
   ey_prepare_operands(&matmul);
+  if (ey_estimate(ey_extent(matmul.rhs.row)) < MIN_COLUMNS &&
+      !(ey_uses_matrix_unit(&matmul) && matmul.usual_rows >= MANY_ROWS))
+    return false;
   ranges_t ranges = choose_ranges(&matmul);
   ey_index_t rows = ey_extent(matmul.lhs.row), is_below = ey_flag_at_most(graph, rows, 0);
   for (int i = 0; i < ranges.count; i++) {

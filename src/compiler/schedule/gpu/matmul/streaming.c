@@ -26,8 +26,8 @@
 #define MAX_RING 4  // tiles that a group has in flight
 #define MIN_STAGED_ROWS 3
 #define MAX_GROUPS_ACROSS 4
-#define STAGED_RING 2              // a longer one spills registers
-#define MIN_STAGED_WORKGROUPS 1.5  // for each compute unit
+#define STAGED_RING 2       // a longer one spills registers
+#define MIN_WORKGROUPS 0.9  // for each compute unit
 
 enum { LHS, RHS };
 
@@ -110,9 +110,9 @@ static bool should_stage(const ey_matmul_t *matmul, const stream_t *stream) {
 static void choose_columns(const ey_matmul_t *matmul, stream_t *stream) {
   int columns = EY_MAX(GROUP_COLUMNS, stream->unit.m);
   int across = should_stage(matmul, stream) ? MAX_GROUPS_ACROSS : 1;
-  while (across > 1 && count_workgroups(matmul, columns * across) < MIN_STAGED_WORKGROUPS)
-    across /= 2;
-  while (columns > stream->unit.m && count_workgroups(matmul, columns) < 0.9) columns /= 2;
+  while (across > 1 && count_workgroups(matmul, columns * across) < MIN_WORKGROUPS) across /= 2;
+  while (columns > stream->unit.m && count_workgroups(matmul, columns) < MIN_WORKGROUPS)
+    columns /= 2;
   stream->columns = columns;
   stream->groups_across = across;
 }
@@ -133,13 +133,17 @@ static stream_t plan_stream(const ey_matmul_t *matmul) {
   return stream;
 }
 
-// The fewer the workgroups, the more groups each needs to keep its compute unit busy.
+// The fewer the workgroups, the more groups each needs to keep its compute unit busy. Dequantising
+// takes a group long enough that twice as many help.
 int ey_streaming_threads(const ey_matmul_t *matmul) {
   stream_t stream = plan_stream(matmul);
-  double groups = EY_MAX(MAX_GROUPS / count_workgroups(matmul, stream.columns), MAX_GROUPS / 2.0);
+  double workgroups = count_workgroups(matmul, stream.columns);
+  bool is_doubled = workgroups < 1 && matmul->rhs.stored_bits <= 8 && stream.groups_across == 1;
+  int most = is_doubled ? 2 * MAX_GROUPS : MAX_GROUPS;
+  double groups = EY_MAX(most / workgroups, MAX_GROUPS / 2.0);
   groups =
       stream.groups_across > 1 ? MAX_GROUPS : EY_MIN(groups, (double)ey_estimate(stream.k_tiles));
-  int most = EY_MIN(matmul->threads->gpu->max_threads / stream.unit.lanes, MAX_GROUPS);
+  most = EY_MIN(matmul->threads->gpu->max_threads / stream.unit.lanes, most);
   return stream.unit.lanes * ey_power_of_two(groups, most);
 }
 
@@ -345,29 +349,6 @@ static void swap_staging(const stream_t *stream, ey_index_t iteration, ey_index_
   ey_k_end(threads->kernel);
 }
 
-// While the previous kernel runs, memory has time to spare. So the weights after those of the ring
-// are brought into the cache.
-static void prefetch_weights(const stream_t *stream, int first) {
-  ey_threads_t *threads = stream->threads;
-  ey_graph_t *graph = threads->graph;
-  const ey_matmul_t *matmul = &stream->block.matmul;
-  int64_t bytes_of_round = ey_estimate(ey_extent(matmul->rhs.row)) * stream->tile_k *
-                           stream->groups_along * matmul->rhs.stored_bits / 8;
-  int64_t rounds = EY_MIN(threads->gpu->tuning.prefetch_bytes / bytes_of_round,
-                          ey_ceil_div(stream->k_tiles->low, stream->groups_along));
-  if (rounds <= first) return;
-  ey_runs_t runs = ey_plan_fetch(threads, stream->sides[RHS].values, stream->k_tile).runs;
-  ey_index_t round = ey_lower_loop(threads->lowering, ey_int(graph, rounds - first));
-  ey_index_t k_tile = if_tile_exists(stream, ey_index_offset(graph, round, first));
-  for (int i = 0; i < runs.count; i++) {
-    ey_expr_t load = ey_substitute_one(graph, runs.items[i].loads[0], stream->k_tile, k_tile);
-    if (load->kind == EY_EXPR_LOAD && !ey_guard_of(load))
-      ey_lower_prefetch(threads->lowering, load);
-  }
-  ey_k_end(threads->kernel);
-  ey_lower_end_loop(threads->lowering, round);
-}
-
 static void emit_loop(stream_t *stream) {
   ey_threads_t *threads = stream->threads;
   ey_graph_t *graph = threads->graph;
@@ -376,7 +357,6 @@ static void emit_loop(stream_t *stream) {
   // Constant weights start while the previous kernel is still running.
   bool starts_early = ey_operand_is_invariant(graph, &stream->block.matmul.rhs);
   if (starts_early) start_ring(stream, &ring, RHS);
-  if (starts_early && threads->gpu->overlaps_kernels) prefetch_weights(stream, ring.size);
   ey_emit_marker(threads, EY_K_AWAIT_PREVIOUS_KERNEL, 0);
   if (!starts_early) start_ring(stream, &ring, RHS);
   if (stream->groups_across > 1) {
@@ -398,7 +378,6 @@ static void emit_loop(stream_t *stream) {
 // The epilogue adds up `parts` partial sums from each group.
 static void store_partial_sums(stream_t *stream, int parts) {
   ey_graph_t *graph = stream->threads->graph;
-  stream->threads->shared_used = 0;
   ey_allocate_accumulators(&stream->block, stream->groups_along * parts);
   ey_index_t part =
       ey_index_step(graph, stream->group, parts, ey_thread_digit(stream->threads, 1, parts));

@@ -48,6 +48,10 @@ static bool complete(const ey_matmul_t *matmul, ey_tile_plan_t *plan) {
   // An opaque unit can store its accumulators in bands, and makes do with one stage.
   int64_t needed =
       matmul->unit->kind == EY_UNIT_OPAQUE ? stage_bytes : EY_MAX(2 * stage_bytes, result_bytes);
+  // Threads that dequantise take several chunks each, and so a power of two of the lines.
+  if (shape.columns & (shape.columns - 1) &&
+      matmul->rhs.stored_bits < ey_dtype_bits(matmul->rhs.value->dtype))
+    return false;
   if (shape.threads > gpu->max_threads || needed > gpu->shared_bytes) return false;
   plan->stages = choose_stages(matmul, *plan, stage_bytes);
   bool two_fit = 2 * EY_MAX(plan->stages * stage_bytes, result_bytes) <= gpu->shared_bytes &&

@@ -67,10 +67,6 @@ EY_INLINE uint4 ey_load_streamed(const void *source) {
   return words;
 }
 
-EY_INLINE void ey_prefetch(const void *address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 // Written as two operators with constants, this often stays two instructions.
 EY_INLINE u32 ey_mask_xor(u32 x, u32 mask, u32 pattern) {
   asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(x) : "r"(mask), "r"(pattern));
@@ -88,13 +84,12 @@ EY_INLINE void ey_fault(u32 *const *slot, u32 code) {
 }
 
 // The bits of a kernel's order: see format/cuda_executable.h.
-enum { EY_IS_INDEPENDENT = 1, EY_RELEASES_EARLY = 2 };
+enum { EY_IS_INDEPENDENT = 1 };
 
 // The next kernel usually starts once this one has stopped waiting, so that at most one waits. An
 // independent kernel's fence drops whatever its SM has cached of earlier kernels' results.
 EY_INLINE void ey_await_previous_kernel(u32 order) {
 #if __CUDA_ARCH__ >= 900
-  if (order & EY_RELEASES_EARLY) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
   if (order & EY_IS_INDEPENDENT)
     asm volatile("fence.acq_rel.gpu;" ::: "memory");
   else
