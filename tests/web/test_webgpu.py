@@ -246,3 +246,12 @@ def test_dispatches_are_timed(eyrie):
     report = eyrie("profile", "dispatch", "run.profile", "--format=jsonl").stdout
     (row,) = (row for row in map(json.loads, report.splitlines()) if "avg_ns" in row)
     assert row["key"] == "elementwise_D" and row["avg_ns"] > 0
+
+
+def test_a_tile_too_large_for_shared_memory_is_stored_in_bands(eyrie):
+    model = onnx_text(
+        "g (float[300,130] x, float[130,2100] w) => (float[300,2100] y) { y = MatMul(x, w) }"
+    )
+    x, w = integers(-3, 4, 300, 130, dtype=np.float32), integers(-3, 4, 130, 2100, dtype=np.float32)
+    [y] = eyrie.run(eyrie.compile(model, "--target=webgpu"), [x, w], DEVICE)
+    np.testing.assert_array_equal(y, x @ w)

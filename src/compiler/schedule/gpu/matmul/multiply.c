@@ -304,7 +304,7 @@ static void store_band(const ey_block_t *band, ey_index_t first_row, ey_value_t 
                           accumulators + i, map.run);
 }
 
-// Only an opaque unit's block can be too large for shared memory. It then goes out in bands.
+// A block that is too large for shared memory goes out in bands.
 void ey_store_block(const ey_block_t *block, ey_value_t **accumulators) {
   ey_threads_t *threads = block->matmul.threads;
   ey_graph_t *graph = threads->graph;
@@ -312,11 +312,15 @@ void ey_store_block(const ey_block_t *block, ey_value_t **accumulators) {
   while (ey_accumulator_bytes(band.rows, band.columns, 1) > threads->gpu->shared_bytes)
     band.rows /= 2;
   ey_allocate_accumulators(&band, 1);
-  ey_index_t number = ey_lower_loop(threads->lowering, ey_int(graph, block->rows / band.rows));
-  ey_index_t first_row = ey_index_scale(graph, number, band.rows);
-  band.first_row = ey_index_add(graph, block->first_row, first_row);
-  store_band(&band, first_row, accumulators);
-  ey_emit_epilogue(&band);
-  if (band.rows < block->rows) ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_WORKGROUP);
-  ey_lower_end_loop(threads->lowering, number);
+  // Plain threads have other variables for each band, so their bands cannot share a loop.
+  int bands = block->rows / band.rows, copies = ey_uses_matrix_unit(&block->matmul) ? 1 : bands;
+  ey_index_t round = ey_lower_loop(threads->lowering, ey_int(graph, bands / copies));
+  for (int i = 0; i < copies; i++, accumulators += ey_map_accumulators(&band).count) {
+    ey_index_t first_row = ey_index_scale(graph, ey_index_offset(graph, round, i), band.rows);
+    band.first_row = ey_index_add(graph, block->first_row, first_row);
+    store_band(&band, first_row, accumulators);
+    ey_emit_epilogue(&band);
+    if (bands > 1) ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_WORKGROUP);
+  }
+  ey_lower_end_loop(threads->lowering, round);
 }

@@ -7,6 +7,7 @@
 #include "compiler/schedule/gpu/matmul/tiles.h"
 
 #define MIN_SPLIT_K_TILES 2
+#define SMALL_TILE 4096
 #define SHARED_BYTES_PER_CYCLE 128
 
 static double count_of(ey_index_t total, int run) {
@@ -45,9 +46,11 @@ static bool complete(const ey_matmul_t *matmul, ey_tile_plan_t *plan) {
   int64_t stage_bytes =
       (int64_t)(shape.rows + shape.columns) * ey_pitch_bytes(matmul, shape.k_bytes);
   int64_t result_bytes = ey_accumulator_bytes(shape.rows, shape.columns, 1);
-  // An opaque unit can store its accumulators in bands, and makes do with one stage.
-  int64_t needed =
-      matmul->unit->kind == EY_UNIT_OPAQUE ? stage_bytes : EY_MAX(2 * stage_bytes, result_bytes);
+  // An opaque unit can store its accumulators in bands, and makes do with one stage. So do plain
+  // threads, rather than have a tiny tile.
+  bool makes_do = matmul->unit->kind == EY_UNIT_OPAQUE ||
+                  (!ey_uses_matrix_unit(matmul) && shape.rows * shape.columns <= SMALL_TILE);
+  int64_t needed = makes_do ? stage_bytes : EY_MAX(2 * stage_bytes, result_bytes);
   // Threads that dequantise take several chunks each, and so a power of two of the lines.
   if (shape.columns & (shape.columns - 1) &&
       matmul->rhs.stored_bits < ey_dtype_bits(matmul->rhs.value->dtype))
