@@ -2,11 +2,26 @@
 
 // A block of weights must be used by this many row tiles, to repay fetching or packing it.
 #define TILES_PER_BLOCK 10
+#define SEVERAL 4
+
+// A count that is several for each unit of one unknown size, as an image's tiles are for its batch,
+// is planned for a size of 1. Any other is estimated.
+static int64_t planned_count(ey_graph_t *graph, ey_index_t count) {
+  ey_expr_t expr = ey_from_index(graph, count);
+  ey_atoms_t atoms = ey_expr_atoms(graph, &expr, 1);
+  ey_rewriter_t rewriter = ey_rewriter(graph, NULL);
+  for (int i = 0, symbols = 0; i < atoms.count; i++)
+    if (atoms.items[i]->kind == EY_ATOM_SYMBOL && !symbols++)
+      ey_rewriter_bind(&rewriter, atoms.items[i]->index, ey_int(graph, 1));
+  ey_index_t least = ey_rewrite_index(&rewriter, count);
+  return ey_is_static(least) && least->constant >= SEVERAL ? least->constant : ey_estimate(count);
+}
 
 ey_runs_t ey_split_evenly(ey_graph_t *graph, ey_index_t total, double wanted) {
   int64_t size = (int64_t)EY_MAX(EY_MIN(wanted, (double)EY_MIN(total->high, EY_MAX_SIZE)), 1);
-  if (ey_is_static(total) && total->constant > 0)
-    size = ey_ceil_div(total->constant, ey_ceil_div(total->constant, size));
+  int64_t planned = planned_count(graph, total);
+  bool is_known = ey_is_static(total) || (planned != ey_estimate(total) && planned > size);
+  if (is_known && planned > 0) size = ey_ceil_div(planned, ey_ceil_div(planned, size));
   return (ey_runs_t){total, ey_int(graph, size),
                      ey_index_ceil_div(graph, total, ey_int(graph, size))};
 }
@@ -34,8 +49,8 @@ ey_grid_t ey_plan_grid(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest_t n
   if (transpose) return (ey_grid_t){.counts = transpose->counts, .transpose = transpose};
   ey_tiling_t tiling = ey_plan_tiling(lowering, cpu, nest);
   ey_index_t batch_count = ey_product(graph, ey_extents(tiling.batch));
-  double tiles = (double)ey_estimate(batch_count) * (double)ey_estimate(tiling.row_tiles) *
-                 (double)ey_estimate(tiling.panels);
+  ey_index_t row_tiles = ey_index_mul(graph, batch_count, tiling.row_tiles);
+  double tiles = (double)planned_count(graph, row_tiles) * (double)ey_estimate(tiling.panels);
   double room = ey_workgroup_cycles(cpu->tuning, tiles * tiling.tile_cycles) / tiling.tile_cycles;
 
   ey_runs_t panels = ey_split_evenly(graph, tiling.panels, room);
