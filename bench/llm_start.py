@@ -24,6 +24,9 @@ def seconds_to_first_token(model: str, quantize: str, cache: str) -> float:
     usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     environment = {"HF_HOME": f"{usual}/huggingface", **os.environ, "XDG_CACHE_HOME": cache}
     environment["PYTHONPATH"] = str(catalog.BUILD / "python")
+    # Python keeps its bytecode, as it does for packages that pip has installed.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    environment["PYTHONPYCACHEPREFIX"] = str(catalog.BUILD / "bytecode")
     wait_until_idle()
     start = time.perf_counter()
     command = [sys.executable, "-c", PROGRAM, model, quantize]
