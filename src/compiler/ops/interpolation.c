@@ -1,6 +1,6 @@
 #include "compiler/ops/interpolation.h"
 
-enum { MOST_UNROLLED_TAPS = 4 };
+enum { MOST_UNROLLED_TAPS = 4, FEW_CHANNELS = 4 };
 
 static ey_expr_t kernel_weight(ey_graph_t *graph, const ey_interpolation_t *interpolation,
                                ey_expr_t offset) {
@@ -128,11 +128,36 @@ ey_expr_t ey_interpolate(ey_graph_t *graph, ey_op_t op, ey_node_t *x, ey_indices
                      count);
 }
 
+static ey_node_t *resample(ey_graph_t *graph, ey_node_t *x, int axis, ey_taps_t taps) {
+  ey_indices_t shape = ey_indices_with(x->shape, axis, taps.positions->shape.at[0]);
+  ey_indices_t axes = ey_axes(graph, shape);
+  ey_probe_t probe = {axis, taps, EY_INDICES(axes.at[axis])};
+  return ey_compute(graph, shape, ey_interpolate(graph, EY_OP_add, x, axes, &probe, 1));
+}
+
+// The taps of an axis that is merged with the channels after it.
+static ey_taps_t interleave(ey_graph_t *graph, ey_taps_t taps, ey_index_t channels) {
+  taps.positions = ey_repeat_each(graph, taps.positions, 0, channels);
+  if (taps.weights) taps.weights = ey_repeat_each(graph, taps.weights, 0, channels);
+  ey_indices_t shape = taps.positions->shape;
+  ey_expr_t first = ey_times(graph, ey_each(graph, taps.positions), (double)channels->constant);
+  ey_index_t channel = ey_index_mod(graph, ey_axes(graph, shape).at[0], channels);
+  taps.positions =
+      ey_compute(graph, shape, ey_add(graph, first, ey_index_as(graph, channel, first->dtype)));
+  return taps;
+}
+
+// A picture's few channels would leave most of a vector empty, so they join the axis before them.
 ey_node_t *ey_resample_axis(ey_graph_t *graph, ey_node_t *x, int axis, ey_node_t *coordinates,
                             const ey_interpolation_t *interpolation) {
-  ey_indices_t shape = ey_indices_with(x->shape, axis, coordinates->shape.at[0]);
-  ey_indices_t axes = ey_axes(graph, shape);
-  ey_probe_t probe = {axis, ey_make_taps(graph, coordinates, x->shape.at[axis], interpolation),
-                      EY_INDICES(axes.at[axis])};
-  return ey_compute(graph, shape, ey_interpolate(graph, EY_OP_add, x, axes, &probe, 1));
+  ey_index_t size = x->shape.at[axis], channels = x->shape.at[ey_rank_of(x) - 1];
+  ey_taps_t taps = ey_make_taps(graph, coordinates, size, interpolation);
+  if (axis + 2 != ey_rank_of(x) || !ey_is_static(channels) || channels->constant < 2 ||
+      channels->constant > FEW_CHANNELS ||
+      ey_position_dtype(ey_index_scale(graph, ey_index_offset(graph, size, 1), FEW_CHANNELS)) !=
+          taps.positions->dtype)
+    return resample(graph, x, axis, taps);
+  ey_node_t *merged = ey_merge_axes(graph, x, axis, axis + 2);
+  return ey_reshape(graph, resample(graph, merged, axis, interleave(graph, taps, channels)),
+                    ey_indices_with(x->shape, axis, coordinates->shape.at[0]));
 }

@@ -284,9 +284,9 @@ static ey_index_t member_of_run(const ey_threads_t *threads, const ey_distributi
   ey_graph_t *graph = threads->graph;
   const ey_nest_t *nest = &distribution->nest;
   int64_t turn = threads->gpu->tuning.coalescing_threads, width = distribution->width;
-  if (ey_dtype_bits(nest->store->dtype) < 64 ||
-      !ey_is_multiple(graph, ey_extent(nest->axes.at[nest->axes.count - 1]), turn * width))
-    turn = 1;
+  if (ey_dtype_bits(nest->store->dtype) < 64) turn = 1;
+  while (!ey_is_multiple(graph, ey_extent(nest->axes.at[nest->axes.count - 1]), turn * width))
+    turn /= 2;
   ey_index_t first = ey_index_step(graph, ey_index_div(graph, run, ey_int(graph, turn)),
                                    turn * width, ey_index_mod(graph, run, ey_int(graph, turn)));
   return ey_index_offset(graph, first, member * turn);

@@ -116,9 +116,12 @@ static ey_node_t *import_one_hot(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_indices_t axes = ey_axes(graph, shape);
   ey_expr_t index =
       ey_cast(graph, ey_load(graph, indices, ey_indices_pick(axes, ~ey_axis_bit(axis))), EY_I64);
-  ey_expr_t is_hot = ey_eq(graph, index, ey_from_index(graph, axes.at[axis]));
-  ey_expr_t from_end = ey_from_index(graph, ey_index_sub(graph, axes.at[axis], depth));
-  if (call->opset >= 11) is_hot = ey_or(graph, is_hot, ey_eq(graph, index, from_end));
+  ey_expr_t size = ey_from_index(graph, depth);
+  if (call->opset >= 11)
+    index = ey_select(graph, ey_is_negative(graph, index), ey_add(graph, index, size), index);
+  index = ey_cast(graph, ey_clamp(graph, index, ey_number(graph, size, -1), size),
+                  ey_position_dtype(depth));
+  ey_expr_t is_hot = ey_eq(graph, index, ey_index_as(graph, axes.at[axis], index->dtype));
   ey_expr_t off = ey_onnx_element(call, 2, 0), on = ey_onnx_element(call, 2, 1);
   return ey_compute(graph, shape, ey_select(graph, is_hot, on, off));
 }
