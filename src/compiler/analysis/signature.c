@@ -13,7 +13,6 @@ static bool add_name(ey_signature_t *signature, const void *thing) {
 }
 
 static void add_index(ey_signature_t *signature, ey_index_t index);
-static void add_expr(ey_signature_t *signature, ey_expr_t expr);
 
 static void add_node(ey_signature_t *signature, ey_node_t *node) {
   if (!add_name(signature, node)) return;
@@ -33,7 +32,7 @@ static void add_term(ey_signature_t *signature, const ey_term_t *term) {
     add_word(signature, atom->kind == EY_ATOM_SYMBOL ? (uintptr_t)atom : atom->kind);
     if (atom->x) add_index(signature, atom->x);
     if (atom->y) add_index(signature, atom->y);
-    if (atom->value) add_expr(signature, atom->value);
+    if (atom->value) ey_sign_expr(signature, atom->value);
   }
 }
 
@@ -55,14 +54,14 @@ static void add_index(ey_signature_t *signature, ey_index_t index) {
   }
 }
 
-static void add_expr(ey_signature_t *signature, ey_expr_t expr) {
+void ey_sign_expr(ey_signature_t *signature, ey_expr_t expr) {
   if (!add_name(signature, expr)) return;
   add_word(signature, expr->kind | expr->op << 8 | expr->dtype << 16 |
                           (uint64_t)expr->index_count << 24 | (uint64_t)expr->operand_count << 32);
   add_word(signature, expr->bits);
   if (expr->node) add_node(signature, expr->node);
   for (int i = 0; i < expr->index_count; i++) add_index(signature, expr->indices[i]);
-  for (int i = 0; i < expr->operand_count; i++) add_expr(signature, expr->operands[i]);
+  for (int i = 0; i < expr->operand_count; i++) ey_sign_expr(signature, expr->operands[i]);
 }
 
 ey_signature_t ey_sign_nodes(ey_graph_t *graph, ey_nodes_t nodes) {
@@ -72,9 +71,7 @@ ey_signature_t ey_sign_nodes(ey_graph_t *graph, ey_nodes_t nodes) {
     if (nodes.items[i]->kind != EY_NODE_COMPUTE) continue;
     ey_indices_t axes = ey_axes(graph, nodes.items[i]->shape);
     for (int j = 0; j < axes.count; j++) add_index(&signature, axes.at[j]);
-    add_expr(&signature, ey_body(nodes.items[i]));
+    ey_sign_expr(&signature, ey_body(nodes.items[i]));
   }
   return signature;
 }
-
-void ey_sign_expr(ey_signature_t *signature, ey_expr_t expr) { add_expr(signature, expr); }

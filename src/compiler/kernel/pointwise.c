@@ -73,6 +73,14 @@ static void lower_update(ey_lowering_t *lowering, const ey_node_t *node, const e
   for (int i = node->number; i < node->shape.count; i++) ey_k_end(lowering->kernel);
 }
 
+void ey_lower_check(ey_lowering_t *lowering, ey_expr_t condition, ey_expr_t exists) {
+  ey_expr_t is_false = ey_unary(lowering->graph, EY_OP_not, condition);
+  ey_value_t *fails =
+      ey_lower(lowering, exists ? ey_and(lowering->graph, exists, is_false) : is_false);
+  ey_k_emit(lowering->kernel, (ey_value_t){EY_K_FAULT, .dtype = EY_BOOL,
+                                           .is_vector = fails->is_vector, .operands = {fails}});
+}
+
 void ey_lower_point(ey_lowering_t *lowering, ey_node_t *node, ey_index_t point,
                     ey_index_t varying) {
   ey_graph_t *graph = lowering->graph;
@@ -92,10 +100,7 @@ void ey_lower_point(ey_lowering_t *lowering, ey_node_t *node, ey_index_t point,
   } else if (node->kind == EY_NODE_COMPUTE) {
     ey_lower_stores(lowering, exprs, 1, true);
   } else {
-    ey_value_t *fails =
-        ey_lower(lowering, ey_and(graph, exists, ey_unary(graph, EY_OP_not, *exprs)));
-    ey_k_emit(lowering->kernel, (ey_value_t){EY_K_FAULT, .dtype = EY_BOOL,
-                                             .is_vector = fails->is_vector, .operands = {fails}});
+    ey_lower_check(lowering, *exprs, exists);
   }
 }
 

@@ -15,6 +15,8 @@ ey_index_t ey_point_count(ey_graph_t *graph, const ey_node_t *node);
 // Does the node's work for one point. If `varying` is not NULL, `point` may pass the end for some
 // values of that axis.
 void ey_lower_point(ey_lowering_t *lowering, ey_node_t *node, ey_index_t point, ey_index_t varying);
+// Faults unless the condition holds wherever `exists`, or NULL, does.
+void ey_lower_check(ey_lowering_t *lowering, ey_expr_t condition, ey_expr_t exists);
 // The n for which `condition` is "axis < n", or NULL.
 ey_index_t ey_bound_in(ey_graph_t *graph, ey_expr_t condition, ey_index_t axis);
 bool ey_reads_state(ey_graph_t *graph, ey_expr_t expr);

@@ -1,5 +1,6 @@
 #include "compiler/schedule/cpu/checks.h"
 
+#include "compiler/kernel/pointwise.h"
 #include "compiler/schedule/cpu/grid.h"
 
 #define WORKGROUP_VECTORS 2048
@@ -20,12 +21,8 @@ static ey_nest_t nest_of_check(ey_graph_t *graph, const ey_node_t *check, ey_ind
 }
 
 static void emit_test(ey_lowering_t *lowering, ey_expr_t condition, ey_expr_t exists) {
-  ey_graph_t *graph = lowering->graph;
-  condition = ey_mask_accesses(graph, condition, lowering->lane, exists);
-  ey_value_t *fails =
-      ey_lower(lowering, ey_and(graph, exists, ey_unary(graph, EY_OP_not, condition)));
-  ey_k_emit(lowering->kernel, (ey_value_t){EY_K_FAULT, .dtype = EY_BOOL,
-                                           .is_vector = fails->is_vector, .operands = {fails}});
+  ey_lower_check(lowering, ey_mask_accesses(lowering->graph, condition, lowering->lane, exists),
+                 exists);
 }
 
 // Only the last vector of a row is masked.

@@ -62,7 +62,7 @@ static void schedule_check(ey_threads_t *threads, const ey_node_t *node) {
   ey_index_t points = ey_point_count(graph, node);
   int size = POINTWISE_WORKGROUP;
   double spare =
-      (double)ey_estimate(points) / threads->gpu->compute_units / threads->gpu->tuning.busy_threads;
+      (double)points->high / threads->gpu->compute_units / threads->gpu->tuning.busy_threads;
   int copies = ey_body(node)->has_loop ? 1 : ey_power_of_two(spare, CHECKS_PER_THREAD);
   ey_set_thread_count(threads, size);
   ey_index_t workgroup =
@@ -77,8 +77,7 @@ static void schedule_check(ey_threads_t *threads, const ey_node_t *node) {
                    ey_substitute(graph, body, ey_axes(graph, node->shape),
                                  ey_unravel(graph, point, node->shape)));
   }
-  ey_value_t *fails = ey_lower(threads->lowering, ey_unary(graph, EY_OP_not, holds));
-  ey_k_emit(threads->kernel, (ey_value_t){EY_K_FAULT, .dtype = EY_BOOL, .operands = {fails}});
+  ey_lower_check(threads->lowering, holds, NULL);
 }
 
 static void schedule_computed(ey_threads_t *threads, ey_node_t *node) {
