@@ -65,6 +65,12 @@ class DeviceArray:
         copy._assign(array)
         return copy
 
+    def _copy(self) -> "DeviceArray":
+        tensor = self._device.allocate(self.nbytes)
+        copy = DeviceArray(self._device.uri(), tensor, tensor.describe()[0], self.dtype, self.shape)
+        copy._assign(self)
+        return copy
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
@@ -128,9 +134,4 @@ def from_foreign(tensor: _dlpack.ForeignTensor, what: str, uri: str) -> DeviceAr
 
 
 def aligned(array: DeviceArray) -> DeviceArray:
-    if array._address % ALIGNMENT == 0:
-        return array
-    tensor = array._device.allocate(array.nbytes)
-    copy = DeviceArray(array._device.uri(), tensor, tensor.describe()[0], array.dtype, array.shape)
-    copy._assign(array)
-    return copy
+    return array._copy() if array._address % ALIGNMENT else array

@@ -243,6 +243,19 @@ def test_a_binding_reads_and_writes_the_callers_memory(ort, session):
         session.run_with_iobinding(binding)
 
 
+def test_later_runs_update_the_output_that_a_binding_allocated(session):
+    binding = session.io_binding()
+    binding.bind_output("y")
+    outputs = []
+    for x in X, X + 1, X + 2:
+        if len(outputs) == 2:
+            binding.bind_output("y")
+        binding.bind_cpu_input("x", x)
+        session.run_with_iobinding(binding)
+        outputs += binding.get_outputs()
+    np.testing.assert_array_equal([y.numpy() for y in outputs], [2 * X + 2, 2 * X + 2, 2 * X + 4])
+
+
 def test_set_seed_chooses_the_stream_of_later_sessions(ort):
     model = proto("g () => (float[8] y) { y = RandomUniform<shape = [8]>() }").SerializeToString()
 

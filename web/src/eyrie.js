@@ -143,6 +143,9 @@ export class Model {
    * @returns {Promise<Record<string, Tensor>>}
    */
   async run(inputs, name) {
+    if (ArrayBuffer.isView(inputs)) {
+      throw new EyrieError("INVALID_ARGUMENT", "give the inputs by name, as in run({x: array})");
+    }
     const copies = Object.entries(inputs).map((entry) => copyInput(...entry));
     const moved = copies.map((copy) => copy.bytes.buffer);
     return Object.fromEntries(

@@ -17,6 +17,7 @@ import jinja2.sandbox
 from tokenizers import AddedToken, Tokenizer
 
 from eyrie._errors import InvalidArgumentError
+from eyrie.llm._vocabulary import require_text
 
 Messages = Sequence[Mapping[str, Any]]
 # transformers marks the assistant's words with these tags, for training.
@@ -40,13 +41,12 @@ def _parse(source: str) -> jinja2.Template:
 
 def _check(messages: Messages) -> None:
     is_list = isinstance(messages, Sequence) and len(messages) > 0
-    if not is_list or not all(
-        isinstance(each, Mapping) and "role" in each and isinstance(each.get("content"), str)
-        for each in messages
-    ):
+    if not is_list or not all(isinstance(each, Mapping) and "role" in each for each in messages):
         raise InvalidArgumentError(
             "messages is a list such as [{'role': 'user', 'content': 'Hello'}]"
         )
+    for number, message in enumerate(messages):
+        require_text(message.get("content"), f"the content of message {number}")
 
 
 class ChatTemplate:

@@ -87,9 +87,10 @@ class Batch:
         found: dict[int, int] = {}
         for start in range(0, max(map(len, rows)), _CHUNK):
             chunks = [row[start : start + _CHUNK] for row in rows]
-            tokens = np.full((len(rows), max(map(len, chunks))), _PADDING, np.int64)
-            for padded, chunk in zip(tokens, chunks, strict=True):
-                padded[: len(chunk)] = chunk
+            width = max(map(len, chunks))
+            tokens = np.array(
+                [[*row, *[_PADDING] * (width - len(row))] for row in chunks], np.int64
+            )
             results = self._session(tokens, self._wanted)
             chosen = sampling.choose(self._session, results, np.array(seeds, np.int64))
             found |= {i: chosen[i] for i, chunk in enumerate(chunks) if chunk}

@@ -18,7 +18,7 @@ from eyrie.llm._files import locate
 from eyrie.llm._modules import open_module
 from eyrie.llm._sampling import Options, Sampling
 from eyrie.llm._stream import Answer, Stream
-from eyrie.llm._vocabulary import Vocabulary, read_vocabulary
+from eyrie.llm._vocabulary import Vocabulary, read_vocabulary, require_text
 
 if TYPE_CHECKING:
     from eyrie.llm._chat import ChatTemplate, Messages
@@ -52,8 +52,7 @@ class LanguageModel:
         return bool(self._vocabulary.template)
 
     def _encode(self, text: str) -> list[int]:
-        if not isinstance(text, str):
-            raise InvalidArgumentError(f"a text is a string, and not {type(text).__name__}")
+        require_text(text, "a text")
         return list(self.tokenizer.encode(text).ids)
 
     def _encode_prompt(self, text: str) -> list[int]:
@@ -75,7 +74,7 @@ class LanguageModel:
     def _stream(
         self, prompt: list[int], before: list[int], ends: Collection[int], options: Options
     ) -> Stream:
-        sampling = Sampling(**options)
+        sampling = Sampling.of(options)
         answer = Answer(self.tokenizer, sampling, ends, self._room_after(prompt), before)
 
         def next_token() -> int:
@@ -94,9 +93,9 @@ class LanguageModel:
     def generate(self, prompt: Sequence[str], **options: Unpack[Options]) -> list[str]: ...
     def generate(self, prompt: str | Sequence[str], **options: Unpack[Options]) -> str | list[str]:
         """Continues a text, or each of several as one batch. Gives only what is new."""
-        if isinstance(prompt, str):
+        if isinstance(prompt, str | bytes):
             return "".join(self.stream(prompt, **options))
-        rows, sampling = [self._encode_prompt(text) for text in prompt], Sampling(**options)
+        rows, sampling = [self._encode_prompt(text) for text in prompt], Sampling.of(options)
         answers = [
             Answer(
                 self.tokenizer, sampling, self._vocabulary.end_ids, self._room_after(row), row, i

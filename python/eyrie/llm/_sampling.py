@@ -58,6 +58,13 @@ class Sampling:
             if not is_valid:
                 raise InvalidArgumentError(f"{name} must be {rule}, not {getattr(self, name)!r}")
 
+    @classmethod
+    def of(cls, options: Options) -> "Sampling":
+        known = Options.__annotations__
+        if unknown := [name for name in options if name not in known]:
+            raise InvalidArgumentError(f"there is no option {unknown[0]}, only {', '.join(known)}")
+        return cls(**options)
+
     @property
     def stop_strings(self) -> Sequence[str]:
         return [self.stop] if isinstance(self.stop, str) else self.stop or ()

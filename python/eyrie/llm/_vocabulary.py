@@ -78,3 +78,13 @@ def read_vocabulary(path: Path) -> Vocabulary:
     vocabulary = read_gguf(parts_of(path)[0])
     _cache.add_bytes(entry, json.dumps(dataclasses.asdict(vocabulary)).encode())
     return vocabulary
+
+
+def require_text(text: object, what: str) -> None:
+    """Refuses what no tokenizer can take."""
+    if not isinstance(text, str):
+        raise InvalidArgumentError(f"{what} must be a string, and not {type(text).__name__}")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidArgumentError(f"{what} has a lone surrogate at {error.start}") from None

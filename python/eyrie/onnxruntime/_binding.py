@@ -4,6 +4,8 @@ import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from eyrie._device_array import DeviceArray, await_callers
 from eyrie._errors import FailedPreconditionError, InvalidArgumentError
 from eyrie.onnxruntime._values import OrtValue, array_at, device_of, placed
@@ -18,8 +20,9 @@ class IOBinding:
     def __init__(self, session: "InferenceSession") -> None:
         self._session = session
         self._inputs: dict[str, Any] = {}
-        # A device's URI, or None for the host, gets new memory there at each run.
+        # A device's URI, or None for the host, stands for memory that a run allocates there.
         self._targets: dict[str, OrtValue | str | None] = {}
+        self._allocated: dict[str, OrtValue] = {}
         self._outputs: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
@@ -53,6 +56,7 @@ class IOBinding:
         buffer_ptr: int | None = None,
     ) -> None:
         uri = device_of(device_type, device_id)
+        self._allocated.pop(name, None)
         if buffer_ptr is None:
             self._targets[name] = uri
         elif element_type is None or shape is None:
@@ -87,18 +91,32 @@ class IOBinding:
                 await_callers(bound._value._device, bound._value._number)
                 break
         results = self._session._run(list(self._targets), self._inputs, run_options)
-        pairs = list(zip(self._targets.values(), results, strict=True))
-        for name, (target, result) in zip(self._targets, pairs, strict=True):
+        named = dict(zip(self._targets, results, strict=True))
+        for name, target in self._targets.items():
             if isinstance(target, OrtValue):
-                _check_fit(name, OrtValue(result)._tensor(), target._tensor())
-        self._outputs = [_deliver(result, target) for target, result in pairs]
+                _check_fit(name, OrtValue(named[name])._tensor(), target._tensor())
+        self._outputs = [self._deliver(name, result) for name, result in named.items()]
+
+    def _deliver(self, name: str, result: Any) -> OrtValue:
+        """As in ONNX Runtime, later runs write to the memory that an earlier one allocated."""
+        target, earlier = self._targets[name], self._allocated.get(name)
+        if not isinstance(target, OrtValue):
+            if not (earlier and _are_alike(earlier._value, result)):
+                self._allocated[name] = OrtValue(_writable(placed(result, target)))
+                return self._allocated[name]
+            target = earlier
+        target.update_inplace(result)
+        return target
 
 
-def _deliver(result: Any, target: OrtValue | str | None) -> OrtValue:
-    if not isinstance(target, OrtValue):
-        return OrtValue(placed(result, target))
-    target.update_inplace(result)
-    return target
+def _are_alike(first: Any, second: Any) -> bool:
+    are_tensors = all(isinstance(each, np.ndarray | DeviceArray) for each in (first, second))
+    return are_tensors and (first.dtype, first.shape) == (second.dtype, second.shape)
+
+
+def _writable(value: Any) -> Any:
+    """A result on a GPU may share an input's memory, or a weight's."""
+    return value._copy() if isinstance(value, DeviceArray) and not value._is_private else value
 
 
 def _check_fit(name: str, result: Any, target: Any) -> None:

@@ -311,7 +311,9 @@ void ey_pt2_require_guards(ey_pt2_t *reader) {
     if (holds)
       ey_require_equal(
           graph, holds, ey_int(graph, 1),
-          ey_arena_format(graph->arena, "the model was traced for inputs with %s", text));
+          ey_arena_format(graph->arena,
+                          "the model was traced for inputs with %s; trace it again for this size",
+                          text));
     else
       ey_warn(reader->options,
               "%s: the model was traced for inputs with %s, which calls will not check",

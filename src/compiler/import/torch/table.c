@@ -103,7 +103,7 @@ void ey_aten_refuse_missing(ey_graph_t *graph, const ey_aten_missing_t *missing)
   }
   if (text.length)
     ey_fail(graph, EY_UNIMPLEMENTED,
-            "unsupported operators:%s\nExportedProgram.run_decompositions() rewrites many of "
-            "PyTorch's operators as simpler ones",
+            "unsupported operators:%s\nUnless the program is already decomposed, its "
+            "run_decompositions() may rewrite them",
             text.data);
 }
