@@ -10,9 +10,9 @@ from support.onnx_checks import integers
 
 def test_a_transposition_is_read_along_its_source(on_gpu):
     call, _ = on_gpu(
-        onnx_text("g (float[3,520,91] x) => (float[3,91,520] y) { y = Transpose<perm=[0,2,1]>(x) }")
+        onnx_text("g (float[3,528,91] x) => (float[3,91,528] y) { y = Transpose<perm=[0,2,1]>(x) }")
     )
-    x = normal((3, 520, 91))
+    x = normal((3, 528, 91))
     np.testing.assert_array_equal(call(x), x.transpose(0, 2, 1))
 
 

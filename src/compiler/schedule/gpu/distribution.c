@@ -265,13 +265,21 @@ static ey_indices_t place_run(ey_threads_t *threads, const ey_distribution_t *di
   ey_indices_t counts = ey_extents(distribution->nest.axes);
   if (!counts.count) return counts;
   int last = counts.count - 1;
-  int fastest = distribution->width > 1 ? choose_thread_axis(graph, distribution->nest) : last;
+  int bits = ey_dtype_bits(distribution->nest.store->dtype);
+  bool is_wide = distribution->width * bits >= EY_WIDEST_ACCESS_BITS;
+  int fastest = is_wide ? choose_thread_axis(graph, distribution->nest) : last;
   counts.at[last] = ey_index_div(graph, counts.at[last], ey_int(graph, distribution->width));
-  ey_indices_t order = ey_indices_pick(counts, ~ey_axis_bit(fastest));
-  ey_append(graph, &order, counts.at[fastest]);
+  // A few neighbours still write together, so that both sides use whole sectors of memory.
+  int together = fastest == last ? 1 : EY_MAX(bits / 8, 1);
+  while (!ey_is_multiple(graph, counts.at[last], together)) together /= 2;
+  ey_indices_t order =
+      ey_indices_with(counts, last, ey_index_div(graph, counts.at[last], ey_int(graph, together)));
+  order = ey_indices_join(graph, ey_indices_pick(order, ~ey_axis_bit(fastest)),
+                          EY_INDICES(order.at[fastest], ey_int(graph, together)));
   ey_indices_t digits = ey_unravel(graph, ey_clamp_index(threads, run, distribution->runs), order);
   ey_indices_t position =
       ey_indices_insert(graph, ey_indices_part(digits, 0, last), fastest, digits.at[last]);
+  position.at[last] = ey_index_step(graph, position.at[last], together, digits.at[last + 1]);
   for (int i = 0; i < counts.count; i++)
     position.at[i] = ey_name_index(threads, position.at[i], counts.at[i]);
   return position;
