@@ -5,6 +5,7 @@ import contextlib
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from bench import android, catalog, engines, peers, records, report, suite
@@ -28,14 +29,14 @@ def write(path: Path, contents: Json) -> None:
     print(f"wrote {path}")
 
 
-def model_named(name: str) -> Model:
-    if name not in catalog.MODELS:
-        raise argparse.ArgumentTypeError(f"'{name}' is none of {', '.join(catalog.MODELS)}")
-    return catalog.MODELS[name]
+def model_named(known: dict[str, Model], name: str) -> Model:
+    if name not in known:
+        raise argparse.ArgumentTypeError(f"'{name}' is none of {', '.join(known)}")
+    return known[name]
 
 
 def models_of(arguments: Arguments) -> list[Model]:
-    return list(arguments.models or catalog.MODELS.values())
+    return list(arguments.models or arguments.known_models.values())
 
 
 def export(arguments: Arguments) -> None:
@@ -115,21 +116,20 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(
-        name: str, action: Callable[[Arguments], None], takes_models: bool = False
+        name: str, action: Callable[[Arguments], None], models: dict[str, Model] | None = None
     ) -> argparse.ArgumentParser:
         subparser = commands.add_parser(name, help=action.__doc__, description=action.__doc__)
-        subparser.set_defaults(action=action)
-        if takes_models:
-            subparser.add_argument(
-                "models", nargs="*", type=model_named, help=" ".join(catalog.MODELS)
-            )
+        subparser.set_defaults(action=action, known_models=models)
+        if models:
+            named = partial(model_named, models)
+            subparser.add_argument("models", nargs="*", type=named, help=" ".join(models))
             subparser.add_argument("--folder", type=Path, default=catalog.DEFAULT_FOLDER)
         return subparser
 
-    add = command("export", export, takes_models=True).add_argument
+    add = command("export", export, catalog.SUITE_MODELS).add_argument
     add("--seeded", action="store_true", help="use seeded weights, and download nothing")
 
-    add = command("peers", run_peers, takes_models=True).add_argument
+    add = command("peers", run_peers, catalog.MODELS).add_argument
     add("--quick", action="store_true", help="ONNX Runtime alone, one exporter, three rounds")
     add("--threads", type=int, nargs="+", default=[1, 2])
     add("--exporters", nargs="+", choices=catalog.EXPORTERS)
@@ -143,7 +143,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("results", type=Path)
     add("--page", type=Path, default=PAGE)
 
-    add = command("suite", run_suite, takes_models=True).add_argument
+    add = command("suite", run_suite, catalog.SUITE_MODELS).add_argument
     add(
         "--configurations",
         nargs="+",

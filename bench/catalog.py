@@ -22,6 +22,12 @@ class Model:
     title: str
     repository: str  # on Hugging Face
     tags: tuple[str, ...]
+    source: str = "onnx"
+
+    def path(self, folder: Path) -> Path:
+        """The file that the suite compiles."""
+        is_onnx = self.source == "onnx"
+        return self.onnx_path(folder, EXPORTERS[0]) if is_onnx else folder / f"{self.name}.tflite"
 
     def onnx_path(self, folder: Path, exporter: str) -> Path:
         return folder / f"{self.name}.{exporter}.onnx"
@@ -30,7 +36,7 @@ class Model:
         return sorted(folder.glob(f"{self.name}.input*.npy"))
 
     def output_path(self, folder: Path) -> Path:
-        """ONNX Runtime's first result for those inputs."""
+        """ONNX Runtime's or LiteRT's first result for those inputs."""
         return folder / f"{self.name}.output0.npy"
 
     def facts_path(self, folder: Path) -> Path:
@@ -69,6 +75,9 @@ FURTHER_MODELS = (
 )
 
 MODELS = {model.name: model for model in CORE_MODELS + FURTHER_MODELS}
+# From MediaPipe's wheel. `peers` cannot run it, since they read ONNX.
+BLAZEFACE = Model("face_detection_short_range", "BlazeFace", "", ("f16", "128x128"), "tflite")
+SUITE_MODELS = MODELS | {BLAZEFACE.name: BLAZEFACE}
 
 # A published ONNX file with dynamic sizes, used as it is.
 PUBLISHED_REPOSITORY = "Xenova/all-MiniLM-L6-v2"

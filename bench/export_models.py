@@ -1,7 +1,8 @@
-"""Exports the benchmark models with both of PyTorch's ONNX exporters."""
+"""Exports the benchmark models with both of PyTorch's ONNX exporters, or fetches them."""
 
 import json
 import shutil
+import tempfile
 from pathlib import Path
 
 import huggingface_hub
@@ -11,7 +12,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from bench import catalog, networks
+from bench import catalog, litert, networks
 
 
 def count_operations(network: torch.nn.Module, inputs: networks.Inputs) -> int:
@@ -59,11 +60,26 @@ def export(model: catalog.Model, folder: Path, seeded: bool) -> None:
     model.facts_path(folder).write_text(json.dumps(facts) + "\n")
 
 
+def fetch_tflite(model: catalog.Model, folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        litert.fetch_mediapipe(files := Path(scratch) / "mediapipe")
+        shutil.copyfile(model.path(files), model.path(folder))
+    reference = litert.reference_for(model.path(folder))
+    for index, array in enumerate(reference.inputs.values()):
+        np.save(folder / f"{model.name}.input{index}.npy", array)
+    np.save(model.output_path(folder), reference.result())
+    model.facts_path(folder).write_text(json.dumps({"weights": litert.MEDIAPIPE}) + "\n")
+
+
 def export_missing(models: list[catalog.Model], folder: Path, seeded: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if not seeded and not (folder / catalog.PUBLISHED_FILE).exists():
         published = huggingface_hub.hf_hub_download(catalog.PUBLISHED_REPOSITORY, "onnx/model.onnx")
         shutil.copyfile(published, folder / catalog.PUBLISHED_FILE)
     for model in models:
-        if not model.facts_path(folder).exists():
+        if model.facts_path(folder).exists():
+            continue
+        if model.source == "onnx":
             export(model, folder, seeded)
+        elif not seeded:
+            fetch_tflite(model, folder)

@@ -13,8 +13,6 @@ from bench import android, catalog, engines, machine
 from bench.catalog import EYRIE, Configuration, Json, Model
 from bench.commands import compile_cold, run
 
-EXPORTER = catalog.EXPORTERS[0]
-
 
 class ThisMachine:
     """Where the suite runs, unless that is an android.Phone."""
@@ -45,7 +43,7 @@ def model_info(model: Model, configuration: Configuration) -> Json:
     return {
         "model_name": model.name,
         "model_tags": list(model.tags),
-        "model_source": "onnx",
+        "model_source": model.source,
         "compile_tags": [configuration.target],
     }
 
@@ -53,9 +51,7 @@ def model_info(model: Model, configuration: Configuration) -> Json:
 def compile_record(
     model: Model, configuration: Configuration, folder: Path, module: Path, flags: list[str]
 ) -> Json:
-    cost = compile_cold(
-        model.onnx_path(folder, EXPORTER), module, f"--target={configuration.target}", *flags
-    )
+    cost = compile_cold(model.path(folder), module, f"--target={configuration.target}", *flags)
     contents = json.loads(run(EYRIE, "dump", module, "--format=json").stdout)
     target = contents["targets"][0]
     name = f"{model.name} [{configuration.target}]"
@@ -122,7 +118,7 @@ def run_suite(
     device, benchmarks, compilations = place.info, [], []
     configurations = available(place, configurations)
     for model in models:
-        operations = model.facts(folder)["operations"]
+        operations = model.facts(folder).get("operations", 0)
         with tempfile.TemporaryDirectory(dir=catalog.BUILD) as scratch:
             for configuration in configurations:
                 if operations > configuration.max_operations:
