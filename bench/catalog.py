@@ -76,8 +76,8 @@ FURTHER_MODELS = (
 
 MODELS = {model.name: model for model in CORE_MODELS + FURTHER_MODELS}
 # From MediaPipe's wheel. `peers` cannot run it, since they read ONNX.
-BLAZEFACE = Model("face_detection_short_range", "BlazeFace", "", ("f16", "128x128"), "tflite")
-SUITE_MODELS = MODELS | {BLAZEFACE.name: BLAZEFACE}
+SELFIE = Model("selfie_segmentation", "Selfie segmentation", "", ("f16", "256x256"), "tflite")
+SUITE_MODELS = MODELS | {SELFIE.name: SELFIE}
 
 # A published ONNX file with dynamic sizes, used as it is.
 PUBLISHED_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
