@@ -247,6 +247,12 @@ def test_resize_keeps_a_nan_within_its_channel(eyrie):
     check(eyrie, *resize(sizes=Given([2, 2, 5, 6]), x=Given(x), mode="linear"))
 
 
+@pytest.mark.parametrize(("mode", "channels"), [("linear", 3), ("cubic", 2)])
+def test_resize_keeps_the_last_channels_apart_at_the_edges(eyrie, mode, channels):
+    x = Given(floats(2, 3, 5, channels), 1, 2)
+    check(eyrie, *one_node("Resize", x, None, f32(1, 2, 2, 1), mode=mode))
+
+
 def test_grid_sample_far_outside_gives_the_border(eyrie):
     x, grid = floats(1, 1, 2, 3), f32([1e9, -1e9], [-np.inf, np.inf]).reshape(1, 1, 2, 2)
     model, inputs = one_node("GridSample", Given(x), Given(grid), padding_mode="border")

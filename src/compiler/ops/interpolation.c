@@ -136,11 +136,15 @@ static ey_node_t *resample(ey_graph_t *graph, ey_node_t *x, int axis, ey_taps_t 
 }
 
 // The taps of an axis that is merged with the channels after it.
-static ey_taps_t interleave(ey_graph_t *graph, ey_taps_t taps, ey_index_t channels) {
+static ey_taps_t interleave(ey_graph_t *graph, ey_taps_t taps, ey_index_t size,
+                            ey_index_t channels) {
   taps.positions = ey_repeat_each(graph, taps.positions, 0, channels);
   if (taps.weights) taps.weights = ey_repeat_each(graph, taps.weights, 0, channels);
   ey_indices_t shape = taps.positions->shape;
-  ey_expr_t first = ey_times(graph, ey_each(graph, taps.positions), (double)channels->constant);
+  ey_expr_t position = ey_each(graph, taps.positions);
+  if (!taps.may_fall_outside)
+    position = ey_index_as(graph, ey_position_within(graph, position, size), position->dtype);
+  ey_expr_t first = ey_times(graph, position, (double)channels->constant);
   ey_index_t channel = ey_index_mod(graph, ey_axes(graph, shape).at[0], channels);
   taps.positions =
       ey_compute(graph, shape, ey_add(graph, first, ey_index_as(graph, channel, first->dtype)));
@@ -158,6 +162,6 @@ ey_node_t *ey_resample_axis(ey_graph_t *graph, ey_node_t *x, int axis, ey_node_t
           taps.positions->dtype)
     return resample(graph, x, axis, taps);
   ey_node_t *merged = ey_merge_axes(graph, x, axis, axis + 2);
-  return ey_reshape(graph, resample(graph, merged, axis, interleave(graph, taps, channels)),
+  return ey_reshape(graph, resample(graph, merged, axis, interleave(graph, taps, size, channels)),
                     ey_indices_with(x->shape, axis, coordinates->shape.at[0]));
 }
