@@ -124,8 +124,10 @@ EY_INLINE vi32 ey_dot8_vi32(vi32 x, vi32 y, vi32 z) {
   return sum;
 }
 // x < y ? x : y and y < x ? x : y, so a NaN on either side gives y.
+#if !defined(ey_lesser)
 EY_INLINE vf32 ey_lesser(vf32 x, vf32 y) { return EY_SELECT(vf32, x < y, x, y); }
 EY_INLINE vf32 ey_greater(vf32 x, vf32 y) { return EY_SELECT(vf32, y < x, x, y); }
+#endif
 #if !defined(EY_NEON)
 EY_INLINE vi32 ey_min_vi32(vi32 x, vi32 y) { return EY_SELECT(vi32, x < y, x, y); }
 EY_INLINE vi32 ey_max_vi32(vi32 x, vi32 y) { return EY_SELECT(vi32, y < x, x, y); }

@@ -10,6 +10,8 @@
 #endif
 #define ey_fma_f32(x, y, z) ((x) * (y) + (z))
 
+#define ey_lesser(x, y) __builtin_wasm_pmin_f32x4(y, x)
+#define ey_greater(x, y) __builtin_wasm_pmax_f32x4(y, x)
 #define ey_sqrt_vf32 __builtin_wasm_sqrt_f32x4
 #define ey_round_even_vf32 __builtin_wasm_nearest_f32x4
 #define ey_floor_vf32 __builtin_wasm_floor_f32x4
