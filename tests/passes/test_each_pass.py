@@ -146,6 +146,15 @@ def test_a_long_reduction_is_split_into_chunks(after):
               max over [i1]<[128](%1[i1])""")
 
 
+def test_a_flattened_image_follows_weights_that_come_at_run_time(after):
+    model = onnx_text(f"""g (float[1,16,6,6] x, float[64,576] w) => (float[1,64] y)
+        <float[16,16,3,3] k = {{{", ".join(map(str, range(2304)))}}}> {{
+            image = Conv<pads = [1, 1, 1, 1]>(x, k)  flat = Flatten(image)
+            y = Gemm<transB = 1>(flat, w)
+        }}""")
+    assert re.search(r"<\[576\]\(mul\(%\d+\[i2\], %1\[i1,i2\]\)\)", after("layout", model))
+
+
 def test_a_long_scan_is_split_into_two(after):
     model = onnx_text("g (float[65536] x) => (float[65536] y) <int64 a = {0}> { y = CumSum(x, a) }")
     text = after("split-scans", model, *CUDA)

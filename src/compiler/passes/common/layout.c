@@ -315,6 +315,30 @@ static void find_projections(chooser_t *chooser, ey_nodes_t nodes) {
   }
 }
 
+static ey_index_t stride_of(ey_graph_t *graph, ey_expr_t load, ey_index_t axis) {
+  return ey_index_stride(graph, ey_flatten(graph, load)->indices[0], axis);
+}
+
+// Constant weights are reordered to suit a flattened image. Weights that come at run time cannot
+// be, so the far smaller image is copied into their order.
+static ey_expr_t follow_weights(ey_graph_t *graph, void *context, ey_node_t *node, ey_expr_t body) {
+  (void)context, (void)node;
+  ey_contraction_t found;
+  if (!ey_find_matmul(graph, body, &found) || found.sum->index_count != 1) return body;
+  ey_expr_t image = found.lhs, weights = found.rhs;
+  ey_index_t depth = found.sum->indices[0];
+  if (image->kind != EY_EXPR_LOAD || weights->kind != EY_EXPR_LOAD || weights->is_constant ||
+      ey_guard_of(image) || stride_of(graph, image, depth) || !stride_of(graph, weights, depth))
+    return body;
+  ey_indices_t axes = {0};
+  for (int i = 0; i < image->axes.count; i++)
+    if (image->axes.items[i] != depth) ey_append(graph, &axes, image->axes.items[i]);
+  ey_append(graph, &axes, depth);
+  if (2 * ey_estimate_product(ey_extents(axes)) > ey_estimate_product(weights->node->shape))
+    return body;
+  return ey_replace(graph, body, image, ey_load(graph, ey_compute_over(graph, axes, image), axes));
+}
+
 void ey_pass_layout(ey_pass_context_t *context) {
   ey_graph_t *graph = context->graph;
   ey_order_t order = ey_order_graph(graph);
@@ -338,4 +362,5 @@ void ey_pass_layout(ey_pass_context_t *context) {
       ey_retarget_node(&loads, &chooser.replacements, node);
   }
   ey_retarget_results(&chooser.replacements, order);
+  ey_rebuild_graph(context->graph, follow_weights, NULL);
 }
