@@ -32,7 +32,12 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def no_compiler(monkeypatch):
     """After this is called, only a session that is in the cache can open."""
-    return lambda: monkeypatch.setenv("PATH", "/nowhere")
+
+    def hide():
+        monkeypatch.setenv("PATH", "/nowhere")
+        monkeypatch.setattr("eyrie._compile._wheel_flags", list)  # the ports' tests install Zig
+
+    return hide
 
 
 def save(path, weight, width=WIDTH, is_external=False):
