@@ -57,6 +57,21 @@ void ey_lower_end_loop(ey_lowering_t *lowering, ey_index_t counter) {
   if (!ey_is_static(counter)) ey_k_end(lowering->kernel);
 }
 
+void ey_lower_if(ey_lowering_t *lowering, ey_expr_t condition) {
+  if (!ey_is_bits(condition, true)) ey_k_if(lowering->kernel, ey_lower(lowering, condition));
+}
+
+void ey_lower_end_if(ey_lowering_t *lowering, ey_expr_t condition) {
+  if (!ey_is_bits(condition, true)) ey_k_end(lowering->kernel);
+}
+
+ey_index_t ey_lower_as_symbol(ey_lowering_t *lowering, ey_index_t size) {
+  if (ey_is_static(size)) return size;
+  ey_index_t symbol = ey_symbol(lowering->graph, "", 0, size->high);
+  ey_lower_bind(lowering, symbol, ey_lower_index(lowering, size));
+  return symbol;
+}
+
 ey_node_t *ey_lower_scratch(ey_lowering_t *lowering, ey_dtype_t dtype, ey_indices_t shape) {
   ey_graph_t *graph = lowering->graph;
   ey_kernel_t *kernel = lowering->kernel;
@@ -91,7 +106,7 @@ static ey_value_t *tile_step(ey_lowering_t *lowering, ey_op_t op, ey_value_t *x,
 // The low nibbles and then the high ones, as bytes.
 static ey_value_t *sum_nibbles(ey_lowering_t *lowering, ey_value_t *accumulator, ey_expr_t dot) {
   ey_graph_t *graph = lowering->graph;
-  ey_op_t op = lowering->has_only_signed_dots ? EY_OP_dot4_signed : EY_OP_dot4;
+  ey_op_t op = lowering->cpu->has_only_signed_dots ? EY_OP_dot4_signed : EY_OP_dot4;
   for (int half = 0; half < 2; half++) {
     ey_expr_t nibbles = dot->operands[0], data = dot->operands[1 + half];
     if (half) nibbles = ey_binary(graph, EY_OP_shr, nibbles, ey_integer(graph, EY_I32, 4));
@@ -123,7 +138,7 @@ static bool is_widened_half(ey_expr_t x) {
 
 // Whether a tile's step can multiply its two f16 factors without widening them first.
 static bool multiplies_halves(const ey_lowering_t *lowering, ey_expr_t product) {
-  return lowering->has_half_products && lowering->is_in_tile &&
+  return lowering->is_in_tile && lowering->cpu->has_half_products &&
          ey_expr_uses(product, lowering->lane) && is_widened_half(product->operands[0]) &&
          is_widened_half(product->operands[1]);
 }
@@ -136,7 +151,7 @@ static ey_value_t *lower_factor(ey_lowering_t *lowering, ey_expr_t factor, bool 
 ey_value_t *ey_lower_sum(ey_lowering_t *lowering, ey_value_t *accumulator, ey_expr_t x) {
   if (accumulator->is_split) return split_step(lowering, accumulator, x);
   bool is_dot = lowering->is_in_tile && x->kind == EY_EXPR_OP && ey_op_is_dot(x->op);
-  if (is_dot && x->op == EY_OP_dot8 && lowering->has_byte_dots)
+  if (is_dot && x->op == EY_OP_dot8 && lowering->cpu->has_byte_dots)
     return sum_nibbles(lowering, accumulator, x);
   if (is_dot && x->op != EY_OP_dot8) {
     ey_value_t *first = ey_lower(lowering, x->operands[0]);
@@ -180,6 +195,25 @@ ey_value_t *ey_lower(ey_lowering_t *lowering, ey_expr_t expr) {
   ey_value_t *value = ey_lower_lookup(lowering, expr);
   if (!value) ey_lower_bind(lowering, expr, value = lower_new(lowering, expr));
   return value;
+}
+
+static bool is_invariant(const ey_lowering_t *lowering, ey_expr_t load, const ey_expr_t *stores,
+                         int count) {
+  if (load->kind != EY_EXPR_LOAD || load->has_loop || load->has_accumulator) return false;
+  for (int i = 0; i < load->axes.count; i++)
+    if (load->axes.items[i] == lowering->lane || !ey_lower_lookup(lowering, load->axes.items[i]))
+      return false;
+  ey_exprs_t reads = ey_parts_of_kind(lowering->graph, load, EY_EXPR_LOAD);
+  for (int i = 0; i < reads.count; i++)
+    for (int j = 0; j < count; j++)
+      if (reads.items[i]->node == stores[j]->node) return false;
+  return true;
+}
+
+void ey_lower_invariant_loads(ey_lowering_t *lowering, const ey_expr_t *stores, int count) {
+  ey_exprs_t parts = ey_expr_parts(lowering->graph, stores, count);
+  for (int i = 0; i < parts.count; i++)
+    if (is_invariant(lowering, parts.items[i], stores, count)) ey_lower(lowering, parts.items[i]);
 }
 
 static ey_value_t prepare_store(ey_lowering_t *lowering, ey_expr_t store) {

@@ -7,6 +7,7 @@
 
 #include "compiler/analysis/contraction.h"
 #include "compiler/graph/rewrite.h"
+#include "compiler/kernel/cpu.h"
 #include "compiler/kernel/kernel.h"
 
 typedef struct {
@@ -16,9 +17,8 @@ typedef struct {
   ey_map_t values;  // of expressions, indices and the pointers to nodes in scratch
 
   // What the target allows. With none of it, the result suits the interpreter.
-  bool has_pointers;
+  const ey_cpu_t *cpu;  // if there is one, addresses are pointers
   bool has_fma;
-  bool has_byte_dots, has_only_signed_dots, has_half_products, has_widening_sums;  // as in ey_cpu_t
   int unroll_budget;  // how many accumulator steps one loop body may hold
 
   bool fuses_all_products;  // into sums outside reductions too
@@ -43,6 +43,11 @@ ey_indices_t ey_lower_coordinates(ey_lowering_t *lowering, ey_index_t workgroup,
 // Opens a loop and gives its counter, which is just 0 if there is one iteration.
 ey_index_t ey_lower_loop(ey_lowering_t *lowering, ey_index_t count);
 void ey_lower_end_loop(ey_lowering_t *lowering, ey_index_t counter);
+// Opens an if, unless `condition` is sure to hold.
+void ey_lower_if(ey_lowering_t *lowering, ey_expr_t condition);
+void ey_lower_end_if(ey_lowering_t *lowering, ey_expr_t condition);
+// A symbol with the value of `size`, for an extent. That cannot itself read data or a counter.
+ey_index_t ey_lower_as_symbol(ey_lowering_t *lowering, ey_index_t size);
 // A new tensor in the worker's scratch, to load from and store to.
 ey_node_t *ey_lower_scratch(ey_lowering_t *lowering, ey_dtype_t dtype, ey_indices_t shape);
 
@@ -56,6 +61,9 @@ void ey_lower_loops(ey_lowering_t *lowering, const ey_expr_t *exprs, int count);
 // Fills in the pointer, offset, mask and step of a load or store, without emitting it.
 ey_value_t ey_lower_access(ey_lowering_t *lowering, ey_expr_t access);
 ey_value_t *ey_lower_load(ey_lowering_t *lowering, ey_expr_t load);
+// Lowers the stores' scalar loads that depend only on loops already open, and not on the stores.
+// A C compiler would leave them in any further loop, in case a store changed what they read.
+void ey_lower_invariant_loads(ey_lowering_t *lowering, const ey_expr_t *stores, int count);
 void ey_lower_prefetch(ey_lowering_t *lowering, ey_expr_t access);
 // Evaluates all the stores and then performs them. With `all_at_once` false, only their reductions
 // are done beforehand, which needs fewer registers.

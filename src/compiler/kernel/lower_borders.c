@@ -68,8 +68,8 @@ ey_value_t *ey_lower_load(ey_lowering_t *lowering, ey_expr_t load) {
   ey_graph_t *graph = lowering->graph;
   ey_kernel_t *kernel = lowering->kernel;
   interior_t interior = {graph, lowering->lane, ey_bits(graph, EY_BOOL, true), 16};
-  bool is_gather = lowering->has_pointers && load->is_flat &&
-                   !ey_index_stride(graph, load->indices[0], lowering->lane);
+  bool is_gather =
+      lowering->cpu && load->is_flat && !ey_index_stride(graph, load->indices[0], lowering->lane);
   ey_index_t offset = is_gather ? interior_form(&interior, load->indices[0]) : NULL;
   if (!offset || ey_is_bits(interior.holds, false))
     return ey_k_emit(kernel, ey_lower_access(lowering, load));

@@ -43,6 +43,13 @@ static bool is_given(const ey_kernel_t *kernel, const ey_atom_t *atom) {
          (kernel->threads && (is_capped || ey_is_coarse_size(atom)));
 }
 
+// Whether a value is masked so that it cannot leave its bounds, as a digit of a key is.
+static bool needs_no_clamp(const ey_atom_t *atom) {
+  ey_expr_t mask = ey_is_op(atom->value, EY_OP_and) ? atom->value->operands[1] : NULL;
+  return mask && mask->kind == EY_EXPR_CONSTANT && atom->x->high <= 0 && atom->y->low >= 0 &&
+         mask->bits <= (uint64_t)atom->y->low;
+}
+
 static ey_value_t *lower_atom(ey_lowering_t *lowering, const ey_atom_t *atom) {
   ey_kernel_t *kernel = lowering->kernel;
   if (is_given(kernel, atom)) return ey_k_size(kernel, atom->index);
@@ -56,6 +63,7 @@ static ey_value_t *lower_atom(ey_lowering_t *lowering, const ey_atom_t *atom) {
       return ey_k_binary(kernel, EY_OP_sub, x,
                          ey_k_binary(kernel, EY_OP_mul, lower_quotient(lowering, atom), y));
     case EY_ATOM_VALUE:
+      if (needs_no_clamp(atom)) return ey_lower(lowering, atom->value);
       return ey_k_binary(kernel, EY_OP_max,
                          ey_k_binary(kernel, EY_OP_min, ey_lower(lowering, atom->value), y), x);
     default: return ey_k_binary(kernel, atom->kind == EY_ATOM_MIN ? EY_OP_min : EY_OP_max, x, y);
@@ -169,7 +177,7 @@ ey_value_t *ey_lower_index_as_i32(ey_lowering_t *lowering, ey_index_t index) {
 ey_value_t *ey_lower_condition(ey_lowering_t *lowering, ey_index_t margin) {
   ey_kernel_t *kernel = lowering->kernel;
   ey_index_t base = margin, step = take_lane_step(lowering, &base);
-  if (!step && lowering->has_pointers && fits_i32(margin))
+  if (!step && lowering->cpu && fits_i32(margin))
     return ey_k_binary(kernel, EY_OP_le, ey_k_constant(kernel, EY_I32, 0),
                        ey_lower_index_as_i32(lowering, margin));
   if (!step || !ey_is_static(step) || step->constant == 0 || step->constant > INT16_MAX ||
@@ -279,18 +287,17 @@ ey_value_t ey_lower_access(ey_lowering_t *lowering, ey_expr_t access) {
         ey_is_int(ey_index_mod(graph, offset, ey_int(graph, ey_dtype_per_byte(access->dtype))), 0);
   if (follows_fold)
     model.operands[1] = ey_k_splat(kernel, ey_lower_index(lowering, offset));
-  else if (lowering->has_pointers && !is_packed && !step && fits_i32(lane_part(lowering, offset)) &&
-           !mask)
+  else if (lowering->cpu && !is_packed && !step && fits_i32(lane_part(lowering, offset)) && !mask)
     split_gather(lowering, &model, offset);
-  else if (lowering->has_pointers && !is_packed && !step && fits_i32(offset))
+  else if (lowering->cpu && !is_packed && !step && fits_i32(offset))
     model.operands[1] = ey_lower_index_as_i32(lowering, offset);
-  else if (!lowering->has_pointers || is_packed || !step)
+  else if (!lowering->cpu || is_packed || !step)
     model.operands[1] = ey_lower_index(lowering, offset);
   else if (is_load && mask && !mask->is_vector && (!model.is_vector || ey_is_int(step, 1)))
     redirect_to_zeros(lowering, &model, offset);
   else
     split_address(lowering, &model, offset);
-  if (model.operands[2] && model.is_vector && (is_load || !lowering->has_pointers))
+  if (model.operands[2] && model.is_vector && (is_load || !lowering->cpu))
     model.operands[2] = ey_k_splat(kernel, mask);
   return model;
 }

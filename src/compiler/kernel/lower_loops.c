@@ -100,7 +100,7 @@ static void emit_step(fused_loops_t *fused, const ey_expr_t *bodies) {
   ey_lowering_t *lowering = fused->lowering;
   if (fused->has_prefetch) emit_prefetch(fused, bodies);
   ey_lower_loops(lowering, bodies, fused->reductions.count);
-  if (lowering->is_in_tile && !lowering->has_byte_dots && !lowering->has_widening_sums &&
+  if (lowering->is_in_tile && !lowering->cpu->has_byte_dots && !lowering->cpu->has_widening_sums &&
       sums_pairs(fused))
     accumulate_by_rows(fused, bodies);
   else
@@ -142,7 +142,7 @@ static void add_accumulators(fused_loops_t *fused, const fused_loops_t *part) {
 
 // A tile of one row would leave the FMA units idle, so its odd steps get accumulators of their own.
 static bool waits_on_accumulators(const fused_loops_t *fused) {
-  return fused->lowering->is_in_tile && fused->lowering->has_pointers &&
+  return fused->lowering->is_in_tile && fused->lowering->cpu &&
          fused->reductions.count <= FEW_ACCUMULATORS && fused->reductions.items[0]->dtype == EY_F32;
 }
 
@@ -194,8 +194,8 @@ static void emit_run(fused_loops_t *fused, const ey_expr_t *bodies, int level, e
 static ey_value_t *start_variable(ey_lowering_t *lowering, ey_expr_t initial, ey_expr_t loop) {
   ey_value_t *value = ey_lower(lowering, initial);
   if (ey_expr_uses(loop, lowering->lane)) value = ey_k_splat(lowering->kernel, value);
-  if (lowering->has_pointers && value->is_vector && loop->dtype == EY_F64 &&
-      loop->op == EY_OP_add && ey_is_op(loop->operands[0], EY_OP_mul))
+  if (lowering->cpu && value->is_vector && loop->dtype == EY_F64 && loop->op == EY_OP_add &&
+      ey_is_op(loop->operands[0], EY_OP_mul))
     value = ey_k_split(lowering->kernel, value);
   return ey_k_variable(lowering->kernel, value);
 }

@@ -34,43 +34,56 @@ bool ey_is_plain_update(ey_graph_t *graph, const ey_node_t *node) {
          !ey_reads_state(graph, ey_body(node));
 }
 
-ey_index_t ey_bound_in(ey_graph_t *graph, ey_expr_t condition, ey_index_t axis) {
-  if (condition->kind != EY_EXPR_CONDITION) return NULL;
-  ey_index_t bound = ey_index_offset(graph, ey_index_add(graph, condition->indices[0], axis), 1);
-  return ey_index_uses(bound, axis) ? NULL : bound;
-}
-
-// The n of a part "axis < n" of a guard, if no step changes it; or NULL.
-static ey_index_t bound_of_guard(ey_graph_t *graph, ey_expr_t guard, ey_index_t axis) {
-  if (guard && ey_is_op(guard, EY_OP_and)) {
-    ey_index_t bound = bound_of_guard(graph, guard->operands[0], axis);
-    return bound ? bound : bound_of_guard(graph, guard->operands[1], axis);
+ey_index_t ey_take_bound(ey_graph_t *graph, ey_expr_t *condition, ey_index_t axis) {
+  ey_expr_t whole = *condition;
+  for (int i = 0; i < 2 && ey_is_op(whole, EY_OP_and) && ey_expr_uses(whole, axis); i++) {
+    ey_expr_t part = whole->operands[i];
+    ey_index_t bound = ey_take_bound(graph, &part, axis);
+    if (!bound) continue;
+    *condition = ey_and(graph, part, whole->operands[1 - i]);
+    return bound;
   }
-  return guard && !ey_reads_state(graph, guard) ? ey_bound_in(graph, guard, axis) : NULL;
+  if (whole->kind != EY_EXPR_CONDITION) return NULL;
+  ey_index_t bound = ey_index_offset(graph, ey_index_add(graph, whole->indices[0], axis), 1);
+  if (ey_index_uses(bound, axis)) return NULL;
+  *condition = ey_bits(graph, EY_BOOL, true);
+  return bound;
 }
 
-// The outermost loop stops where every store's guard says that it has nothing left to do.
-static ey_index_t count_steps(ey_graph_t *graph, const ey_node_t *node, const ey_expr_t *stores) {
-  ey_index_t axis = node->shape.at[node->number];
-  ey_index_t bound = bound_of_guard(graph, ey_guard_of(stores[0]), axis);
-  for (int i = 1; i < node->exprs.count; i++)
-    if (bound_of_guard(graph, ey_guard_of(stores[i]), axis) != bound) return ey_extent(axis);
-  for (int i = node->number; bound && i < node->shape.count; i++)
-    if (ey_index_uses(bound, node->shape.at[i])) return ey_extent(axis);
-  return bound ? ey_index_min(graph, bound, ey_extent(axis)) : ey_extent(axis);
+ey_index_t ey_bound_of_steps(ey_graph_t *graph, ey_indices_t steps, const ey_expr_t *stores,
+                             int count) {
+  ey_index_t bound = NULL;
+  for (int i = 0; i < count && steps.count; i++) {
+    ey_expr_t guard = ey_guard_of(stores[i]);
+    ey_index_t own = guard ? ey_take_bound(graph, &guard, steps.at[0]) : NULL;
+    if (!own || (bound && own != bound)) return NULL;
+    bound = own;
+  }
+  for (int i = 0; i < steps.count && bound; i++)
+    if (ey_index_uses(bound, steps.at[i])) return NULL;
+  return bound && !ey_reads_state(graph, ey_from_index(graph, bound)) ? bound : NULL;
 }
 
+ey_indices_t ey_steps_of(const ey_node_t *update) {
+  ey_indices_t steps = {0};
+  for (int i = update->number; i < update->shape.count; i++)
+    steps.at[steps.count++] = update->shape.at[i];
+  return steps;
+}
+
+// The outermost loop of a lone point stops where its guards say that nothing is left to do.
 static void lower_update(ey_lowering_t *lowering, const ey_node_t *node, const ey_expr_t *stores,
                          bool is_one_point) {
-  for (int i = node->number; i < node->shape.count; i++) {
-    ey_index_t axis = node->shape.at[i];
-    ey_index_t steps = is_one_point && i == node->number
-                           ? count_steps(lowering->graph, node, stores)
-                           : ey_extent(axis);
-    ey_lower_bind(lowering, axis, ey_k_loop(lowering->kernel, ey_lower_index(lowering, steps)));
-  }
+  ey_graph_t *graph = lowering->graph;
+  ey_indices_t steps = ey_steps_of(node), counts = ey_extents(steps);
+  ey_index_t bound =
+      is_one_point ? ey_bound_of_steps(graph, steps, stores, node->exprs.count) : NULL;
+  if (bound) counts.at[0] = ey_index_min(graph, bound, counts.at[0]);
+  for (int i = 0; i < steps.count; i++)
+    ey_lower_bind(lowering, steps.at[i],
+                  ey_k_loop(lowering->kernel, ey_lower_index(lowering, counts.at[i])));
   ey_lower_stores(lowering, stores, node->exprs.count, true);
-  for (int i = node->number; i < node->shape.count; i++) ey_k_end(lowering->kernel);
+  for (int i = 0; i < steps.count; i++) ey_k_end(lowering->kernel);
 }
 
 void ey_lower_check(ey_lowering_t *lowering, ey_expr_t condition, ey_expr_t exists) {

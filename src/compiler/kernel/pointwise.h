@@ -17,8 +17,12 @@ ey_index_t ey_point_count(ey_graph_t *graph, const ey_node_t *node);
 void ey_lower_point(ey_lowering_t *lowering, ey_node_t *node, ey_index_t point, ey_index_t varying);
 // Faults unless the condition holds wherever `exists`, or NULL, does.
 void ey_lower_check(ey_lowering_t *lowering, ey_expr_t condition, ey_expr_t exists);
-// The n for which `condition` is "axis < n", or NULL.
-ey_index_t ey_bound_in(ey_graph_t *graph, ey_expr_t condition, ey_index_t axis);
+// The n of a part "axis < n" of a conjunction, which is then left without that part; or NULL.
+ey_index_t ey_take_bound(ey_graph_t *graph, ey_expr_t *condition, ey_index_t axis);
+// The n of a part "first step < n" of every store's guard, if no step changes it; or NULL.
+ey_index_t ey_bound_of_steps(ey_graph_t *graph, ey_indices_t steps, const ey_expr_t *stores,
+                             int count);
+ey_indices_t ey_steps_of(const ey_node_t *update);
 bool ey_reads_state(ey_graph_t *graph, ey_expr_t expr);
 // Whether two points of an update may write to halves of one byte, and so must not run together.
 bool ey_points_share_bytes(const ey_node_t *node);

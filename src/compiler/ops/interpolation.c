@@ -41,7 +41,7 @@ static ey_node_t *tap_weights(ey_graph_t *graph, ey_indices_t shape, ey_expr_t o
   if (excludes) weight = ey_select(graph, is_inside, weight, ey_number(graph, weight, 0));
   ey_node_t *weights = ey_compute(graph, shape, weight);
   if (!excludes && !interpolation->shrinkage) return weights;
-  ey_node_t *totals = ey_reduce_along(graph, EY_OP_add, weights, ey_axis_bit(shape.count - 1));
+  ey_node_t *totals = ey_reduce_along(graph, EY_OP_add, weights, ey_axis_bit(0));
   return ey_apply_onto(graph, EY_OP_div, weights, totals);
 }
 
@@ -49,12 +49,11 @@ ey_taps_t ey_make_taps(ey_graph_t *graph, ey_node_t *coordinates, ey_index_t siz
                        const ey_interpolation_t *interpolation) {
   bool is_nearest = interpolation->kernel == EY_KERNEL_NEAREST;
   ey_index_t reach = kernel_reach(graph, interpolation);
-  ey_indices_t shape = coordinates->shape;
-  ey_append(graph, &shape, is_nearest ? ey_int(graph, 1) : ey_index_scale(graph, reach, 2));
+  ey_index_t count = is_nearest ? ey_int(graph, 1) : ey_index_scale(graph, reach, 2);
+  ey_indices_t shape = ey_indices_insert(graph, coordinates->shape, 0, count);
   ey_indices_t axes = ey_axes(graph, shape);
-  ey_index_t shift =
-      ey_index_sub(graph, axes.at[axes.count - 1], ey_index_offset(graph, reach, -1));
-  ey_expr_t coordinate = ey_load(graph, coordinates, ey_indices_part(axes, 0, axes.count - 1));
+  ey_index_t shift = ey_index_sub(graph, axes.at[0], ey_index_offset(graph, reach, -1));
+  ey_expr_t coordinate = ey_load(graph, coordinates, ey_indices_part(axes, 1, axes.count));
   // Taps are counted in integers, since far from the origin a float cannot tell neighbours apart.
   coordinate = ey_clamp_between(graph, coordinate, -2.0 * EY_MAX_SIZE, 2.0 * EY_MAX_SIZE);
   ey_expr_t whole = ey_unary(graph, EY_OP_floor, coordinate), length = ey_from_index(graph, size);
@@ -90,7 +89,7 @@ static ey_expr_t read_tap(const reader_t *reader, ey_indices_t position, ey_expr
                           const ey_probe_t *probes, int count, ey_index_t tap) {
   ey_graph_t *graph = reader->graph;
   const ey_taps_t *taps = &probes->taps;
-  ey_indices_t at = ey_indices_join(graph, probes->at, EY_INDICES(tap));
+  ey_indices_t at = ey_indices_insert(graph, probes->at, 0, tap);
   ey_index_t size = reader->x->shape.at[probes->axis];
   int margin = taps->may_fall_outside;
   position.at[probes->axis] =
@@ -109,7 +108,7 @@ static ey_expr_t read_probes(const reader_t *reader, ey_indices_t position, ey_e
                              const ey_probe_t *probes, int count) {
   ey_graph_t *graph = reader->graph;
   if (!count) return ey_load_if(graph, reader->x, position, guard);
-  ey_index_t tap_count = probes->taps.positions->shape.at[probes->at.count];
+  ey_index_t tap_count = probes->taps.positions->shape.at[0];
   if (!ey_is_static(tap_count) || tap_count->constant > MOST_UNROLLED_TAPS) {
     ey_index_t tap = ey_axis(graph, tap_count);
     return ey_reduce(graph, reader->op, EY_INDICES(tap),
@@ -129,23 +128,23 @@ ey_expr_t ey_interpolate(ey_graph_t *graph, ey_op_t op, ey_node_t *x, ey_indices
 }
 
 static ey_node_t *resample(ey_graph_t *graph, ey_node_t *x, int axis, ey_taps_t taps) {
-  ey_indices_t shape = ey_indices_with(x->shape, axis, taps.positions->shape.at[0]);
+  ey_indices_t shape = ey_indices_with(x->shape, axis, taps.positions->shape.at[1]);
   ey_indices_t axes = ey_axes(graph, shape);
   ey_probe_t probe = {axis, taps, EY_INDICES(axes.at[axis])};
   return ey_compute(graph, shape, ey_interpolate(graph, EY_OP_add, x, axes, &probe, 1));
 }
 
 // The taps of an axis that is merged with the channels after it.
-static ey_taps_t interleave(ey_graph_t *graph, ey_taps_t taps, ey_index_t size,
-                            ey_index_t channels) {
-  taps.positions = ey_repeat_each(graph, taps.positions, 0, channels);
-  if (taps.weights) taps.weights = ey_repeat_each(graph, taps.weights, 0, channels);
+static ey_taps_t interleaved_taps(ey_graph_t *graph, ey_node_t *coordinates, ey_index_t size,
+                                  ey_index_t channels, const ey_interpolation_t *interpolation) {
+  ey_taps_t taps =
+      ey_make_taps(graph, ey_repeat_each(graph, coordinates, 0, channels), size, interpolation);
   ey_indices_t shape = taps.positions->shape;
   ey_expr_t position = ey_each(graph, taps.positions);
   if (!taps.may_fall_outside)
     position = ey_index_as(graph, ey_position_within(graph, position, size), position->dtype);
   ey_expr_t first = ey_times(graph, position, (double)channels->constant);
-  ey_index_t channel = ey_index_mod(graph, ey_axes(graph, shape).at[0], channels);
+  ey_index_t channel = ey_index_mod(graph, ey_axes(graph, shape).at[1], channels);
   taps.positions =
       ey_compute(graph, shape, ey_add(graph, first, ey_index_as(graph, channel, first->dtype)));
   return taps;
@@ -155,13 +154,13 @@ static ey_taps_t interleave(ey_graph_t *graph, ey_taps_t taps, ey_index_t size,
 ey_node_t *ey_resample_axis(ey_graph_t *graph, ey_node_t *x, int axis, ey_node_t *coordinates,
                             const ey_interpolation_t *interpolation) {
   ey_index_t size = x->shape.at[axis], channels = x->shape.at[ey_rank_of(x) - 1];
-  ey_taps_t taps = ey_make_taps(graph, coordinates, size, interpolation);
   if (axis + 2 != ey_rank_of(x) || !ey_is_static(channels) || channels->constant < 2 ||
       channels->constant > FEW_CHANNELS ||
       ey_position_dtype(ey_index_scale(graph, ey_index_offset(graph, size, 1), FEW_CHANNELS)) !=
-          taps.positions->dtype)
-    return resample(graph, x, axis, taps);
+          ey_position_dtype(size))
+    return resample(graph, x, axis, ey_make_taps(graph, coordinates, size, interpolation));
+  ey_taps_t taps = interleaved_taps(graph, coordinates, size, channels, interpolation);
   ey_node_t *merged = ey_merge_axes(graph, x, axis, axis + 2);
-  return ey_reshape(graph, resample(graph, merged, axis, interleave(graph, taps, size, channels)),
+  return ey_reshape(graph, resample(graph, merged, axis, taps),
                     ey_indices_with(x->shape, axis, coordinates->shape.at[0]));
 }

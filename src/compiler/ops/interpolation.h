@@ -26,7 +26,7 @@ typedef struct {
   ey_expr_t shrinkage;
 } ey_interpolation_t;
 
-// Both tables have the coordinates' shape and then an axis of taps.
+// Both tables have an axis of taps and then the coordinates' shape.
 typedef struct {
   ey_node_t *positions;
   ey_node_t *weights;  // NULL for the nearest element

@@ -17,8 +17,8 @@
 // Counting is quadratic, but its steps are so cheap that it wins up to about this length.
 #define MOST_COUNTED 256
 #define MOST_IN_TOURNAMENT 64
-// With this many groups for each element wanted, few more than those pass the threshold.
-#define GROUPS_PER_SELECTED 4
+// With this many groups for each element wanted, about 1.4 times those pass the threshold.
+#define GROUPS_PER_SELECTED 2
 
 // Both are [rows, length]. The greater key wins, and then the lesser place.
 typedef struct {

@@ -12,7 +12,6 @@
 #include "compiler/schedule/cpu/checks.h"
 #include "compiler/schedule/cpu/grid.h"
 #include "compiler/schedule/cpu/points.h"
-#include "compiler/schedule/cpu/row_updates.h"
 #include "compiler/schedule/cpu/stages.h"
 
 // A row group with a matmul packs its weights for a run of at least about this many rows, and then
@@ -80,7 +79,8 @@ static void distribute_nest(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nes
 // byte.
 static void distribute_points(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_node_t *node) {
   ey_graph_t *graph = lowering->graph;
-  ey_index_t points = ey_point_count(graph, node);
+  ey_index_t points = node->kind == EY_NODE_UPDATE ? ey_count_sequences(lowering, node)
+                                                   : ey_point_count(graph, node);
   ey_indices_t all = node->kind == EY_NODE_UPDATE ? ey_extents(node->shape) : node->shape;
   double cycles =
       4 * ey_estimate_product(all) + (double)ey_estimate(ey_operation_count(graph, node));
@@ -175,12 +175,8 @@ static void distribute_group(ey_lowering_t *lowering, const ey_cpu_t *cpu,
 ey_kernel_t *ey_schedule_cpu(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_group_t *group) {
   ey_node_t *node = group->stages.items[group->stages.count - 1];
   ey_lowering_t lowering = ey_lowering_create(graph, cpu->lanes);
-  lowering.has_pointers = true;
+  lowering.cpu = cpu;
   lowering.has_fma = cpu->has_fma;
-  lowering.has_byte_dots = cpu->has_byte_dots;
-  lowering.has_only_signed_dots = cpu->has_only_signed_dots;
-  lowering.has_half_products = cpu->has_half_products;
-  lowering.has_widening_sums = cpu->has_widening_sums;
   lowering.unroll_budget = (cpu->loads_come_first ? 1 : 6) * cpu->registers;
   lowering.fuses_all_products = node->unrolled_axes != 0;
   if (group->stages.count > 1)
@@ -192,8 +188,6 @@ ey_kernel_t *ey_schedule_cpu(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_gr
   else if (ey_is_plain_update(graph, node))
     distribute_nest(&lowering, cpu,
                     ey_make_nest(graph, node->shape, (ey_indices_t){0}, ey_body(node)));
-  else if (ey_updates_whole_rows(graph, cpu, node))
-    ey_schedule_row_updates(&lowering, node);
   else
     distribute_points(&lowering, cpu, node);
   return lowering.kernel;

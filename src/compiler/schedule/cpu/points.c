@@ -1,37 +1,36 @@
-// A point of an update runs as
+// A sequence is the steps of one point of an update. Points that lie together in memory, as in a
+// scatter of rows or a running sum down columns, share one: a few are unrolled, and more are
+// vectorised (row_updates.h). It runs as
 //
 //   if (a guard that all the stores share, and that no step changes):
-//     load each state that stays at one element, such as a cursor, into a variable
-//     for each step, or for the first n if the stores' guard is "step < n":
-//       its reductions, spread over the lanes; "or over i of (i < n and x)" stops at n
-//       its stores
+//     load each state that stays at one element, such as a cursor or a scan's total, to a variable
+//     for each step, or for the first n if the stores' guards have "step < n":
+//       if (a guard that all the stores share, for the whole strip):
+//         its reductions, spread over the lanes; "or over i of (i < n and x)" stops at n
+//         its stores
 //     store the variables
 #include "compiler/schedule/cpu/points.h"
 
 #include "compiler/kernel/pointwise.h"
+#include "compiler/schedule/cpu/row_updates.h"
 #include "compiler/schedule/cpu/tiling.h"
 
-// A new axis that stops at `bound`. An extent cannot read data, so a symbol stands for that.
+// A new axis that stops at `bound`.
 static ey_index_t cut_short(ey_lowering_t *lowering, ey_index_t axis, ey_index_t bound) {
   ey_graph_t *graph = lowering->graph;
-  ey_index_t extent = ey_symbol(graph, "", 0, ey_extent(axis)->high);
   bound = ey_index_max(graph, ey_index_min(graph, bound, ey_extent(axis)), ey_int(graph, 0));
-  ey_lower_bind(lowering, extent, ey_lower_index(lowering, bound));
-  return ey_axis(graph, extent);
+  return ey_axis(graph, ey_lower_as_symbol(lowering, bound));
 }
 
 static ey_expr_t shorten(ey_lowering_t *lowering, ey_expr_t reduction) {
   ey_graph_t *graph = lowering->graph;
   ey_expr_t term = reduction->operands[0];
   ey_index_t axis = reduction->indices[0];
-  for (int i = 0; i < 2 && reduction->op == EY_OP_or && ey_is_op(term, EY_OP_and); i++) {
-    ey_index_t bound = ey_bound_in(graph, term->operands[i], axis);
-    if (!bound) continue;
-    ey_index_t shorter = cut_short(lowering, axis, bound);
-    return ey_reduce(graph, EY_OP_or, (ey_indices_t){1, {shorter}},
-                     ey_substitute_one(graph, term->operands[1 - i], axis, shorter));
-  }
-  return reduction;
+  ey_index_t bound = reduction->op == EY_OP_or ? ey_take_bound(graph, &term, axis) : NULL;
+  if (!bound) return reduction;
+  ey_index_t shorter = cut_short(lowering, axis, bound);
+  return ey_reduce(graph, EY_OP_or, (ey_indices_t){1, {shorter}},
+                   ey_substitute_one(graph, term, axis, shorter));
 }
 
 static bool lies_along(ey_graph_t *graph, ey_expr_t reduction) {
@@ -48,11 +47,13 @@ static ey_expr_t spread_reduction(ey_rewriter_t *rewriter, ey_expr_t expr) {
   return ey_vectorize_reductions(rewriter->context, shorten(rewriter->context, expr));
 }
 
-// The stores of one point, which are written in the sequential axes.
+// The stores are written in the sequential axes, and in `column` if they are for a strip.
 typedef struct {
   ey_lowering_t *lowering;
   ey_indices_t steps;
   ey_exprs_t stores;
+  ey_index_t column, strip;
+  bool is_scan;
 } sequence_t;
 
 static bool is_same_at_each_step(const sequence_t *sequence, ey_expr_t expr) {
@@ -61,29 +62,41 @@ static bool is_same_at_each_step(const sequence_t *sequence, ey_expr_t expr) {
   return !ey_reads_state(sequence->lowering->graph, expr);
 }
 
-static ey_expr_t with_operands(ey_graph_t *graph, ey_expr_kind_t kind, ey_expr_t access,
-                               const ey_expr_t *operands, int count) {
-  return ey_flat_access(graph, kind, access->node, access->indices[0], operands, count);
+// `guard` may be NULL.
+static ey_expr_t with_guard(ey_graph_t *graph, ey_expr_t store, ey_expr_t guard) {
+  return ey_flat_access(graph, EY_EXPR_STORE, store->node, store->indices[0],
+                        (ey_expr_t[]){store->operands[0], guard},
+                        guard && !ey_is_bits(guard, true) ? 2 : 1);
 }
 
-// Takes the guard off the stores, if it can be tested once for them all. One that says when to
-// stop becomes the number of steps.
-static ey_expr_t take_common_guard(sequence_t *sequence) {
+static void stop_at_bound(sequence_t *sequence) {
   ey_graph_t *graph = sequence->lowering->graph;
-  ey_expr_t *stores = sequence->stores.items, guard = ey_guard_of(stores[0]);
-  for (int i = 1; i < sequence->stores.count; i++)
-    if (ey_guard_of(stores[i]) != guard) return NULL;
-  ey_index_t *step = sequence->steps.count == 1 ? sequence->steps.at : NULL;
-  ey_index_t bound = guard && step ? ey_bound_in(graph, guard, *step) : NULL;
-  if (bound) guard = ey_at_most(graph, ey_int(graph, 1), bound);
-  if (!guard || !is_same_at_each_step(sequence, guard)) return NULL;
-  ey_index_t shorter = bound ? cut_short(sequence->lowering, *step, bound) : NULL;
+  ey_expr_t *stores = sequence->stores.items;
+  ey_index_t bound = ey_bound_of_steps(graph, sequence->steps, stores, sequence->stores.count);
+  if (!bound || (sequence->column && ey_index_uses(bound, sequence->column))) return;
+  ey_index_t step = sequence->steps.at[0];
+  sequence->steps.at[0] = cut_short(sequence->lowering, step, bound);
   for (int i = 0; i < sequence->stores.count; i++) {
-    stores[i] = with_operands(graph, EY_EXPR_STORE, stores[i], stores[i]->operands, 1);
-    if (bound) stores[i] = ey_substitute_one(graph, stores[i], *step, shorter);
+    ey_expr_t guard = ey_guard_of(stores[i]);
+    ey_take_bound(graph, &guard, step);
+    stores[i] =
+        ey_substitute_one(graph, with_guard(graph, stores[i], guard), step, sequence->steps.at[0]);
   }
-  if (bound) *step = shorter;
-  return guard;
+}
+
+// The guard that every store has, all along the strip; or NULL.
+static ey_expr_t common_guard(const sequence_t *sequence) {
+  ey_expr_t guard = ey_guard_of(sequence->stores.items[0]);
+  for (int i = 1; i < sequence->stores.count; i++)
+    if (ey_guard_of(sequence->stores.items[i]) != guard) return NULL;
+  return guard && sequence->column && ey_expr_uses(guard, sequence->column) ? NULL : guard;
+}
+
+static void open_guard(sequence_t *sequence, ey_expr_t guard) {
+  ey_k_if(sequence->lowering->kernel, ey_lower(sequence->lowering, guard));
+  for (int i = 0; i < sequence->stores.count; i++)
+    sequence->stores.items[i] =
+        with_guard(sequence->lowering->graph, sequence->stores.items[i], NULL);
 }
 
 // The load of the element that `store` writes at every step, if its state has no other access.
@@ -93,7 +106,7 @@ static ey_expr_t only_element(const sequence_t *sequence, ey_expr_t store) {
     return NULL;
   for (int i = 0; i < sequence->steps.count; i++)
     if (ey_index_uses(store->indices[0], sequence->steps.at[i])) return NULL;
-  ey_expr_t load = with_operands(graph, EY_EXPR_LOAD, store, NULL, 0);
+  ey_expr_t load = ey_flat_access(graph, EY_EXPR_LOAD, store->node, store->indices[0], NULL, 0);
   ey_exprs_t parts = ey_expr_parts(graph, sequence->stores.items, sequence->stores.count);
   bool is_read = false;
   for (int i = 0; i < parts.count; i++) {
@@ -112,18 +125,33 @@ typedef struct {
 
 typedef EY_LIST(held_t) held_list_t;
 
+// Each step of a scan would otherwise wait to load what the one before it stored.
+static held_t hold_total(const sequence_t *sequence, ey_expr_t store) {
+  ey_lowering_t *lowering = sequence->lowering;
+  ey_graph_t *graph = lowering->graph;
+  ey_index_t step = sequence->steps.at[0];
+  ey_index_t previous =
+      ey_index_substitute(graph, store->indices[0], step, ey_index_offset(graph, step, -1));
+  ey_expr_t load = ey_flat_access(graph, EY_EXPR_LOAD, store->node, previous, NULL, 0);
+  ey_value_t *first = ey_lower(lowering, ey_substitute_one(graph, load, step, ey_int(graph, 0)));
+  return (held_t){load, store->operands[0], ey_k_variable(lowering->kernel, first)};
+}
+
 static held_list_t hold_elements(sequence_t *sequence) {
   ey_lowering_t *lowering = sequence->lowering;
+  ey_arena_t *arena = lowering->graph->arena;
   held_list_t held = {0};
   ey_exprs_t others = {0};
   for (int i = 0; i < sequence->stores.count; i++) {
     ey_expr_t store = sequence->stores.items[i], load = only_element(sequence, store);
-    if (load)
+    if (load) {
       EY_PUSH(
-          lowering->graph->arena, held,
+          arena, held,
           {load, store->operands[0], ey_k_variable(lowering->kernel, ey_lower(lowering, load))});
-    else
-      EY_PUSH(lowering->graph->arena, others, store);
+      continue;
+    }
+    if (sequence->is_scan) EY_PUSH(arena, held, hold_total(sequence, store));
+    EY_PUSH(arena, others, store);
   }
   sequence->stores = others;
   return held;
@@ -144,46 +172,110 @@ static void emit_step(const sequence_t *sequence, held_list_t held) {
   ey_lower_stores(lowering, sequence->stores.items, sequence->stores.count, true);
 }
 
-static void emit_sequence(sequence_t *sequence) {
+static void emit_step_of_strip(sequence_t *sequence) {
+  ey_expr_t guard = common_guard(sequence);
+  if (guard) open_guard(sequence, guard);
+  ey_emit_strip_of_step(sequence->lowering, sequence->stores, sequence->column, sequence->strip);
+  if (guard) ey_k_end(sequence->lowering->kernel);
+}
+
+static void emit_steps(sequence_t *sequence) {
   ey_lowering_t *lowering = sequence->lowering;
   ey_kernel_t *kernel = lowering->kernel;
-  ey_expr_t guard = take_common_guard(sequence);
-  if (guard) ey_k_if(kernel, ey_lower(lowering, guard));
-  held_list_t held = hold_elements(sequence);
+  ey_lower_invariant_loads(lowering, sequence->stores.items, sequence->stores.count);
+  held_list_t held = sequence->column ? (held_list_t){0} : hold_elements(sequence);
   for (int i = 0; i < sequence->steps.count; i++) {
     ey_index_t step = sequence->steps.at[i];
     ey_lower_bind(lowering, step, ey_k_loop(kernel, ey_lower_index(lowering, ey_extent(step))));
   }
-  emit_step(sequence, held);
+  if (sequence->column)
+    emit_step_of_strip(sequence);
+  else
+    emit_step(sequence, held);
   for (int i = 0; i < sequence->steps.count; i++) ey_k_end(kernel);
-  for (int i = 0; i < held.count; i++) {
+  for (int i = 0; i < held.count && !sequence->is_scan; i++) {
     ey_value_t store = ey_lower_access(lowering, held.items[i].load);
     store.kind = EY_K_STORE;
     store.operands[4] = ey_k_read(kernel, held.items[i].variable);
     ey_k_emit(kernel, store);
   }
-  if (guard) ey_k_end(kernel);
 }
 
-void ey_emit_update(ey_lowering_t *lowering, const ey_node_t *node, ey_index_t point) {
-  ey_graph_t *graph = lowering->graph;
-  ey_indices_t parallel = node->shape;
-  parallel.count = node->number;
-  ey_indices_t position = ey_unravel(graph, point, ey_extents(parallel));
-  sequence_t sequence = {lowering};
-  for (int i = node->number; i < node->shape.count; i++)
-    ey_append(graph, &sequence.steps, node->shape.at[i]);
-  ey_rewriter_t mover = ey_rewriter(graph, NULL);
-  for (int i = 0; i < parallel.count; i++) ey_rewriter_bind(&mover, parallel.at[i], position.at[i]);
-  for (int i = 0; i < node->exprs.count; i++)
-    EY_PUSH(graph->arena, sequence.stores,
-            ey_rewrite(&mover, ey_flatten(graph, node->exprs.items[i])));
+static void emit_sequence(sequence_t *sequence) {
+  stop_at_bound(sequence);
+  ey_graph_t *graph = sequence->lowering->graph;
   // With no step, there may be no element to load.
-  bool may_be_idle = ey_product(graph, ey_extents(sequence.steps))->low < 1;
-  if (may_be_idle)
-    ey_k_if(lowering->kernel,
-            ey_lower(lowering, ey_at_most(graph, ey_int(graph, 1),
-                                          ey_product(graph, ey_extents(sequence.steps)))));
+  ey_expr_t has_steps =
+      ey_at_most(graph, ey_int(graph, 1), ey_product(graph, ey_extents(sequence->steps)));
+  ey_lower_if(sequence->lowering, has_steps);
+  ey_expr_t guard = common_guard(sequence);
+  bool is_guarded = guard && is_same_at_each_step(sequence, guard);
+  if (is_guarded) open_guard(sequence, guard);
+  emit_steps(sequence);
+  if (is_guarded) ey_k_end(sequence->lowering->kernel);
+  ey_lower_end_if(sequence->lowering, has_steps);
+}
+
+// The last parallel axis, if every store is contiguous along it; or NULL.
+static ey_index_t column_of(ey_graph_t *graph, const ey_node_t *node) {
+  if (!node->number || ey_points_share_bytes(node)) return NULL;
+  ey_index_t column = node->shape.at[node->number - 1];
+  for (int i = 0; i < node->exprs.count; i++) {
+    ey_expr_t store = ey_flatten(graph, node->exprs.items[i]);
+    if (store->has_loop || ey_index_stride(graph, store->indices[0], column) != ey_int(graph, 1))
+      return NULL;
+  }
+  return column;
+}
+
+// How many points share a sequence.
+static int64_t width_of(const ey_lowering_t *lowering, const ey_node_t *node) {
+  ey_index_t column = column_of(lowering->graph, node);
+  if (!column) return 1;
+  int64_t columns = ey_estimate(ey_extent(column));
+  if (columns >= lowering->kernel->lanes) return EY_STRIP_COLUMNS;
+  return ey_is_static(ey_extent(column)) ? EY_MAX(columns, 1) : 1;
+}
+
+static ey_indices_t grid_of(const ey_lowering_t *lowering, const ey_node_t *node) {
+  ey_indices_t counts = ey_extents(node->shape);
+  counts.count = node->number;
+  if (counts.count)
+    counts.at[counts.count - 1] =
+        ey_index_ceil_div(lowering->graph, counts.at[counts.count - 1],
+                          ey_int(lowering->graph, width_of(lowering, node)));
+  return counts;
+}
+
+ey_index_t ey_count_sequences(const ey_lowering_t *lowering, const ey_node_t *node) {
+  return ey_product(lowering->graph, grid_of(lowering, node));
+}
+
+static void add_point(sequence_t *sequence, const ey_node_t *node, ey_indices_t position) {
+  ey_graph_t *graph = sequence->lowering->graph;
+  ey_rewriter_t mover = ey_rewriter(graph, NULL);
+  for (int i = 0; i < position.count; i++)
+    ey_rewriter_bind(&mover, node->shape.at[i], position.at[i]);
+  for (int i = 0; i < node->exprs.count; i++)
+    EY_PUSH(graph->arena, sequence->stores,
+            ey_rewrite(&mover, ey_flatten(graph, node->exprs.items[i])));
+}
+
+void ey_emit_update(ey_lowering_t *lowering, const ey_node_t *node, ey_index_t number) {
+  ey_graph_t *graph = lowering->graph;
+  ey_indices_t position = ey_unravel(graph, number, grid_of(lowering, node));
+  sequence_t sequence = {lowering, ey_steps_of(node)};
+  sequence.is_scan = node->is_scan && ey_extent(sequence.steps.at[0])->high > 1 &&
+                     ey_dtype_bits(ey_body(node)->dtype) >= 8;
+  int64_t width = width_of(lowering, node);
+  if (width == EY_STRIP_COLUMNS) {
+    sequence.strip = position.at[--position.count];
+    sequence.column = node->shape.at[position.count];
+  }
+  add_point(&sequence, node, position);
+  for (int i = 1; i < width && !sequence.column; i++) {
+    position.at[position.count - 1] = ey_int(graph, i);
+    add_point(&sequence, node, position);
+  }
   emit_sequence(&sequence);
-  if (may_be_idle) ey_k_end(lowering->kernel);
 }

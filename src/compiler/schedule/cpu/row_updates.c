@@ -1,96 +1,59 @@
 #include "compiler/schedule/cpu/row_updates.h"
 
-#include "compiler/kernel/pointwise.h"
+#define UNROLLED_VECTORS 4
 
-// A strip is long enough for the hardware prefetcher to follow.
-#define STRIP_COLUMNS 512
-
-bool ey_updates_whole_rows(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_node_t *node) {
-  if (node->kind != EY_NODE_UPDATE || !node->number || ey_points_share_bytes(node)) return false;
-  ey_index_t column = node->shape.at[node->number - 1];
-  for (int i = 0; i < node->exprs.count; i++) {
-    ey_expr_t store = ey_flatten(graph, node->exprs.items[i]);
-    if (store->has_loop || ey_index_stride(graph, store->indices[0], column) != ey_int(graph, 1))
-      return false;
-  }
-  return ey_estimate(ey_extent(column)) >= cpu->lanes;
-}
-
-// The stores of one step, in which only the column is still an axis.
 typedef struct {
   ey_lowering_t *lowering;
   ey_exprs_t stores;
   ey_index_t column;
 } row_t;
 
-static void emit_vector(const row_t *row, ey_index_t first_column, bool is_masked) {
+// Emits `count` vectors from `first_column` on.
+static void emit_vectors(const row_t *row, ey_index_t first_column, int count, bool is_masked) {
   ey_lowering_t *lowering = row->lowering;
   ey_graph_t *graph = lowering->graph;
   ey_index_t column = ey_index_add(graph, first_column, lowering->lane);
   ey_expr_t exists = ey_at_most(graph, ey_index_offset(graph, column, 1), ey_extent(row->column));
   ey_expr_t *stores = EY_NEW_ARRAY(graph->arena, ey_expr_t, row->stores.count);
-  for (int i = 0; i < row->stores.count; i++) {
-    stores[i] = ey_substitute_one(graph, row->stores.items[i], row->column, column);
-    if (is_masked) stores[i] = ey_mask_accesses(graph, stores[i], lowering->lane, exists);
+  for (int vector = 0; vector < count; vector++) {
+    for (int i = 0; i < row->stores.count; i++) {
+      stores[i] = ey_substitute_one(graph, row->stores.items[i], row->column, column);
+      if (is_masked) stores[i] = ey_mask_accesses(graph, stores[i], lowering->lane, exists);
+    }
+    ey_lower_stores(lowering, stores, row->stores.count, true);
+    column = ey_index_offset(graph, column, lowering->kernel->lanes);
   }
-  ey_lower_stores(lowering, stores, row->stores.count, true);
+}
+
+// Emits a loop over as many runs of `count` vectors as fit in `length`, and gives where it ends.
+static ey_index_t emit_runs(const row_t *row, ey_index_t start, ey_index_t length, int count) {
+  ey_graph_t *graph = row->lowering->graph;
+  ey_index_t size = ey_int(graph, (int64_t)count * row->lowering->kernel->lanes);
+  ey_index_t runs = ey_index_div(graph, length, size);
+  if (ey_is_int(runs, 0)) return start;
+  ey_index_t run = ey_lower_loop(row->lowering, runs);
+  emit_vectors(row, ey_index_add(graph, start, ey_index_mul(graph, run, size)), count, false);
+  ey_lower_end_loop(row->lowering, run);
+  return ey_index_add(graph, start, ey_index_mul(graph, runs, size));
 }
 
 static void emit_strip(const row_t *row, ey_index_t strip) {
   ey_lowering_t *lowering = row->lowering;
   ey_graph_t *graph = lowering->graph;
   ey_index_t columns = ey_extent(row->column), lanes = ey_int(graph, lowering->kernel->lanes);
-  ey_index_t start = ey_index_scale(graph, strip, STRIP_COLUMNS);
-  ey_index_t length =
-      ey_index_min(graph, ey_int(graph, STRIP_COLUMNS), ey_index_sub(graph, columns, start));
-  ey_index_t whole = ey_index_div(graph, length, lanes), vector = ey_lower_loop(lowering, whole);
-  emit_vector(row, ey_index_add(graph, start, ey_index_mul(graph, vector, lanes)), false);
-  ey_lower_end_loop(lowering, vector);
+  ey_index_t at = ey_index_scale(graph, strip, EY_STRIP_COLUMNS);
+  ey_index_t end = ey_index_min(graph, ey_index_offset(graph, at, EY_STRIP_COLUMNS), columns);
+  at = emit_runs(row, at, ey_index_sub(graph, end, at), UNROLLED_VECTORS);
+  at = emit_runs(row, at, ey_index_sub(graph, end, at), 1);
   if (ey_is_int(ey_index_mod(graph, columns, lanes), 0)) return;
-  ey_index_t done = ey_index_mul(graph, whole, lanes);
-  ey_k_if(lowering->kernel,
-          ey_lower(lowering, ey_at_most(graph, ey_index_offset(graph, done, 1), length)));
-  emit_vector(row, ey_index_add(graph, start, done), true);
-  ey_k_end(lowering->kernel);
+  ey_expr_t has_tail = ey_at_most(graph, ey_index_offset(graph, at, 1), end);
+  ey_lower_if(lowering, has_tail);
+  emit_vectors(row, at, 1, true);
+  ey_lower_end_if(lowering, has_tail);
 }
 
-// What is the same all along the row, such as a lone store's guard, is worked out before it.
-static void emit_row(row_t *row, ey_index_t strip) {
-  ey_lowering_t *lowering = row->lowering;
-  ey_expr_t *first = row->stores.items, guard = ey_guard_of(*first);
-  bool may_skip = guard && row->stores.count == 1 && !ey_expr_uses(guard, row->column);
-  if (may_skip) {
-    ey_k_if(lowering->kernel, ey_lower(lowering, guard));
-    *first = ey_flat_access(lowering->graph, EY_EXPR_STORE, (*first)->node, (*first)->indices[0],
-                            (*first)->operands, 1);
-  }
-  ey_exprs_t parts = ey_expr_parts(lowering->graph, first, row->stores.count);
-  for (int i = 0; i < parts.count; i++)
-    if (parts.items[i]->kind == EY_EXPR_LOAD && !ey_expr_uses(parts.items[i], row->column))
-      ey_lower(lowering, parts.items[i]);
-  emit_strip(row, strip);
-  if (may_skip) ey_k_end(lowering->kernel);
-}
-
-void ey_schedule_row_updates(ey_lowering_t *lowering, const ey_node_t *node) {
-  ey_graph_t *graph = lowering->graph;
-  int last = node->number - 1;
-  ey_indices_t from = node->shape;
-  from.count = last;
-  ey_indices_t counts = ey_extents(from);
-  ey_append(
-      graph, &counts,
-      ey_index_ceil_div(graph, ey_extent(node->shape.at[last]), ey_int(graph, STRIP_COLUMNS)));
-  ey_indices_t to = ey_lower_grid(lowering, counts);
-  ey_index_t strip = to.at[--to.count];
-  for (int i = node->number; i < node->shape.count; i++) {
-    ey_append(graph, &from, node->shape.at[i]);
-    ey_append(graph, &to, ey_lower_loop(lowering, ey_extent(node->shape.at[i])));
-  }
-  row_t row = {lowering, .column = node->shape.at[last]};
-  for (int i = 0; i < node->exprs.count; i++)
-    EY_PUSH(graph->arena, row.stores,
-            ey_substitute(graph, ey_flatten(graph, node->exprs.items[i]), from, to));
-  emit_row(&row, strip);
-  for (int i = to.count - 1; i >= last; i--) ey_lower_end_loop(lowering, to.at[i]);
+void ey_emit_strip_of_step(ey_lowering_t *lowering, ey_exprs_t stores, ey_index_t column,
+                           ey_index_t strip) {
+  ey_lower_invariant_loads(lowering, stores.items, stores.count);
+  emit_strip(&(row_t){lowering, stores, column}, strip);
 }

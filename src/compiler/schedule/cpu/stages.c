@@ -214,13 +214,7 @@ static void emit_within_range(cursor_t cursor, const ey_tiling_t *tilings, ey_ke
   ey_graph_t *graph = range->lowering->graph;
   ey_nodes_t stages = cursor.block->group->stages;
   ey_node_t *scores = range->softmax->scores, *maxima = range->softmax->maxima;
-  // A reduction's length cannot vary with a loop's counter, so a symbol stands for it.
-  ey_index_t row_count = ey_extent(cursor.row);
-  if (!ey_is_static(row_count)) {
-    ey_index_t symbol = ey_symbol(graph, "", 0, row_count->high);
-    ey_lower_bind(range->lowering, symbol, ey_lower_index(range->lowering, row_count));
-    cursor.row = ey_axis(graph, symbol);
-  }
+  cursor.row = ey_axis(graph, ey_lower_as_symbol(range->lowering, ey_extent(cursor.row)));
   ey_indices_t rows, position = position_of(cursor, scores, &rows);
   rows.count--;
   ey_begin_key_range(range, localise(cursor, scores, range->softmax->mask.may_see, position), rows);

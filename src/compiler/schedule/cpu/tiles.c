@@ -310,6 +310,13 @@ static void emit_tiles(const ey_tiling_t *tiling, ey_macro_tile_t macro) {
   ey_indices_t position = ey_unravel(graph, macro.batch, ey_extents(tiling->batch));
   tile_t tile = {tiling, macro, ey_substitute(graph, store, tiling->batch, position),
                  ey_substitute(graph, masked, tiling->batch, position)};
+  // A contraction has no registers to spare for invariants, and an empty nest may have none to
+  // load.
+  ey_index_t work =
+      tiling->sum ? ey_int(graph, 1) : ey_index_min(graph, tiling->row_count, tiling->column_count);
+  ey_expr_t has_work = ey_at_most(graph, ey_int(graph, 1), work);
+  ey_lower_if(lowering, has_work);
+  if (!tiling->sum) ey_lower_invariant_loads(lowering, &tile.store, 1);
   ey_index_t counter = ey_lower_loop(lowering, macro.tile_count);
   tile.tile = ey_index_add(graph, macro.first_tile, counter);
   if (ey_is_static(tiling->row_count))
@@ -319,6 +326,7 @@ static void emit_tiles(const ey_tiling_t *tiling, ey_macro_tile_t macro) {
   else
     emit_dynamic_windows(&tile);
   ey_lower_end_loop(lowering, counter);
+  ey_lower_end_if(lowering, has_work);
 }
 
 // Dequantising a block to scratch pays only if several tiles then read it.

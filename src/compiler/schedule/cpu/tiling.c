@@ -21,14 +21,16 @@ static void prefer_long_columns(ey_graph_t *graph, const ey_cpu_t *cpu, ey_nest_
   last[-1] = shorter;
 }
 
-// With less than a vector of columns, a gather would be masked, and so go lane by lane anyway.
+// With less than a vector of columns, a gather or a store of 64-bit elements would be masked, and
+// so go lane by lane anyway.
 static bool has_too_few_columns(const ey_tiling_t *tiling, ey_index_t column) {
   ey_expr_t store = tiling->store;
   if (store->has_loop) return tiling->column_count->high <= 1;
   ey_graph_t *graph = tiling->lowering->graph;
   ey_exprs_t loads = ey_parts_of_kind(graph, store, EY_EXPR_LOAD);
-  bool gathers = ey_count_gathers(graph, loads, column, false);
-  return tiling->column_count->high < (gathers ? tiling->lanes : 4);
+  bool goes_by_lane =
+      ey_count_gathers(graph, loads, column, false) || ey_dtype_bits(store->dtype) == 64;
+  return tiling->column_count->high < (goes_by_lane ? tiling->lanes : 4);
 }
 
 static ey_index_t column_axis(ey_graph_t *graph, ey_nest_t *nest) {

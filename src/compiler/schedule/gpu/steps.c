@@ -15,10 +15,8 @@
 static ey_index_t count_terms(ey_graph_t *graph, ey_expr_t reduction) {
   ey_expr_t term = reduction->operands[0];
   ey_index_t axis = reduction->indices[0];
-  for (int i = 0; i < 2 && reduction->op == EY_OP_or && ey_is_op(term, EY_OP_and); i++) {
-    ey_index_t bound = ey_bound_in(graph, term->operands[i], axis);
-    if (bound) return ey_index_min(graph, ey_index_positive_part(graph, bound), ey_extent(axis));
-  }
+  ey_index_t bound = reduction->op == EY_OP_or ? ey_take_bound(graph, &term, axis) : NULL;
+  if (bound) return ey_index_min(graph, ey_index_positive_part(graph, bound), ey_extent(axis));
   return ey_extent(axis);
 }
 

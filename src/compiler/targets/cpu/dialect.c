@@ -132,6 +132,7 @@ static const char *splat(ey_printer_t *printer, const ey_value_t *value) {
   if (source->kind == EY_K_LOAD && ey_dtype_bits(source->dtype) == 32 && !source->operands[2] &&
       source->scope == value->scope)
     return ey_spell(printer, "(v$t)ey_broadcast($a + $b)", source);
+  if (ey_dtype_bits(value->dtype) == 64) return ey_spell(printer, "EY_SPLAT_WIDE($t, $a)", value);
   return ey_spell(printer, value->dtype == EY_BOOL ? "EY_SPLAT($t, -$a)" : "EY_SPLAT($t, $a)",
                   value);
 }

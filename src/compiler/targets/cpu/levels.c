@@ -6,7 +6,8 @@
 #include "compiler/targets/cpu/triples.h"
 
 #define AVX2_FEATURES "avx2,fma,f16c"
-#define AVX2_FLAGS "-march=x86-64 -mavx2 -mfma -mf16c -mtune=skylake"
+// Under other tunings gcc copies a pair of vectors 16 bytes at a time, and the next load stalls.
+#define AVX2_FLAGS "-march=x86-64 -mavx2 -mfma -mf16c -mtune=skylake-avx512"
 #define AVX512_FEATURES AVX2_FEATURES ",avx512f,avx512vl,avx512bw,avx512dq"
 #define AVX512_FLAGS                                                              \
   "-march=x86-64 -mavx2 -mfma -mf16c -mavx512f -mavx512vl -mavx512bw -mavx512dq " \

@@ -52,7 +52,9 @@ static const char *load_form(ey_printer_t *printer, const ey_value_t *load) {
   if (bits == 32 && ey_k_is_constant(step, (uint64_t)-1))
     return EY_FORMAT(printer, "EY_BACKWARDS(%s, %s)", type, address);
   const char *distance = ey_name(printer, step);
-  const char *gather = EY_FORMAT(printer, "EY_GATHER(v%s, %s, %s)", type, address, distance);
+  const char *gather =
+      EY_FORMAT(printer, bits == 64 ? "EY_GATHER_WIDE(%s, %s, %s)" : "EY_GATHER(v%s, %s, %s)", type,
+                address, distance);
   if (step->kind == EY_K_CONSTANT) return gather;
   // A broadcast of unknown size has a step of 0 or 1, and nearly always 1.
   // The cast is for gcc, to which an unaligned vector is of another type.
@@ -179,6 +181,7 @@ static bool has_vector_function(ey_op_t op, ey_dtype_t dtype) {
   bool is_extreme = op == EY_OP_min || op == EY_OP_max;
   if (ey_op_is_dot(op)) return true;
   if (op == EY_OP_shl || op == EY_OP_shr) return !is_wide(dtype);
+  if (op == EY_OP_div) return is_wide(dtype);
   if (dtype != EY_F32) return is_extreme && dtype != EY_U32 && dtype != EY_U64 && dtype != EY_F64;
   return op != EY_OP_erfc && op != EY_OP_tgamma;
 }

@@ -18,15 +18,36 @@ typedef f32 half_vf32 __attribute__((vector_size(EY_LANES * 2)));
 #define EY_LN2 0.6931471805599453
 #define EY_PI 3.141592653589793
 
-// Begins the definition of a function of x and y in f64, and defines ey_NAME_vf32 by it.
 // clang-format off
+// gcc 12 would take each half through memory.
+#if defined(__AVX2__) && EY_LANES == 8
+EY_INLINE wide_t ey_widen_half(vf32 x, int is_high) {
+  wide_t result;
+  if (is_high) x = EY_SWAP(x, 4);
+  __asm__("vcvtps2pd %x1, %0" : "=x"(result) : "x"(x));
+  return result;
+}
+EY_INLINE vf32 ey_narrow_both(wide_t low, wide_t high) {
+  __asm__("vcvtpd2ps %0, %x0\n\tvcvtpd2ps %1, %x1\n\tvinsertf128 $1, %x1, %0, %0" : "+x"(low), "+x"(high));
+  return (vf32)low;
+}
+#else
+EY_INLINE wide_t ey_widen_half(vf32 x, int is_high) {
+  EY_HALVES(f32) xs = {x};
+  return EY_CONVERT(wide_t, xs.halves[is_high]);
+}
+EY_INLINE vf32 ey_narrow_both(wide_t low, wide_t high) {
+  EY_HALVES(f32) xs = {.halves = {EY_CONVERT(half_vf32, low), EY_CONVERT(half_vf32, high)}};
+  return xs.whole;
+}
+#endif
+
+// Begins the definition of a function of x and y in f64, and defines ey_NAME_vf32 by it.
 #define EY_VIA_F64(name, parameters, second)                                                \
   EY_INLINE wide_t ey_wide_##name(wide_t x, wide_t y);                                      \
   EY_INLINE vf32 ey_##name##_vf32 parameters {                                              \
-    EY_HALVES(f32) xs = {x}, ys = {second};                                                 \
-    EY_BOTH_HALVES xs.halves[i] = EY_CONVERT(half_vf32, ey_wide_##name(                     \
-        EY_CONVERT(wide_t, xs.halves[i]), EY_CONVERT(wide_t, ys.halves[i])));               \
-    return xs.whole;                                                                        \
+    wide_t low = ey_wide_##name(ey_widen_half(x, 0), ey_widen_half(second, 0));             \
+    return ey_narrow_both(low, ey_wide_##name(ey_widen_half(x, 1), ey_widen_half(second, 1))); \
   }                                                                                         \
   EY_INLINE wide_t ey_wide_##name(wide_t x, wide_t y)
 // clang-format on
@@ -134,7 +155,17 @@ EY_BINARY(atan2) {
   return EY_FLIP(EY_CHOOSE(is_left, EY_PI - angle, angle), EY_SIGN_OF(x));
 }
 
-EY_UNARY(atan) { return ey_wide_atan2(x, EY_D(1.0)); }
+// A minimax polynomial, about the nearest of the angles 0, pi/4 and pi/2.
+EY_UNARY(atan) {
+  wide_t size = EY_ABS(x), zero = {0}, one = EY_D(1.0);
+  wide_mask_t is_flat = size<0.41421356, is_steep = size> 2.41421356;
+  wide_t sine = EY_CHOOSE(is_flat, zero, one), cosine = EY_CHOOSE(is_steep, zero, one);
+  wide_t t = (EY_CHOOSE(is_steep, zero, size) - sine) / (cosine + EY_CHOOSE(is_flat, zero, size));
+  wide_t s = t * t,
+         high = EY_CUBIC(s, 0.1999847040654, -0.1424351101299, 0.105936393071, -0.06077757662732);
+  wide_t rest = ey_wide_fma(ey_wide_fma(high, s, EY_D(-0.3333331517185)), s * t, t);
+  return EY_FLIP(ey_wide_fma(sine - cosine + 1, EY_D(EY_PI / 4), rest), EY_SIGN_OF(x));
+}
 
 // A minimax polynomial up to 1/2. Beyond, asin(x) = pi/2 - 2 asin(sqrt((1 - x) / 2)).
 EY_UNARY(asin) {

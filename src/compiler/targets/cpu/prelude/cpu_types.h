@@ -35,10 +35,13 @@ EY_VECTOR_TYPES(f32) EY_VECTOR_TYPES(f64)
 
 #define EY_4(f, x, y, i) f(x, y, i), f(x, y, (i + 1)), f(x, y, (i + 2)), f(x, y, (i + 3))
 #if EY_LANES == 4
+#define EY_HALF_EACH(f, x, y) {f(x, y, 0), f(x, y, 1)}
 #define EY_EACH(f, x, y) {EY_4(f, x, y, 0)}
 #elif EY_LANES == 8
+#define EY_HALF_EACH(f, x, y) {EY_4(f, x, y, 0)}
 #define EY_EACH(f, x, y) {EY_4(f, x, y, 0), EY_4(f, x, y, 4)}
 #else
+#define EY_HALF_EACH(f, x, y) {EY_4(f, x, y, 0), EY_4(f, x, y, 4)}
 #define EY_EACH(f, x, y) {EY_4(f, x, y, 0), EY_4(f, x, y, 4), EY_4(f, x, y, 8), EY_4(f, x, y, 12)}
 #endif
 // clang-format on

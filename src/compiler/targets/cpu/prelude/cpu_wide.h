@@ -13,6 +13,13 @@ typedef f64 half_vf64 __attribute__((vector_size(EY_LANES * 4)));
   EY_HALVES(to) result;                                               \
   EY_BOTH_HALVES result.halves[i] = (half_v##to)source.halves[i];     \
   result.whole; })
+#define EY_SPLAT_WIDE(type, x) ({                                       \
+  half_##type half = EY_HALF_EACH(EY_SAME, x, 0);                       \
+  (union { half_##type halves[2]; type whole; }){{half, half}}.whole; })
+#define EY_GATHER_WIDE(type, pointer, step) ({                                                    \
+  EY_HALVES(type) result;                                                                         \
+  EY_BOTH_HALVES result.halves[i] = (half_v##type)EY_HALF_EACH(EY_STRIDED, pointer + i * (EY_LANES / 2) * (step), step); \
+  result.whole; })
 #define EY_EVEN(x, y, i) 2 * i
 #define EY_TWICE(half, y, i) (half * EY_LANES + i) / 2
 
@@ -57,6 +64,25 @@ EY_INLINE vi64 ey_saturate_to_vi64(vf32 x) {
   EY_FOR_LANES result[lane] = ey_saturate_signed(x[lane], 64);
   return result;
 }
+
+// No processor divides vectors of integers. Below 2^51 the quotient of f64s has the same whole part.
+#define EY_WIDE_DIVISION(type)                                                               \
+  EY_INLINE v##type ey_div_v##type(v##type x, v##type y) {                                   \
+    EY_HALVES(type) xs = {x}, ys = {y};                                                      \
+    half_vu64 all = (half_vu64)(xs.halves[0] | xs.halves[1] | (ys.halves[0] - 1) | (ys.halves[1] - 1)); \
+    if (__builtin_expect(ey_any((vi32)(all >> 51 != 0)) != 0, 0)) {                          \
+      EY_FOR_LANES x[lane] = ey_div_##type(x[lane], y[lane]);                                \
+      return x;                                                                              \
+    }                                                                                        \
+    const type bias = 0x4330000000000000; /* the bits of 2^52 */                             \
+    EY_BOTH_HALVES {                                                                         \
+      half_vf64 ratio = ((half_vf64)(xs.halves[i] | bias) - 0x1p52) / ((half_vf64)(ys.halves[i] | bias) - 0x1p52); \
+      half_vf64 nearest = ratio + 0x1p52;                                                    \
+      xs.halves[i] = (half_v##type)nearest - bias + (half_v##type)(nearest - 0x1p52 > ratio); \
+    }                                                                                        \
+    return xs.whole;                                                                         \
+  }
+EY_WIDE_DIVISION(i64) EY_WIDE_DIVISION(u64)
 
 // Idle lanes read element 0, which exists if any lane is not idle.
 EY_INLINE vi32 ey_gather_if(const void *pointer, vi32 offsets, vi32 mask) {
