@@ -38,8 +38,11 @@ void ey_fail(ey_graph_t *graph, ey_status_code_t code, const char *format, ...) 
   const char *message = ey_arena_format_va(graph->arena, format, arguments);
   va_end(arguments);
   const char *location = graph->location;
-  ey_status_t status = ey_status_make(code, "%s%serror: %s", location ? location : "",
-                                      location ? ": " : "", message);
+  ey_text_t inputs = {graph->arena};
+  if (graph->error_context.describe && code != EY_RESOURCE_EXHAUSTED)
+    graph->error_context.describe(graph->error_context.node, &inputs);
+  ey_status_t status = ey_status_make(code, "%s%serror: %s%s", location ? location : "",
+                                      location ? ": " : "", message, ey_text_string(&inputs));
   attach(status, ey_map_get(&graph->location_details, location));
   attach(status, &graph->details);
   graph->details = (ey_strings_t){0};

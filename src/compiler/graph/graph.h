@@ -147,6 +147,12 @@ typedef struct {
 
 typedef EY_LIST(ey_source_value_t) ey_source_values_t;
 
+// Gives the lines that follow an error's message: the inputs of the node that is being imported.
+typedef struct {
+  void (*describe)(const void *node, ey_text_t *text);
+  const void *node;
+} ey_error_context_t;
+
 struct ey_graph {
   ey_arena_t *arena;
   const char *name;  // the module's
@@ -162,7 +168,8 @@ struct ey_graph {
   const char *location;
   ey_map_t location_details;  // for each such text, its parts as an ey_strings_t
   ey_strings_t details;       // for the next error: each name, and then its value
-  const char *origin;         // given to each new node
+  ey_error_context_t error_context;
+  const char *origin;  // given to each new node
   ey_source_values_t source_values;
 
   ey_region_t *region;        // where new arguments and effects go

@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "base/wrong_files.h"
-#include "compiler/import/bindings.h"
 #include "compiler/import/llm/llm.h"
 #include "compiler/import/mlir/mlir.h"
 #include "compiler/import/onnx/onnx.h"
+#include "compiler/import/ports.h"
 #include "compiler/import/tflite/tflite.h"
 #include "compiler/import/torch/pt2.h"
 
@@ -178,6 +178,9 @@ void ey_import(ey_graph_t *graph, ey_source_t source, const ey_options_t *option
   if (!format->read) ey_fail(graph, EY_INVALID_ARGUMENT, "this is %s", format->advice);
   check_pinned_sizes(graph, options);
   format->read(graph, source, options);
+  graph->location = source.path;
+  graph->origin = NULL;
+  ey_check_bindings_used(graph, options);
   check_pins_used(graph, options);
   ey_check_shapes_used(graph, options);
 }

@@ -1,4 +1,5 @@
 #include "compiler/ops/complex.h"
+#include <math.h>
 
 #define APPLY(op, x) ey_unary(graph, EY_OP_##op, x)
 
@@ -271,4 +272,11 @@ ey_number_t ey_number_binary(ey_graph_t *graph, ey_op_t op, ey_number_t x, ey_nu
     default:
       ey_fail(graph, EY_INVALID_ARGUMENT, "%s does not take complex numbers", ey_ops[op].name);
   }
+}
+
+// Adding a half itself would carry the float just below it up to 1.
+ey_expr_t ey_round_away(ey_graph_t *graph, ey_expr_t x) {
+  double half = x->dtype == EY_F64 ? nextafter(0.5, 0) : nextafterf(0.5f, 0);
+  return ey_unary(graph, EY_OP_trunc,
+                  ey_add(graph, x, ey_copy_sign(graph, ey_number(graph, x, half), x)));
 }

@@ -24,3 +24,5 @@ ey_number_t ey_number_binary(ey_graph_t *graph, ey_op_t op, ey_number_t x, ey_nu
 ey_expr_t ey_float_bits(ey_graph_t *graph, ey_expr_t x);
 // The size of `x` with the sign bit of `sign`.
 ey_expr_t ey_copy_sign(ey_graph_t *graph, ey_expr_t x, ey_expr_t sign);
+// The nearest whole number to an f32 or f64, with ties away from zero.
+ey_expr_t ey_round_away(ey_graph_t *graph, ey_expr_t x);

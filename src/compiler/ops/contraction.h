@@ -36,3 +36,5 @@ typedef struct {
 // The result has the batch axes, then the other axes of `x`, then those of `y`.
 ey_node_t *ey_dot_general(ey_graph_t *graph, ey_dot_operand_t x, ey_dot_operand_t y,
                           ey_dtype_t dtype);
+// The same by NumPy's notation, as in "ij,jk->ik". The operands have one type.
+ey_node_t *ey_einsum_equation(ey_graph_t *graph, const char *equation, ey_nodes_t tensors);

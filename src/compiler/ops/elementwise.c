@@ -170,6 +170,11 @@ ey_node_t *ey_scaled(ey_graph_t *graph, ey_node_t *x, double factor) {
   return ey_compute(graph, x->shape, ey_times(graph, ey_each(graph, x), factor));
 }
 
+ey_node_t *ey_apply(ey_graph_t *graph, ey_expr_t (*formula)(ey_graph_t *graph, ey_expr_t x),
+                    ey_node_t *x) {
+  return ey_compute(graph, x->shape, formula(graph, ey_each(graph, x)));
+}
+
 ey_node_t *ey_apply_unary(ey_graph_t *graph, ey_op_t op, ey_node_t *x) {
   return ey_compute(graph, x->shape, ey_unary(graph, op, ey_each(graph, x)));
 }
@@ -184,6 +189,10 @@ ey_node_t *ey_apply_onto(ey_graph_t *graph, ey_op_t op, ey_node_t *x, ey_node_t 
   if (!y) return x;
   ey_expr_t right = ey_cast(graph, ey_each_in(graph, y, x->shape), x->dtype);
   return ey_compute(graph, x->shape, ey_binary(graph, op, ey_each(graph, x), right));
+}
+
+ey_node_t *ey_scale_and_shift(ey_graph_t *graph, ey_node_t *x, ey_node_t *scale, ey_node_t *shift) {
+  return ey_apply_onto(graph, EY_OP_add, ey_apply_onto(graph, EY_OP_mul, x, scale), shift);
 }
 
 ey_node_t *ey_where(ey_graph_t *graph, ey_node_t *condition, ey_node_t *then,

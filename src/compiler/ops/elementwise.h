@@ -34,9 +34,13 @@ ey_node_t *ey_convert(ey_graph_t *graph, ey_node_t *x, ey_dtype_t dtype);
 // Converts narrow floats to f32, and leaves other types alone.
 ey_node_t *ey_widened(ey_graph_t *graph, ey_node_t *x);
 ey_node_t *ey_scaled(ey_graph_t *graph, ey_node_t *x, double factor);
+ey_node_t *ey_apply(ey_graph_t *graph, ey_expr_t (*formula)(ey_graph_t *graph, ey_expr_t x),
+                    ey_node_t *x);
 ey_node_t *ey_apply_unary(ey_graph_t *graph, ey_op_t op, ey_node_t *x);
 // Broadcasts both operands.
 ey_node_t *ey_apply_binary(ey_graph_t *graph, ey_op_t op, ey_node_t *x, ey_node_t *y);
 // Broadcasts and converts `y` to suit `x`, as for a bias or a scale. NULL gives back `x`.
 ey_node_t *ey_apply_onto(ey_graph_t *graph, ey_op_t op, ey_node_t *x, ey_node_t *y);
+// x * scale + shift, each applied in that way.
+ey_node_t *ey_scale_and_shift(ey_graph_t *graph, ey_node_t *x, ey_node_t *scale, ey_node_t *shift);
 ey_node_t *ey_where(ey_graph_t *graph, ey_node_t *condition, ey_node_t *then, ey_node_t *otherwise);

@@ -31,8 +31,12 @@ ey_expr_t ey_is_negative(ey_graph_t *graph, ey_expr_t x) {
   return ey_lt(graph, x, ey_number(graph, x, 0));
 }
 
+ey_expr_t ey_is_positive(ey_graph_t *graph, ey_expr_t x) {
+  return ey_lt(graph, ey_number(graph, x, 0), x);
+}
+
 ey_expr_t ey_sign(ey_graph_t *graph, ey_expr_t x) {
-  ey_expr_t is_positive = ey_lt(graph, ey_number(graph, x, 0), x);
+  ey_expr_t is_positive = ey_is_positive(graph, x);
   ey_expr_t otherwise = ey_select(graph, ey_is_negative(graph, x), ey_number(graph, x, -1), x);
   return ey_select(graph, is_positive, ey_number(graph, x, 1), otherwise);
 }
@@ -54,6 +58,20 @@ ey_expr_t ey_floor_remainder(ey_graph_t *graph, ey_expr_t x, ey_expr_t y) {
   ey_expr_t has_wrong_sign =
       ey_select(graph, ey_is_negative(graph, y), is_positive, ey_is_negative(graph, remainder));
   return ey_select(graph, has_wrong_sign, ey_add(graph, remainder, y), remainder);
+}
+
+ey_expr_t ey_extreme_ignoring_nan(ey_graph_t *graph, ey_op_t op, ey_expr_t x, ey_expr_t y) {
+  ey_expr_t first = ey_select(graph, ey_is_nan(graph, x), y, x);
+  return ey_binary(graph, op, first, ey_select(graph, ey_is_nan(graph, y), x, y));
+}
+
+ey_expr_t ey_count_steps(ey_graph_t *graph, ey_expr_t span, ey_expr_t step) {
+  if (ey_dtype_is_float(step->dtype)) return ey_unary(graph, EY_OP_ceil, ey_div(graph, span, step));
+  return ey_div(graph, ey_add(graph, span, ey_sub(graph, step, ey_sign(graph, step))), step);
+}
+
+ey_expr_t ey_exp2(ey_graph_t *graph, ey_expr_t x) {
+  return ey_binary(graph, EY_OP_pow, ey_number(graph, x, 2), x);
 }
 
 static ey_expr_t multiplied_power(ey_graph_t *graph, ey_expr_t x, int exponent) {
@@ -125,4 +143,18 @@ ey_expr_t ey_gelu_by_tanh(ey_graph_t *graph, ey_expr_t x) {
   ey_expr_t slope = ey_plus(graph, ey_times(graph, ey_mul(graph, x, x), 0.044715 * scale), scale);
   ey_expr_t step = ey_unary(graph, EY_OP_tanh, ey_mul(graph, x, slope));
   return ey_mul(graph, ey_times(graph, x, 0.5), ey_plus(graph, step, 1));
+}
+
+ey_expr_t ey_silu(ey_graph_t *graph, ey_expr_t x) { return ey_mul(graph, x, ey_sigmoid(graph, x)); }
+
+ey_expr_t ey_mish(ey_graph_t *graph, ey_expr_t x) {
+  return ey_mul(graph, x, ey_unary(graph, EY_OP_tanh, ey_softplus(graph, x)));
+}
+
+ey_expr_t ey_hard_sigmoid(ey_graph_t *graph, ey_expr_t x) {
+  return ey_clamp_between(graph, ey_plus(graph, ey_times(graph, x, 1.0 / 6), 0.5), 0, 1);
+}
+
+ey_expr_t ey_hard_swish(ey_graph_t *graph, ey_expr_t x) {
+  return ey_mul(graph, x, ey_hard_sigmoid(graph, x));
 }

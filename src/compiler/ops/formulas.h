@@ -32,6 +32,7 @@ ey_expr_t ey_reciprocal_root(ey_graph_t *graph, ey_expr_t x);
 
 ey_expr_t ey_is_nan(ey_graph_t *graph, ey_expr_t x);
 ey_expr_t ey_is_negative(ey_graph_t *graph, ey_expr_t x);
+ey_expr_t ey_is_positive(ey_graph_t *graph, ey_expr_t x);
 // -1, 0 or 1. Zeros and NaNs stay as they are.
 ey_expr_t ey_sign(ey_graph_t *graph, ey_expr_t x);
 // A NaN in `x` stays, and `high` wins if the bounds cross. Either bound may be NULL.
@@ -39,6 +40,11 @@ ey_expr_t ey_clamp(ey_graph_t *graph, ey_expr_t x, ey_expr_t low, ey_expr_t high
 ey_expr_t ey_clamp_between(ey_graph_t *graph, ey_expr_t x, double low, double high);
 // The remainder that has the sign of `y`.
 ey_expr_t ey_floor_remainder(ey_graph_t *graph, ey_expr_t x, ey_expr_t y);
+// The min or the max, which is NaN only if both are.
+ey_expr_t ey_extreme_ignoring_nan(ey_graph_t *graph, ey_op_t op, ey_expr_t x, ey_expr_t y);
+// How many steps from 0 fall short of `span`, as the length of a range does. It may be negative.
+ey_expr_t ey_count_steps(ey_graph_t *graph, ey_expr_t span, ey_expr_t step);
+ey_expr_t ey_exp2(ey_graph_t *graph, ey_expr_t x);
 // Both are floats or both integers, of one type. Integers wrap, and negative powers truncate.
 ey_expr_t ey_power(ey_graph_t *graph, ey_expr_t x, ey_expr_t y);
 
@@ -47,3 +53,7 @@ ey_expr_t ey_sigmoid(ey_graph_t *graph, ey_expr_t x);
 ey_expr_t ey_softplus(ey_graph_t *graph, ey_expr_t x);
 ey_expr_t ey_gelu(ey_graph_t *graph, ey_expr_t x);
 ey_expr_t ey_gelu_by_tanh(ey_graph_t *graph, ey_expr_t x);
+ey_expr_t ey_silu(ey_graph_t *graph, ey_expr_t x);
+ey_expr_t ey_mish(ey_graph_t *graph, ey_expr_t x);
+ey_expr_t ey_hard_sigmoid(ey_graph_t *graph, ey_expr_t x);
+ey_expr_t ey_hard_swish(ey_graph_t *graph, ey_expr_t x);

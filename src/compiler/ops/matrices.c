@@ -29,11 +29,6 @@ ey_number_t ey_entry(ey_graph_t *graph, ey_complex_t x, ey_cell_t cell, ey_index
                        x.imaginary ? ey_load(graph, x.imaginary, at) : NULL};
 }
 
-ey_complex_t ey_compute_complex(ey_graph_t *graph, ey_indices_t shape, ey_number_t body) {
-  return (ey_complex_t){ey_compute(graph, shape, body.real),
-                        body.imaginary ? ey_compute(graph, shape, body.imaginary) : NULL};
-}
-
 ey_complex_t ey_adjoint(ey_graph_t *graph, ey_complex_t x) {
   ey_indices_t shape = ey_stack_shape(graph, x, ey_column_count(x), ey_row_count(x));
   ey_cell_t at = ey_each_cell(graph, shape);

@@ -1,13 +1,8 @@
 // Stacks of matrices that may be complex, and the small steps that factorisations are written in.
 #pragma once
 
-#include "compiler/ops/complex.h"
 #include "compiler/ops/loops.h"
-
-// Two tensors of one shape, both f32 or both f64. A NULL imaginary part is zero.
-typedef struct {
-  ey_node_t *real, *imaginary;
-} ey_complex_t;
+#include "compiler/ops/parts.h"
 
 // A place in a stack of matrices. A stack of vectors is one of rows, whose `row` is 0.
 typedef struct {
@@ -30,7 +25,6 @@ ey_cell_t ey_each_cell(ey_graph_t *graph, ey_indices_t shape);
 // An element of the matrix that `cell` is in. NULL stands for 0.
 ey_number_t ey_entry(ey_graph_t *graph, ey_complex_t x, ey_cell_t cell, ey_index_t row,
                      ey_index_t column);
-ey_complex_t ey_compute_complex(ey_graph_t *graph, ey_indices_t shape, ey_number_t body);
 // The conjugate transpose.
 ey_complex_t ey_adjoint(ey_graph_t *graph, ey_complex_t x);
 // Ones on the diagonal, in the type of `like`.

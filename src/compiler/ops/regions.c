@@ -90,3 +90,52 @@ ey_node_t *ey_align_regions(ey_graph_t *graph, ey_op_t op, ey_node_t *x, ey_regi
   y = ey_select(graph, ey_lt(graph, zero, population), y, zero);
   return ey_stored_by_pixel(graph, ey_compute(graph, shape, ey_cast(graph, y, x->dtype)));
 }
+
+// Folds a coordinate into the range from `low` to `low + span`.
+static ey_expr_t reflect(ey_graph_t *graph, ey_expr_t at, double low, ey_expr_t span) {
+  ey_expr_t period = ey_max(graph, ey_times(graph, span, 2), ey_number(graph, span, 1));
+  ey_expr_t phase =
+      ey_binary(graph, EY_OP_rem, ey_unary(graph, EY_OP_abs, ey_plus(graph, at, -low)), period);
+  return ey_plus(graph, ey_min(graph, phase, ey_sub(graph, period, phase)), low);
+}
+
+static ey_taps_t grid_taps(ey_graph_t *graph, ey_node_t *points, ey_index_t size,
+                           ey_grid_sampling_t how) {
+  ey_outside_t outsides[] = {
+      EY_OUTSIDE_ZERO, EY_OUTSIDE_EDGE,
+      how.aligns_corners ? EY_OUTSIDE_MIRROR_CENTRES : EY_OUTSIDE_MIRROR_EDGES};
+  ey_interpolation_t interpolation = {how.kernel, outsides[how.padding], -0.75};
+  ey_expr_t span =
+      ey_index_as(graph, ey_index_offset(graph, size, -how.aligns_corners), points->dtype);
+  ey_expr_t at = ey_mul(graph, ey_plus(graph, ey_each(graph, points), 1), span);
+  at = ey_times(graph, ey_plus(graph, at, how.aligns_corners - 1), 0.5);
+  if (how.kernel == EY_KERNEL_NEAREST) {
+    if (how.padding == EY_GRID_REFLECTION && how.reflects_first)
+      at = reflect(graph, at, how.aligns_corners ? 0 : -0.5, span);
+    at = ey_unary(graph, EY_OP_round_even, at);
+  }
+  return ey_make_taps(graph, ey_compute(graph, points->shape, at), size, &interpolation);
+}
+
+ey_node_t *ey_sample_grid(ey_graph_t *graph, ey_node_t *x, ey_node_t *grid,
+                          ey_grid_sampling_t how) {
+  ey_probe_t probes[4];
+  int rank = ey_rank_of(x), count = rank - 2;
+  ey_require_rank(graph, x, 3, 2 + EY_COUNT_OF(probes), "the input");
+  ey_require_rank(graph, grid, rank, rank, "the grid");
+  ey_require_equal(graph, grid->shape.at[0], x->shape.at[0], "the batch sizes differ");
+  ey_require_equal(graph, grid->shape.at[rank - 1], ey_int(graph, count),
+                   "the grid needs one coordinate for each spatial axis");
+  ey_indices_t shape =
+      ey_indices_insert(graph, ey_indices_part(grid->shape, 0, rank - 1), 1, x->shape.at[1]);
+  ey_indices_t axes = ey_axes(graph, shape);
+  for (int i = 0; i < count; i++) {
+    ey_node_t *points =
+        ey_take(graph, ey_widened(graph, grid), rank - 1, ey_int(graph, count - 1 - i));
+    probes[i] = (ey_probe_t){2 + i, grid_taps(graph, points, x->shape.at[2 + i], how),
+                             ey_indices_pick(axes, ~ey_axis_bit(1))};
+  }
+  ey_expr_t sample =
+      ey_interpolate(graph, EY_OP_add, ey_stored_by_pixel(graph, x), axes, probes, count);
+  return ey_stored_by_pixel(graph, ey_compute(graph, shape, ey_cast(graph, sample, x->dtype)));
+}

@@ -1,4 +1,5 @@
-// Pooling regions of interest in images of [images, channels, rows, columns].
+// Reading images of [images, channels, rows, columns] at places that come from data: regions of
+// interest, and grids of points.
 #pragma once
 
 #include "compiler/ops/interpolation.h"
@@ -19,3 +20,14 @@ ey_node_t *ey_align_regions(ey_graph_t *graph, ey_op_t op, ey_node_t *x, ey_regi
 // The same tensor, but stored with its channels last if it has many. Then a tap is a run of memory
 // and not a gather, and its position and weight serve the whole run.
 ey_node_t *ey_stored_by_pixel(ey_graph_t *graph, ey_node_t *x);
+
+typedef struct {
+  ey_kernel_shape_t kernel;
+  enum { EY_GRID_ZEROS, EY_GRID_BORDER, EY_GRID_REFLECTION } padding;
+  bool aligns_corners;  // -1 and 1 are the centres of the outer pixels, and not their edges
+  bool reflects_first;  // before rounding to the nearest pixel, which decides ties
+} ey_grid_sampling_t;
+
+// `grid` is [images, places..., coordinates], with the coordinate of the last axis of `x` first.
+// The result is [images, channels, places...]. An image has up to four dimensions.
+ey_node_t *ey_sample_grid(ey_graph_t *graph, ey_node_t *x, ey_node_t *grid, ey_grid_sampling_t how);

@@ -110,6 +110,11 @@ ey_index_t ey_tidy_size(ey_graph_t *graph, ey_index_t size) {
   return size;
 }
 
+ey_index_t ey_index_from_start(ey_graph_t *graph, ey_index_t position, ey_index_t size) {
+  return ey_index_add(graph, position,
+                      ey_index_mul(graph, ey_index_is_negative(graph, position), size));
+}
+
 ey_index_t ey_position_within(ey_graph_t *graph, ey_expr_t value, ey_index_t size) {
   return ey_index_value(graph, ey_cast(graph, value, EY_I64), ey_int(graph, 0),
                         ey_index_offset(graph, size, -1));
@@ -169,13 +174,20 @@ void ey_require_count(ey_graph_t *graph, int count, int64_t wanted, const char *
             wanted);
 }
 
+static int checked_axis(ey_graph_t *graph, int64_t axis, int least, int rank) {
+  if (axis < least || axis >= rank || rank > EY_MAX_AXES)
+    ey_fail(graph, EY_INVALID_ARGUMENT, "there is no dimension %" PRId64 " among %d", axis, rank);
+  return (int)(axis < 0 ? axis + rank : axis);
+}
+
+int ey_wrap_axis(ey_graph_t *graph, int64_t axis, int rank) {
+  return checked_axis(graph, axis, -rank, rank);
+}
+
 ey_axis_mask_t ey_axis_mask(ey_graph_t *graph, ey_ints_t axes, int rank) {
   ey_axis_mask_t mask = 0;
   for (int i = 0; i < axes.count; i++) {
-    if (axes.at[i] < 0 || axes.at[i] >= EY_MIN(rank, EY_MAX_AXES))
-      ey_fail(graph, EY_INVALID_ARGUMENT, "there is no dimension %" PRId64 " among %d", axes.at[i],
-              rank);
-    if (mask & ey_axis_bit(axes.at[i]))
+    if (ey_mask_has(mask, checked_axis(graph, axes.at[i], 0, EY_MIN(rank, EY_MAX_AXES))))
       ey_fail(graph, EY_INVALID_ARGUMENT, "dimension %" PRId64 " is named twice", axes.at[i]);
     mask |= ey_axis_bit(axes.at[i]);
   }

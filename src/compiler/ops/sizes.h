@@ -54,6 +54,8 @@ ey_index_t ey_index_is_negative(ey_graph_t *graph, ey_index_t index);
 ey_index_t ey_index_is_zero(ey_graph_t *graph, ey_index_t index);
 ey_index_t ey_index_clamp(ey_graph_t *graph, ey_index_t index, ey_index_t low, ey_index_t high);
 ey_index_t ey_index_positive_part(ey_graph_t *graph, ey_index_t index);
+// A position that counts from the end if it is negative, as one that counts from the start.
+ey_index_t ey_index_from_start(ey_graph_t *graph, ey_index_t position, ey_index_t size);
 // An integer as a position along an axis of this size, clamped to lie within it.
 ey_index_t ey_position_within(ey_graph_t *graph, ey_expr_t value, ey_index_t size);
 // An equal size, without the clamps that matter only when some symbol is 0 and then cancel out.
@@ -75,5 +77,7 @@ void ey_require_shape(ey_graph_t *graph, const ey_node_t *node, ey_indices_t sha
                       const char *what);
 // Fails unless there are as many of `what`, a plural, as are wanted.
 void ey_require_count(ey_graph_t *graph, int count, int64_t wanted, const char *what);
+// Checks an axis number, of which a negative one counts from the end.
+int ey_wrap_axis(ey_graph_t *graph, int64_t axis, int rank);
 // Checks that the numbers are distinct axes of a tensor of this rank.
 ey_axis_mask_t ey_axis_mask(ey_graph_t *graph, ey_ints_t axes, int rank);

@@ -79,11 +79,21 @@ ey_node_t *ey_merge_axes(ey_graph_t *graph, ey_node_t *x, int first, int end) {
   return ey_reshape(graph, x, ey_indices_insert(graph, rest, first, merged));
 }
 
+ey_node_t *ey_as_vector(ey_graph_t *graph, ey_node_t *x) {
+  return ey_merge_axes(graph, x, 0, ey_rank_of(x));
+}
+
 ey_node_t *ey_split_axis(ey_graph_t *graph, ey_node_t *x, int axis, ey_index_t count) {
   ey_index_t inner = ey_exact_quotient(graph, x->shape.at[axis], count,
                                        "an axis does not divide into equal parts");
   ey_indices_t shape = ey_indices_with(x->shape, axis, inner);
   return ey_reshape(graph, x, ey_indices_insert(graph, shape, axis, count));
+}
+
+ey_node_t *ey_split_off(ey_graph_t *graph, ey_node_t *x, int axis, ey_index_t size) {
+  return ey_split_axis(
+      graph, x, axis,
+      ey_exact_quotient(graph, x->shape.at[axis], size, "a size does not divide into the blocks"));
 }
 
 ey_node_t *ey_squeeze(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes) {
@@ -107,6 +117,11 @@ ey_node_t *ey_unsqueeze(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes) {
 ey_node_t *ey_along_axis(ey_graph_t *graph, ey_node_t *x, int axis, int rank) {
   ey_require_rank(graph, x, 0, rank - axis, "a tensor that is broadcast along an axis");
   return ey_unsqueeze(graph, x, ey_axis_range(ey_rank_of(x), rank - axis));
+}
+
+ey_node_t *ey_add_channel_bias(ey_graph_t *graph, ey_node_t *x, ey_node_t *bias) {
+  return bias ? ey_apply_onto(graph, EY_OP_add, x, ey_along_axis(graph, bias, 1, ey_rank_of(x)))
+              : x;
 }
 
 ey_node_t *ey_permute(ey_graph_t *graph, ey_node_t *x, ey_ints_t order) {
@@ -330,4 +345,57 @@ ey_node_t *ey_pad_from_border(ey_graph_t *graph, ey_node_t *x, ey_indices_t befo
     position.at[i] = inside_border(graph, shifted, x->shape.at[i], border);
   }
   return ey_compute(graph, shape, ey_load(graph, x, position));
+}
+
+ey_node_t *ey_depth_to_space(ey_graph_t *graph, ey_node_t *x, ey_index_t block,
+                             bool is_block_inner) {
+  x = is_block_inner ? ey_split_off(graph, ey_split_off(graph, x, 1, block), 1, block)
+                     : ey_split_axis(graph, ey_split_axis(graph, x, 1, block), 2, block);
+  x = ey_permute(graph, x, is_block_inner ? EY_INTS(0, 1, 4, 2, 5, 3) : EY_INTS(0, 3, 4, 1, 5, 2));
+  return ey_merge_axes(graph, ey_merge_axes(graph, x, 4, 6), 2, 4);
+}
+
+ey_node_t *ey_space_to_depth(ey_graph_t *graph, ey_node_t *x, ey_index_t block,
+                             bool is_block_inner) {
+  x = ey_split_off(graph, ey_split_off(graph, x, 3, block), 2, block);
+  x = ey_permute(graph, x, is_block_inner ? EY_INTS(0, 1, 3, 5, 2, 4) : EY_INTS(0, 3, 5, 1, 2, 4));
+  return ey_merge_axes(graph, x, 1, 4);
+}
+
+ey_node_t *ey_unfold(ey_graph_t *graph, ey_node_t *x, int axis, ey_index_t size, int64_t step) {
+  ey_require_at_most(graph, size, x->shape.at[axis], "the window is longer than the axis");
+  ey_index_t room = ey_index_positive_part(graph, ey_index_sub(graph, x->shape.at[axis], size));
+  ey_index_t count = ey_index_offset(graph, ey_index_div(graph, room, ey_int(graph, step)), 1);
+  ey_indices_t shape = ey_indices_with(x->shape, axis, count);
+  ey_append(graph, &shape, size);
+  ey_indices_t position = ey_axes(graph, shape);
+  ey_index_t within = position.at[--position.count];
+  position.at[axis] = ey_index_add(graph, ey_index_scale(graph, position.at[axis], step), within);
+  return ey_compute(graph, shape, ey_load(graph, x, position));
+}
+
+static ey_dtype_t unsigned_like(ey_dtype_t dtype) {
+  return dtype == EY_BOOL ? EY_BOOL : ey_integer_dtype(ey_dtype_bits(dtype), false);
+}
+
+ey_node_t *ey_reinterpret(ey_graph_t *graph, ey_node_t *x, ey_dtype_t dtype) {
+  int from = ey_value_bits(x->dtype), to = ey_value_bits(dtype);
+  ey_dtype_t wide = unsigned_like(from > to ? x->dtype : dtype);
+  ey_index_t ratio = ey_int(graph, from > to ? from / to : to / from),
+             count = ey_product(graph, x->shape);
+  x = ey_as_vector(graph, x);
+  count = from > to ? ey_index_mul(graph, count, ratio)
+                    : ey_exact_quotient(graph, count, ratio, "the bits do not fill whole elements");
+  ey_index_t at = ey_axes(graph, EY_INDICES(count)).at[0];
+  ey_index_t field = from > to ? ey_index_mod(graph, at, ratio) : ey_axis(graph, ratio);
+  ey_index_t source = from > to ? ey_index_div(graph, at, ratio)
+                                : ey_index_add(graph, ey_index_mul(graph, at, ratio), field);
+  ey_expr_t bits =
+      ey_bitcast(graph, ey_load(graph, x, EY_INDICES(source)), unsigned_like(x->dtype));
+  ey_expr_t shift = ey_index_as(graph, ey_index_scale(graph, field, EY_MIN(from, to)), wide);
+  bits = ey_binary(graph, from > to ? EY_OP_shr : EY_OP_shl, ey_cast(graph, bits, wide), shift);
+  if (from <= to) bits = ey_reduce(graph, EY_OP_or, EY_INDICES(field), bits);
+  if (to == 1) bits = ey_and(graph, bits, ey_number(graph, bits, 1));
+  return ey_compute(graph, EY_INDICES(count),
+                    ey_bitcast(graph, ey_cast(graph, bits, unsigned_like(dtype)), dtype));
 }

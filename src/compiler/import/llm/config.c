@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/status.h"
-#include "compiler/import/bindings.h"
 #include "compiler/import/llm/model.h"
+#include "compiler/import/ports.h"
 
 // The settings that every architecture has.
 static const char common_defaults[] =
@@ -15,16 +15,12 @@ static const char common_defaults[] =
     " \"tie_word_embeddings\": false, \"rope_theta\": 1e4, \"rope_parameters\": null,"
     " \"original_max_position_embeddings\": null}";
 
-static ey_expr_t silu(ey_graph_t *graph, ey_expr_t x) {
-  return ey_mul(graph, x, ey_sigmoid(graph, x));
-}
-
 static const struct {
   const char *name;
   ey_expr_t (*activate)(ey_graph_t *graph, ey_expr_t x);
 } activations[] = {
-    {"silu", silu},
-    {"swish", silu},
+    {"silu", ey_silu},
+    {"swish", ey_silu},
     {"relu", ey_relu},
     {"gelu", ey_gelu},
     {"gelu_new", ey_gelu_by_tanh},

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "compiler/import/bindings.h"
+#include "compiler/import/ports.h"
 #include "compiler/ops/reductions.h"
 
 static ey_index_t named_size(const ey_llm_t *model, const char *name) {

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/named_files.h"
-#include "compiler/import/bindings.h"
 #include "compiler/import/llm/decoder.h"
 #include "io/parameter_file.h"
 
@@ -57,7 +56,6 @@ static void build(ey_llm_t *model) {
   model->graph->is_quantised = true;
   ey_llm_add_functions(model);
   ey_llm_refuse_unused_tensors(model);
-  ey_check_bindings_used(model->graph, model->options);
 }
 
 bool ey_is_llm_config(ey_source_t source) {

@@ -176,10 +176,7 @@ double ey_mlir_float(ey_mlir_call_t *call, const char *keys, double fallback) {
 
 int ey_mlir_axis(ey_mlir_call_t *call, const char *keys, int rank) {
   ey_mlir_require(call, keys);
-  int64_t axis = ey_mlir_int(call, keys, 0);
-  if (axis < 0 && axis >= -rank) axis += rank;
-  ey_axis_mask(call->graph, EY_INTS(axis), rank);
-  return (int)axis;
+  return ey_wrap_axis(call->graph, ey_mlir_int(call, keys, 0), rank);
 }
 
 bool ey_mlir_has_word(ey_mlir_call_t *call, const char *words) {

@@ -8,8 +8,7 @@
 #include "compiler/graph/print.h"
 #include "compiler/graph/rewrite.h"
 #include "compiler/import/mlir/syntax/tree.h"
-#include "compiler/ops/complex.h"
-#include "compiler/ops/views.h"
+#include "compiler/ops/parts.h"
 
 typedef const struct ey_mlir_value *ey_mlir_value_t;
 typedef EY_LIST(ey_mlir_value_t) ey_mlir_values_t;

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "base/status.h"
-#include "compiler/import/bindings.h"
 #include "compiler/import/mlir/bytecode/bytecode.h"
 #include "compiler/import/mlir/dialects/dialects.h"
 
@@ -107,7 +106,6 @@ static void import_file(void *context) {
   importer->file.blamed = graph->origin = NULL;
   graph->location = importer->source.path;
   if (!taken.count) ey_fail(graph, EY_INVALID_ARGUMENT, "the file has no public function");
-  ey_check_bindings_used(graph, importer->options);
 }
 
 static ey_status_t with_excerpt(ey_status_t failure, ey_source_t source, const char *at) {

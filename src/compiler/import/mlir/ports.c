@@ -1,19 +1,12 @@
 // Exports a function: its arguments, with their dynamic sizes, and its results.
-#include "compiler/import/bindings.h"
+#include "compiler/import/ports.h"
 #include "compiler/import/mlir/importer.h"
-
-typedef EY_LIST(ey_port_info_t) ports_t;
 
 static ey_index_t open_size(ey_mlir_importer_t *importer, const char *owner, int axis) {
   ey_graph_t *graph = importer->graph;
-  const char *name = owner ? ey_arena_format(graph->arena, "%s.%d", owner, axis) : "";
-  for (int i = 0; owner && i < importer->options->pinned_sizes.count; i++) {
-    ey_pinned_size_t *pinned = &importer->options->pinned_sizes.items[i];
-    if (strcmp(pinned->name, name) != 0) continue;
-    pinned->was_used = true;
-    return ey_int(graph, pinned->size);
-  }
-  return ey_symbol(graph, name, 0, EY_MAX_SIZE);
+  if (!owner) return ey_symbol(graph, "", 0, EY_MAX_SIZE);
+  return ey_named_size(graph, importer->options, NULL,
+                       ey_arena_format(graph->arena, "%s.%d", owner, axis), EY_MAX_SIZE);
 }
 
 ey_type_t ey_mlir_open_type(ey_mlir_importer_t *importer, const ey_mlir_type_t *type,
@@ -35,7 +28,7 @@ static ey_dtype_t complex_dtype(ey_mlir_value_t value) {
 
 // A token carries nothing, so it is no port.
 static ey_mlir_value_t import_argument(ey_mlir_importer_t *importer,
-                                       const ey_mlir_definition_t *argument, ports_t *ports) {
+                                       const ey_mlir_definition_t *argument, ey_ports_t *ports) {
   ey_graph_t *graph = importer->graph;
   const ey_mlir_type_t *type = argument->type;
   const char *name = argument->name + 1;
@@ -53,7 +46,7 @@ static ey_mlir_value_t import_argument(ey_mlir_importer_t *importer,
 }
 
 // A tuple gives a port for each tensor in it.
-static void add_result(ey_graph_t *graph, ey_mlir_value_t value, bool is_scalar, ports_t *ports,
+static void add_result(ey_graph_t *graph, ey_mlir_value_t value, bool is_scalar, ey_ports_t *ports,
                        ey_nodes_t *nodes) {
   for (int i = 0; i < value->elements.count; i++)
     add_result(graph, value->elements.items[i], false, ports, nodes);
@@ -77,7 +70,7 @@ void ey_mlir_export(ey_mlir_importer_t *importer, ey_mlir_symbol_t *function, co
   ey_graph_t *graph = importer->graph;
   const ey_mlir_operation_t *operation = function->operation;
   const ey_mlir_definitions_t *declared = &operation->regions.items[0]->arguments;
-  ports_t inputs = {0}, outputs = {0};
+  ey_ports_t inputs = {0}, outputs = {0};
   ey_region_t *body = ey_region_begin(graph);
   ey_mlir_values_t values = {0};
   for (int i = 0; i < declared->count; i++)

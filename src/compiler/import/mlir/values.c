@@ -14,9 +14,8 @@ ey_mlir_value_t ey_mlir_of_number(ey_graph_t *graph, ey_number_t number) {
 }
 
 ey_mlir_value_t ey_mlir_compute(ey_graph_t *graph, ey_indices_t shape, ey_number_t body) {
-  ey_node_t *real = ey_compute(graph, shape, body.real);
-  return ey_mlir_of_parts(graph, real,
-                          body.imaginary ? ey_compute(graph, shape, body.imaginary) : NULL);
+  ey_complex_t parts = ey_compute_complex(graph, shape, body);
+  return ey_mlir_of_parts(graph, parts.real, parts.imaginary);
 }
 
 static bool varies(ey_expr_t part) { return part && (part->axes.count || part->has_accumulator); }
@@ -120,8 +119,7 @@ ey_mlir_values_t ey_mlir_unflatten(ey_graph_t *graph, ey_mlir_values_t models, e
 
 ey_node_t *ey_mlir_interleave(ey_graph_t *graph, ey_mlir_value_t value) {
   value = ey_mlir_as_tensor(graph, value);
-  if (!value->parts[1]) return value->parts[0];
-  return ey_stack(graph, value->parts, 2, ey_rank_of(value->parts[0]));
+  return ey_interleave(graph, (ey_complex_t){value->parts[0], value->parts[1]});
 }
 
 ey_mlir_value_t ey_mlir_separate(ey_graph_t *graph, ey_node_t *node, const ey_mlir_type_t *type) {

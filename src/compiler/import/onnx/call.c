@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "compiler/fold/evaluate.h"
 #include "compiler/graph/print.h"
 #include "compiler/graph/rewrite.h"
@@ -212,12 +213,8 @@ const char *ey_onnx_string(const ey_onnx_call_t *call, const char *name, const c
 int ey_onnx_choice(const ey_onnx_call_t *call, const char *name, const char *choices) {
   const char *given = ey_onnx_string(call, name, "");
   if (!*given) return 0;
-  int position = 0;
-  for (const char *choice = choices; *choice; position++) {
-    size_t length = strcspn(choice, "|");
-    if (length == strlen(given) && strncmp(choice, given, length) == 0) return position;
-    choice += length + (choice[length] == '|');
-  }
+  int position = ey_position_of(ey_split(call->graph->arena, choices, '|'), given);
+  if (position >= 0) return position;
   ey_fail(call->graph, EY_INVALID_ARGUMENT, "attribute \"%s\" is \"%s\", and must be one of %s",
           name, given, choices);
 }
@@ -249,27 +246,21 @@ const ey_onnx_graph_t *ey_onnx_subgraph(const ey_onnx_call_t *call, const char *
   return attribute->graph;
 }
 
-int ey_onnx_axis(const ey_onnx_call_t *call, int64_t axis, int rank) {
-  if (axis < -rank || axis >= rank || rank > EY_MAX_AXES)
-    ey_fail(call->graph, EY_INVALID_ARGUMENT, "axis %" PRId64 " is out of range for %d dimensions",
-            axis, rank);
-  return (int)(axis < 0 ? axis + rank : axis);
-}
-
 int ey_onnx_axis_of(const ey_onnx_call_t *call, const ey_node_t *x, int64_t fallback) {
-  return ey_onnx_axis(call, ey_onnx_int(call, "axis", fallback), ey_rank_of(x));
+  return ey_wrap_axis(call->graph, ey_onnx_int(call, "axis", fallback), ey_rank_of(x));
 }
 
 ey_axis_mask_t ey_onnx_axis_mask(const ey_onnx_call_t *call, ey_ints_t axes, int rank) {
   ey_axis_mask_t mask = 0;
-  for (int i = 0; i < axes.count; i++) mask |= ey_axis_bit(ey_onnx_axis(call, axes.at[i], rank));
+  for (int i = 0; i < axes.count; i++)
+    mask |= ey_axis_bit(ey_wrap_axis(call->graph, axes.at[i], rank));
   return mask;
 }
 
 ey_ints_t ey_onnx_axes_or_all(const ey_onnx_call_t *call, ey_ints_t axes, int rank) {
   if (!axes.count) return ey_ints_upto(rank);
   for (int i = 0; i < axes.count; i++) {
-    axes.at[i] = ey_onnx_axis(call, axes.at[i], rank);
+    axes.at[i] = ey_wrap_axis(call->graph, axes.at[i], rank);
     if (ey_ints_find(&axes, axes.at[i]) < i)
       ey_fail(call->graph, EY_INVALID_ARGUMENT, "axis %" PRId64 " is listed twice", axes.at[i]);
   }

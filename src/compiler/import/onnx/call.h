@@ -48,8 +48,6 @@ void ey_onnx_refuse_flag(const ey_onnx_call_t *call, const char *name);
 ey_dtype_t ey_onnx_type(const ey_onnx_call_t *call, const char *name, ey_dtype_t fallback);
 const ey_onnx_graph_t *ey_onnx_subgraph(const ey_onnx_call_t *call, const char *name);
 
-// An axis of a tensor of this rank, where a negative one counts from the end.
-int ey_onnx_axis(const ey_onnx_call_t *call, int64_t axis, int rank);
 // The attribute "axis", for the tensor `x`.
 int ey_onnx_axis_of(const ey_onnx_call_t *call, const ey_node_t *x, int64_t fallback);
 ey_axis_mask_t ey_onnx_axis_mask(const ey_onnx_call_t *call, ey_ints_t axes, int rank);

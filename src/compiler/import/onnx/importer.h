@@ -2,7 +2,9 @@
 #pragma once
 
 #include "compiler/import/onnx/model.h"
+#include "compiler/import/ports.h"
 #include "compiler/ops/indexing.h"
+#include "compiler/ops/parts.h"
 #include "compiler/ops/random.h"
 
 typedef enum {
@@ -29,13 +31,11 @@ typedef struct {
   ey_graph_t *graph;
   const ey_options_t *options;
   ey_source_t source;
-  ey_map_t operators;         // rows, by ey_onnx_qualified_name
-  ey_map_t functions;         // by domain, name and overload
-  ey_map_t external_files;    // by location
-  ey_map_t named_sizes;       // the inputs' dynamic dimensions, by name
-  int64_t imported_count;     // of nodes, counting each inlined or unrolled copy
-  ey_status_t held_failure;   // freed with the arena, should memory run out while it is in hand
-  bool is_failure_described;  // the failure on its way out already lists a node's inputs
+  ey_map_t operators;       // rows, by ey_onnx_qualified_name
+  ey_map_t functions;       // by domain, name and overload
+  ey_map_t external_files;  // by location
+  ey_map_t named_sizes;     // the inputs' dynamic dimensions, by name
+  int64_t imported_count;   // of nodes, counting each inlined or unrolled copy
   ey_generator_t generator;
 } ey_onnx_importer_t;
 
@@ -73,14 +73,12 @@ typedef struct {
 
 // ports.c
 
-typedef EY_LIST(ey_port_info_t) ey_onnx_ports_t;
-
 // Makes the function's arguments, and gives the value of each of the graph's inputs.
 ey_onnx_values_t ey_onnx_import_inputs(ey_onnx_importer_t *importer, const ey_onnx_graph_t *source,
-                                       ey_onnx_ports_t *ports);
+                                       ey_ports_t *ports);
 // The function's results, for the values of the graph's outputs.
 ey_nodes_t ey_onnx_collect_outputs(ey_onnx_importer_t *importer, const ey_onnx_graph_t *source,
-                                   ey_onnx_values_t values, ey_onnx_ports_t *ports);
+                                   ey_onnx_values_t values, ey_ports_t *ports);
 
 // nodes.c
 

@@ -92,8 +92,7 @@ static void inline_function(ey_onnx_call_t *call, const ey_onnx_function_t *func
     call->outputs.items[i] = outputs.items[i];
 }
 
-static void translate(void *context) {
-  ey_onnx_call_t *call = context;
+static void translate(ey_onnx_call_t *call) {
   const ey_onnx_function_t *function = ey_onnx_find_function(call->importer, call->node);
   const ey_onnx_operator_t *row = ey_onnx_find_operator(call->importer, call->node);
   call->read_attributes = EY_NEW_ARRAY(call->graph->arena, bool, call->attributes.count);
@@ -110,22 +109,12 @@ static void translate(void *context) {
   }
 }
 
-// Passes a failure on, with the types of the innermost node's inputs added.
-static void translate_or_explain(ey_onnx_call_t *call) {
-  ey_arena_t *arena = call->graph->arena;
-  ey_status_t status = ey_arena_run(arena, translate, call);
-  if (!status) return;
-  if (call->importer->is_failure_described || ey_status_code(status) == EY_RESOURCE_EXHAUSTED)
-    ey_arena_throw(arena, status);
-  call->importer->held_failure = status;
-  call->importer->is_failure_described = true;
-  ey_text_t text = {arena};
+static void describe_inputs(const void *node, ey_text_t *text) {
+  const ey_onnx_call_t *call = node;
   for (int i = 0; i < EY_MIN(call->inputs.count, MAX_DESCRIBED_INPUTS); i++)
     if (call->inputs.items[i])
-      ey_text_printf(&text, "\n  input %d \"%s\" is %s", i, call->node->inputs.items[i],
+      ey_text_printf(text, "\n  input %d \"%s\" is %s", i, call->node->inputs.items[i],
                      ey_onnx_value_text(call->graph, call->inputs.items[i]));
-  call->importer->held_failure = NULL;
-  ey_arena_throw(arena, ey_status_append(status, ey_text_string(&text)));
 }
 
 static void define_outputs(ey_onnx_scope_t *scope, const ey_onnx_call_t *call) {
@@ -163,7 +152,10 @@ static void import_node(ey_onnx_importer_t *importer, ey_onnx_scope_t *scope,
   for (int i = 0; i < node->inputs.count; i++)
     EY_PUSH(graph->arena, call.inputs, look_up(importer, scope, node->inputs.items[i]));
   for (int i = 0; i < node->outputs.count; i++) EY_PUSH(graph->arena, call.outputs, NULL);
-  translate_or_explain(&call);
+  ey_error_context_t outer = graph->error_context;
+  graph->error_context = (ey_error_context_t){describe_inputs, &call};
+  translate(&call);
+  graph->error_context = outer;
   define_outputs(scope, &call);
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "compiler/import/onnx/importer.h"
+#include "compiler/import/refusals.h"
 
 // Operators first broadcast as NumPy does in opset 7.
 enum { OLDEST_OPSET = 7, NEWEST_OPSET = 29 };
@@ -21,30 +22,17 @@ static void check_opset(const ey_onnx_importer_t *importer, int64_t opset) {
             importer->source.path, opset, NEWEST_OPSET);
 }
 
-static void free_held_failure(void *importer) {
-  ey_status_free(((ey_onnx_importer_t *)importer)->held_failure);
-}
-
-// --iree-input-demote-f32-to-f16 is not among these, since it also acts as --precision=f16.
-static void warn_of_type_changes(const ey_options_t *options) {
-  if (options->demote_f64 || options->demote_i64 || options->promote_f16 || options->promote_bf16)
-    ey_warn(options,
-            "--iree-input-demote-* and -promote-* change only the types of MLIR; "
-            "this ONNX model keeps its own");
-}
-
 void ey_import_onnx(ey_graph_t *graph, ey_source_t source, const ey_options_t *options) {
   ey_arena_t *arena = graph->arena;
   ey_onnx_model_t model = ey_onnx_decode(graph, source);
   ey_onnx_importer_t *importer = EY_NEW(arena, ey_onnx_importer_t);
   *importer = (ey_onnx_importer_t){graph, options, source, {arena}, {arena}, {arena}, {arena}};
-  ey_arena_defer(arena, free_held_failure, importer);
   ey_onnx_check_support(importer, &model);
   check_opset(importer, model.opset);
-  warn_of_type_changes(options);
+  ey_warn_of_type_flags(options, "ONNX");
 
   graph->has_wide_halves = true;
-  ey_onnx_ports_t inputs = {0}, outputs = {0};
+  ey_ports_t inputs = {0}, outputs = {0};
   ey_region_t *body = ey_region_begin(graph);
   ey_onnx_scope_t scope = {.source = model.graph,
                            .opset = model.opset ? model.opset : NEWEST_OPSET,
@@ -62,6 +50,4 @@ void ey_import_onnx(ey_graph_t *graph, ey_source_t source, const ey_options_t *o
            .body = body,
            .inputs = inputs.items,
            .outputs = outputs.items});
-  graph->location = source.path;
-  graph->origin = NULL;
 }

@@ -8,21 +8,11 @@
 
 #include "base/flags.h"
 #include "compiler/graph/print.h"
-#include "compiler/import/bindings.h"
 #include "compiler/import/onnx/importer.h"
 
 static ey_index_t named_size(ey_onnx_importer_t *importer, const char *name) {
-  ey_index_t size = ey_map_get_string(&importer->named_sizes, name);
-  if (size) return size;
-  for (int i = 0; i < importer->options->pinned_sizes.count; i++) {
-    ey_pinned_size_t *pinned = &importer->options->pinned_sizes.items[i];
-    if (strcmp(pinned->name, name) != 0) continue;
-    pinned->was_used = true;
-    size = ey_int(importer->graph, pinned->size);
-  }
-  if (!size) size = ey_symbol(importer->graph, name, 0, EY_MAX_SIZE);
-  ey_map_put_string(&importer->named_sizes, name, size);
-  return size;
+  return ey_named_size(importer->graph, importer->options, &importer->named_sizes, name,
+                       EY_MAX_SIZE);
 }
 
 // A dimension with no name is called INPUT.AXIS, so that it too can be pinned.
@@ -60,10 +50,7 @@ static ey_type_t input_type(ey_onnx_importer_t *importer, const ey_onnx_declarat
 static void check_bound_input(ey_onnx_importer_t *importer, const ey_onnx_declaration_t *input,
                               const ey_node_t *value) {
   ey_graph_t *graph = importer->graph;
-  ey_dtype_t dtype = ey_onnx_dtype(graph, input->element_type);
-  if (value->dtype != dtype)
-    ey_fail(graph, EY_INVALID_ARGUMENT, "--bind gives %s, and the model takes %s",
-            ey_type_text(graph, value), ey_dtype_name(dtype));
+  ey_require_bound_type(graph, value, ey_onnx_dtype(graph, input->element_type));
   if (!input->has_shape || ey_given_shape(importer->options, input->name)) return;
   for (int i = 0; i < EY_MIN(input->shape.count, ey_rank_of(value)); i++) {
     const char *name = dimension_name(graph->arena, input, i);
@@ -73,56 +60,33 @@ static void check_bound_input(ey_onnx_importer_t *importer, const ey_onnx_declar
   ey_require_shape(graph, value, input_type(importer, input).shape, "the bound value");
 }
 
-static void locate_port(ey_onnx_importer_t *importer, const char *role, const char *name) {
-  ey_graph_t *graph = importer->graph;
-  graph->location =
-      ey_arena_format(graph->arena, "%s: %s \"%s\"", importer->source.path, role, name);
-  graph->origin = name;
-}
-
 static const char *item_name(ey_graph_t *graph, const char *sequence, int position) {
   return ey_arena_format(graph->arena, "%s[%d]", sequence, position);
 }
 
 static ey_node_t *add_argument(ey_onnx_importer_t *importer, const ey_onnx_declaration_t *input,
-                               ey_onnx_ports_t *ports) {
+                               ey_ports_t *ports) {
   EY_PUSH(importer->graph->arena, *ports, {.name = input->name});
   return ey_argument(importer->graph, input_type(importer, input), input->name);
 }
 
-static _Noreturn void fail_shape(ey_graph_t *graph, const char *text) {
-  ey_fail(graph, EY_INVALID_ARGUMENT,
-          "--shape takes a shape such as [batch,3,?], one for each item of a sequence, or none; "
-          "it cannot read '%s'",
-          text);
-}
-
-static ey_onnx_dimension_t parse_dimension(ey_arena_t *arena, const char *text, size_t length) {
-  const char *word = ey_arena_string(arena, text, length);
-  if (!strchr("-0123456789", *word)) return (ey_onnx_dimension_t){-1, word};
-  return (ey_onnx_dimension_t){ey_parse_count(arena, "shape", word), ""};
-}
-
-// Replaces the declared shape by the first in `text`, and returns what follows that.
-static const char *parse_shape(ey_graph_t *graph, const char *text, ey_onnx_declaration_t *input) {
-  if (*text != '[') fail_shape(graph, text);
+// Replaces the declared shape by the next in `*text`.
+static void read_shape(ey_graph_t *graph, const char **text, bool is_last,
+                       ey_onnx_declaration_t *input) {
+  ey_strings_t words = ey_read_shape(graph, text, is_last);
   input->has_shape = true;
   memset(&input->shape, 0, sizeof input->shape);
-  if (text[1] == ']') return text + 2;
-  const char *next = text;
-  do {
-    size_t length = strcspn(++next, "[],");
-    if (!length) fail_shape(graph, text);
-    EY_PUSH(graph->arena, input->shape, parse_dimension(graph->arena, next, length));
-    next += length;
-  } while (*next == ',');
-  if (*next != ']') fail_shape(graph, text);
-  return next + 1;
+  for (int i = 0; i < words.count; i++) {
+    const char *word = words.items[i];
+    bool is_number = strchr("-0123456789", *word);
+    EY_PUSH(graph->arena, input->shape,
+            {is_number ? ey_parse_count(graph->arena, "shape", word) : -1, is_number ? "" : word});
+  }
 }
 
 // An input as `--shape` describes it.
 static ey_onnx_value_t *shaped_input(ey_onnx_importer_t *importer, ey_onnx_declaration_t input,
-                                     const char *text, ey_onnx_ports_t *ports) {
+                                     const char *text, ey_ports_t *ports) {
   ey_graph_t *graph = importer->graph;
   ey_onnx_value_t *value = ey_onnx_value_of(graph, NULL);
   if (strcmp(text, "none") == 0) {
@@ -134,11 +98,11 @@ static ey_onnx_value_t *shaped_input(ey_onnx_importer_t *importer, ey_onnx_decla
     while (*text) {
       ey_onnx_declaration_t item = *input.item;
       item.name = item_name(graph, input.name, value->items.count);
-      text = parse_shape(graph, text, &item);
+      read_shape(graph, &text, false, &item);
       EY_PUSH(graph->arena, value->items, add_argument(importer, &item, ports));
     }
   } else {
-    if (*parse_shape(graph, text, &input)) fail_shape(graph, text);
+    read_shape(graph, &text, true, &input);
     value->tensor = add_argument(importer, &input, ports);
   }
   return value;
@@ -147,7 +111,7 @@ static ey_onnx_value_t *shaped_input(ey_onnx_importer_t *importer, ey_onnx_decla
 // An input that has an initializer is a constant, as old exporters list every weight as an input,
 // unless `--shape` names it.
 ey_onnx_values_t ey_onnx_import_inputs(ey_onnx_importer_t *importer, const ey_onnx_graph_t *source,
-                                       ey_onnx_ports_t *ports) {
+                                       ey_ports_t *ports) {
   ey_graph_t *graph = importer->graph;
   ey_map_t initialized = {graph->arena};
   for (int i = 0; i < source->initializers.count; i++)
@@ -155,7 +119,7 @@ ey_onnx_values_t ey_onnx_import_inputs(ey_onnx_importer_t *importer, const ey_on
   ey_onnx_values_t values = {0};
   for (int i = 0; i < source->inputs.count; i++) {
     const ey_onnx_declaration_t *input = &source->inputs.items[i];
-    locate_port(importer, "input", input->name);
+    ey_locate_port(importer->graph, importer->source.path, "input", input->name);
     ey_node_t *bound = ey_bound_input(graph, importer->options, input->name);
     if (bound) check_bound_input(importer, input, bound);
     EY_PUSH(graph->arena, values, bound ? ey_onnx_value_of(graph, bound) : NULL);
@@ -166,7 +130,7 @@ ey_onnx_values_t ey_onnx_import_inputs(ey_onnx_importer_t *importer, const ey_on
     const ey_onnx_declaration_t *input = &source->inputs.items[i];
     const char *shape = ey_given_shape(importer->options, input->name);
     if (values.items[i]) continue;
-    locate_port(importer, "input", input->name);
+    ey_locate_port(importer->graph, importer->source.path, "input", input->name);
     if (shape)
       values.items[i] = shaped_input(importer, *input, shape, ports);
     else if (!ey_map_get_string(&initialized, input->name))
@@ -178,7 +142,7 @@ ey_onnx_values_t ey_onnx_import_inputs(ey_onnx_importer_t *importer, const ey_on
 typedef struct {
   ey_graph_t *graph;
   ey_nodes_t tensors;
-  ey_onnx_ports_t *ports;
+  ey_ports_t *ports;
 } results_t;
 
 static void add_result(results_t *results, const char *name, ey_node_t *tensor) {
@@ -203,10 +167,10 @@ static void add_output(results_t *results, const char *name, const ey_onnx_value
 }
 
 ey_nodes_t ey_onnx_collect_outputs(ey_onnx_importer_t *importer, const ey_onnx_graph_t *source,
-                                   ey_onnx_values_t values, ey_onnx_ports_t *ports) {
+                                   ey_onnx_values_t values, ey_ports_t *ports) {
   results_t results = {importer->graph, .ports = ports};
   for (int i = 0; i < values.count; i++) {
-    locate_port(importer, "output", source->outputs.items[i].name);
+    ey_locate_port(importer->graph, importer->source.path, "output", source->outputs.items[i].name);
     add_output(&results, source->outputs.items[i].name, values.items[i]);
   }
   return results.tensors;

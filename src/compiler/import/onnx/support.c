@@ -1,7 +1,9 @@
 // Decides what each node is, and refuses a model with every unsupported operator named at once.
 #include <string.h>
 
+#include "base/text.h"
 #include "compiler/import/onnx/operators/operators.h"
+#include "compiler/import/refusals.h"
 
 static const ey_onnx_operator_t *const families[] = {
     ey_onnx_activation_operators, ey_onnx_arithmetic_operators,
@@ -42,23 +44,11 @@ static const struct {
 };
 
 typedef struct {
-  const char *name;
-  const char *first_node;
-  int count;
-  bool is_host_call;
-} unknown_t;
-
-typedef struct {
   ey_onnx_importer_t *importer;
-  ey_map_t unknown_by_name;
-  EY_LIST(unknown_t *) unknown;
+  ey_missing_t missing, host_calls;
   ey_map_t reached_functions;
   EY_LIST(const ey_onnx_graph_t *) pending;
 } survey_t;
-
-static bool starts_with(const char *text, const char *prefix) {
-  return strncmp(text, prefix, strlen(prefix)) == 0;
-}
 
 const char *ey_onnx_qualified_name(ey_arena_t *arena, const ey_onnx_node_t *node) {
   return *node->domain ? ey_arena_format(arena, "%s.%s", node->domain, node->type) : node->type;
@@ -85,21 +75,21 @@ const ey_onnx_operator_t *ey_onnx_find_operator(ey_onnx_importer_t *importer,
 // Operators in these domains have published meanings, so a missing one is a gap in Eyrie and not a
 // function for the application to supply.
 static bool is_published_domain(const char *domain) {
-  return !*domain || starts_with(domain, "ai.onnx") || starts_with(domain, "com.microsoft") ||
-         starts_with(domain, "com.ms.") || starts_with(domain, "org.pytorch");
+  return !*domain || ey_starts_with(domain, "ai.onnx") || ey_starts_with(domain, "com.microsoft") ||
+         ey_starts_with(domain, "com.ms.") || ey_starts_with(domain, "org.pytorch");
 }
 
 static void note_unknown(survey_t *survey, const ey_onnx_node_t *node) {
-  ey_arena_t *arena = survey->importer->graph->arena;
-  const char *name = ey_onnx_qualified_name(arena, node);
-  unknown_t *unknown = ey_map_get_string(&survey->unknown_by_name, name);
-  if (!unknown) {
-    unknown = EY_NEW(arena, unknown_t);
-    *unknown = (unknown_t){name, node->name, 0, !is_published_domain(node->domain)};
-    ey_map_put_string(&survey->unknown_by_name, name, unknown);
-    EY_PUSH(arena, survey->unknown, unknown);
-  }
-  unknown->count++;
+  ey_onnx_importer_t *importer = survey->importer;
+  ey_graph_t *graph = importer->graph;
+  const char *name = ey_onnx_qualified_name(graph->arena, node), *reason = NULL;
+  for (size_t i = 0; i < EY_COUNT_OF(out_of_scope); i++)
+    if (ey_starts_with(name, out_of_scope[i].prefix)) reason = out_of_scope[i].reason;
+  const char *place = ey_arena_format(graph->arena, "node \"%s\"", node->name);
+  if (is_published_domain(node->domain))
+    ey_note_missing(graph, &survey->missing, name, place, reason);
+  else if (ey_note_missing(graph, &survey->host_calls, name, place, NULL))
+    ey_warn_of_host_call(importer->options, importer->source.path, name, "");
 }
 
 static void survey_node(survey_t *survey, const ey_onnx_node_t *node) {
@@ -118,33 +108,6 @@ static void survey_node(survey_t *survey, const ey_onnx_node_t *node) {
       EY_PUSH(arena, survey->pending, node->attributes.items[i].graph);
 }
 
-static void describe_unsupported(ey_graph_t *graph, ey_text_t *text, const unknown_t *unknown) {
-  ey_add_detail(graph, "operator", unknown->name);
-  ey_text_printf(text, "\n  %s (node \"%s\"", unknown->name, unknown->first_node);
-  if (unknown->count > 1) ey_text_printf(text, " and %d more", unknown->count - 1);
-  ey_text_printf(text, ")");
-  for (size_t i = 0; i < EY_COUNT_OF(out_of_scope); i++)
-    if (starts_with(unknown->name, out_of_scope[i].prefix))
-      ey_text_printf(text, ": %s", out_of_scope[i].reason);
-}
-
-static void report(const survey_t *survey) {
-  ey_onnx_importer_t *importer = survey->importer;
-  ey_text_t unsupported = {importer->graph->arena};
-  for (int i = 0; i < survey->unknown.count; i++) {
-    const unknown_t *unknown = survey->unknown.items[i];
-    if (unknown->is_host_call)
-      ey_warn(importer->options,
-              "%s: %s is a custom operator, so the application must register a host function of "
-              "that name",
-              importer->source.path, unknown->name);
-    else
-      describe_unsupported(importer->graph, &unsupported, unknown);
-  }
-  if (unsupported.length)
-    ey_fail(importer->graph, EY_UNIMPLEMENTED, "unsupported operators:%s", unsupported.data);
-}
-
 void ey_onnx_check_support(ey_onnx_importer_t *importer, const ey_onnx_model_t *model) {
   ey_arena_t *arena = importer->graph->arena;
   for (size_t i = 0; i < EY_COUNT_OF(families); i++)
@@ -156,11 +119,11 @@ void ey_onnx_check_support(ey_onnx_importer_t *importer, const ey_onnx_model_t *
         function_key(arena, function->domain, function->body.name, function->overload);
     ey_map_put_string(&importer->functions, key, function);
   }
-  survey_t survey = {importer, .unknown_by_name = {arena}, .reached_functions = {arena}};
+  survey_t survey = {importer, .reached_functions = {arena}};
   EY_PUSH(arena, survey.pending, model->graph);
   for (int i = 0; i < survey.pending.count; i++) {
     const ey_onnx_graph_t *source = survey.pending.items[i];
     for (int j = 0; j < source->nodes.count; j++) survey_node(&survey, source->nodes.items[j]);
   }
-  report(&survey);
+  ey_refuse_missing(importer->graph, &survey.missing, "");
 }

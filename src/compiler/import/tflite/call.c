@@ -87,23 +87,17 @@ ey_ints_t ey_tflite_known_integers(const ey_tflite_call_t *call, int position) {
   return values;
 }
 
-int ey_tflite_axis(ey_graph_t *graph, int64_t axis, int rank) {
-  if (axis < -rank || axis >= rank)
-    ey_fail(graph, EY_INVALID_ARGUMENT, "there is no axis %" PRId64 " among %d", axis, rank);
-  return (int)(axis < 0 ? axis + rank : axis);
-}
-
 int ey_tflite_input_axis(const ey_tflite_call_t *call, int position, int rank) {
   ey_ints_t axes = ey_tflite_known_integers(call, position);
   ey_require_count(call->graph, axes.count, 1, "axes");
-  return ey_tflite_axis(call->graph, axes.at[0], rank);
+  return ey_wrap_axis(call->graph, axes.at[0], rank);
 }
 
 ey_axis_mask_t ey_tflite_input_axes(const ey_tflite_call_t *call, int position, int rank) {
   ey_ints_t axes = ey_tflite_known_integers(call, position);
   ey_axis_mask_t mask = 0;
   for (int i = 0; i < axes.count && rank; i++)
-    mask |= ey_axis_bit(ey_tflite_axis(call->graph, axes.at[i], rank));
+    mask |= ey_axis_bit(ey_wrap_axis(call->graph, axes.at[i], rank));
   return mask;
 }
 

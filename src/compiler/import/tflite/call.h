@@ -36,8 +36,6 @@ int ey_tflite_length(const ey_tflite_call_t *call, int position);
 ey_indices_t ey_tflite_sizes(const ey_tflite_call_t *call, int position, int64_t least);
 // Its elements, which must be known while compiling.
 ey_ints_t ey_tflite_known_integers(const ey_tflite_call_t *call, int position);
-// Checks an axis, which may count from the end.
-int ey_tflite_axis(ey_graph_t *graph, int64_t axis, int rank);
 // The axis, or the set of them, that an input gives.
 int ey_tflite_input_axis(const ey_tflite_call_t *call, int position, int rank);
 ey_axis_mask_t ey_tflite_input_axes(const ey_tflite_call_t *call, int position, int rank);

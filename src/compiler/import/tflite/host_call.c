@@ -60,7 +60,7 @@ static ey_type_t result_type(const ey_tflite_call_t *call, const ey_tflite_tenso
   ey_indices_t shape = ey_tflite_open_shape(call->graph, tensor);
   for (int axis = 0; axis < shape.count; axis++)
     if (!ey_is_static(shape.at[axis])) shape.at[axis] = dynamic_size(call, tensor->name, axis);
-  return ey_tflite_interleaved_type(call->graph, ey_tflite_dtype(call->graph, tensor), shape);
+  return ey_interleaved_type(call->graph, ey_tflite_dtype(call->graph, tensor), shape);
 }
 
 void ey_tflite_import_host_call(ey_graph_t *graph, ey_tflite_call_t *call) {

@@ -3,7 +3,7 @@
 
 #include "compiler/import/tflite/flexbuffer.h"
 #include "compiler/import/tflite/model.h"
-#include "compiler/ops/views.h"
+#include "compiler/ops/parts.h"
 
 // A resource variable, or a recurrent layer's state. Each is one of the module's globals.
 typedef struct {
@@ -36,8 +36,6 @@ typedef struct {
   int depth;  // of the subgraph that is being imported
   int64_t imported_count;
   double densified_bytes;
-  bool is_failure_described;
-  ey_status_t held_failure;  // freed with the arena, should describing it fail too
 } ey_tflite_importer_t;
 
 typedef struct ey_tflite_call ey_tflite_call_t;
@@ -95,6 +93,5 @@ ey_tflite_variable_t *ey_tflite_state(ey_tflite_importer_t *importer,
 // Outside a function, a complex tensor has a last axis of 2 for its parts.
 ey_node_t *ey_tflite_interleave(ey_graph_t *graph, ey_tflite_value_t value);
 ey_tflite_value_t ey_tflite_separate(ey_graph_t *graph, ey_node_t *node, ey_dtype_t dtype);
-ey_type_t ey_tflite_interleaved_type(ey_graph_t *graph, ey_dtype_t dtype, ey_indices_t shape);
 // Its element type, which may be complex.
 ey_dtype_t ey_tflite_value_dtype(ey_tflite_value_t value);

@@ -83,14 +83,14 @@ static fitted_t fit_asymmetric(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t a
   ey_expr_t zero = ey_sub(graph, ey_number(graph, step, INT8_MIN), ey_div(graph, least, step));
   return (fitted_t){ey_compute(graph, shape, step),
                     ey_compute(graph, shape, ey_reciprocal(graph, step)),
-                    ey_compute(graph, shape, ey_cast(graph, ey_tflite_round(graph, zero), EY_I8))};
+                    ey_compute(graph, shape, ey_cast(graph, ey_round_away(graph, zero), EY_I8))};
 }
 
 static ey_node_t *quantise_and_centre(ey_graph_t *graph, ey_node_t *x, const fitted_t *fitted) {
   ey_expr_t steps = ey_mul(graph, ey_each(graph, x), ey_each_in(graph, fitted->inverse, x->shape));
   ey_expr_t zero = fitted->zero ? ey_each_in(graph, fitted->zero, x->shape) : NULL;
   if (zero) steps = ey_add(graph, steps, ey_cast(graph, zero, EY_F32));
-  ey_expr_t stored = ey_cast(graph, ey_cast(graph, ey_tflite_round(graph, steps), EY_I8), EY_I32);
+  ey_expr_t stored = ey_cast(graph, ey_cast(graph, ey_round_away(graph, steps), EY_I8), EY_I32);
   return ey_compute(graph, x->shape,
                     zero ? ey_sub(graph, stored, ey_cast(graph, zero, EY_I32)) : stored);
 }
@@ -214,7 +214,7 @@ static ey_node_t *integer_layer(const ey_tflite_call_t *call, const ey_tflite_la
 ey_node_t *ey_tflite_apply_layer(const ey_tflite_call_t *call, const ey_tflite_layer_t *layer) {
   ey_graph_t *graph = call->graph;
   ey_node_t *bias = layer->bias;
-  if (bias) bias = ey_reshape(graph, bias, EY_INDICES(ey_product(graph, bias->shape)));
+  if (bias) bias = ey_as_vector(graph, bias);
   if (bias && ey_is_int(bias->shape.at[0], 0)) bias = NULL;
   if (ey_tflite_has_quantised_input(call, layer->x_position))
     return integer_layer(call, layer, bias);

@@ -2,38 +2,13 @@
 #include <string.h>
 
 #include "compiler/graph/print.h"
-#include "compiler/import/bindings.h"
+#include "compiler/import/ports.h"
 #include "compiler/import/tflite/importer.h"
-
-typedef EY_LIST(ey_port_info_t) ports_t;
-
-static ey_index_t named_size(ey_tflite_importer_t *importer, ey_map_t *sizes, const char *name) {
-  int64_t pinned = ey_pinned_size(importer->options, name);
-  if (pinned >= 0) return ey_int(importer->graph, pinned);
-  ey_index_t size = ey_map_get_string(sizes, name);
-  if (!size) size = ey_symbol(importer->graph, name, 0, INT32_MAX);
-  ey_map_put_string(sizes, name, size);
-  return size;
-}
-
-// Each size of a shape such as [batch,3,?], as a word.
-static ey_strings_t split_shape(ey_graph_t *graph, const char *text) {
-  ey_strings_t words = {0};
-  const char *next = text;
-  while (*text == '[' && (next == text || *next == ',') && strcspn(next + 1, "[],")) {
-    size_t length = strcspn(++next, "[],");
-    EY_PUSH(graph->arena, words, ey_arena_string(graph->arena, next, length));
-    next += length;
-  }
-  if (strcmp(next, words.count ? "]" : "[]") != 0)
-    ey_fail(graph, EY_INVALID_ARGUMENT,
-            "--shape takes a shape such as [batch,3,?]; it cannot read '%s'", text);
-  return words;
-}
 
 static ey_index_t given_size(ey_tflite_importer_t *importer, ey_map_t *sizes, const char *word) {
   ey_graph_t *graph = importer->graph;
-  if (!strchr("-0123456789", *word)) return named_size(importer, sizes, word);
+  if (!strchr("-0123456789", *word))
+    return ey_named_size(graph, importer->options, sizes, word, INT32_MAX);
   ey_index_t size = ey_int(graph, ey_parse_count(graph->arena, "shape", word));
   ey_require_at_most(graph, size, ey_int(graph, INT32_MAX), "--shape gives too large a size");
   return size;
@@ -44,7 +19,7 @@ static ey_indices_t input_shape(ey_tflite_importer_t *importer, ey_map_t *sizes,
                                 const ey_tflite_tensor_t *tensor, const char *name) {
   ey_graph_t *graph = importer->graph;
   const char *text = ey_given_shape(importer->options, name);
-  ey_strings_t words = text ? split_shape(graph, text) : (ey_strings_t){0};
+  ey_strings_t words = text ? ey_read_shape(graph, &text, true) : (ey_strings_t){0};
   ey_indices_t declared = ey_tflite_open_shape(graph, tensor), shape = {0};
   for (int axis = 0; axis < (text ? words.count : declared.count); axis++) {
     const char *word = text ? words.items[axis] : "?";
@@ -58,22 +33,15 @@ static ey_indices_t input_shape(ey_tflite_importer_t *importer, ey_map_t *sizes,
 static void check_bound_input(ey_graph_t *graph, const ey_tflite_tensor_t *tensor,
                               const ey_node_t *value) {
   ey_indices_t shape = ey_tflite_open_shape(graph, tensor);
-  if (value->dtype != ey_tflite_dtype(graph, tensor) || ey_dtype_is_complex(value->dtype))
-    ey_fail(graph, EY_INVALID_ARGUMENT, "--bind gives %s, and the model takes %s",
-            ey_type_text(graph, value), ey_dtype_name(tensor->dtype));
+  ey_require_bound_type(graph, value, ey_tflite_dtype(graph, tensor));
   for (int axis = 0; axis < EY_MIN(shape.count, ey_rank_of(value)); axis++)
     if (!ey_is_static(shape.at[axis])) shape.at[axis] = value->shape.at[axis];
   ey_require_shape(graph, value, shape, "the bound value");
 }
 
-static void add_port(ey_graph_t *graph, ports_t *ports, const char *name, ey_dtype_t dtype) {
-  EY_PUSH(graph->arena, *ports,
-          {*name ? name : NULL, .complex_dtype = ey_dtype_is_complex(dtype) ? dtype : 0});
-}
-
 static ey_tflite_value_t import_input(ey_tflite_importer_t *importer, ey_map_t *sizes,
                                       const ey_tflite_tensor_t *tensor, const char *name,
-                                      ports_t *ports) {
+                                      ey_ports_t *ports) {
   ey_graph_t *graph = importer->graph;
   ey_node_t *bound = ey_bound_input(graph, importer->options, name);
   if (bound) {
@@ -83,30 +51,23 @@ static ey_tflite_value_t import_input(ey_tflite_importer_t *importer, ey_map_t *
   ey_dtype_t dtype = ey_tflite_dtype(graph, tensor);
 
   ey_indices_t shape = input_shape(importer, sizes, tensor, name);
-  ey_node_t *argument = ey_argument(graph, ey_tflite_interleaved_type(graph, dtype, shape), name);
+  ey_node_t *argument = ey_argument(graph, ey_interleaved_type(graph, dtype, shape), name);
   ey_require_rank(graph, argument, 0, EY_MAX_RANK, "an input");
-  add_port(graph, ports, name, dtype);
+  ey_add_port(graph, ports, name, dtype);
   return ey_tflite_separate(graph, argument, dtype);
-}
-
-static void locate_port(ey_tflite_importer_t *importer, const char *role, const char *name) {
-  ey_graph_t *graph = importer->graph;
-  graph->origin = name;
-  graph->location =
-      ey_arena_format(graph->arena, "%s: %s \"%s\"", importer->source.path, role, name);
 }
 
 void ey_tflite_import_signature(ey_tflite_importer_t *importer,
                                 const ey_tflite_signature_t *signature, bool is_main) {
   ey_graph_t *graph = importer->graph;
   const ey_tflite_subgraph_t *subgraph = signature->subgraph;
-  ports_t inputs = {0}, outputs = {0};
+  ey_ports_t inputs = {0}, outputs = {0};
   ey_map_t sizes = {graph->arena};
   ey_region_t *body = ey_region_begin(graph);
   ey_tflite_values_t values = {0};
   for (int i = 0; i < subgraph->inputs.count; i++) {
     const char *name = signature->input_names.items[i];
-    locate_port(importer, "input", name);
+    ey_locate_port(graph, importer->source.path, "input", name);
     EY_PUSH(graph->arena, values,
             import_input(importer, &sizes, subgraph->inputs.items[i], name, &inputs));
   }
@@ -114,9 +75,9 @@ void ey_tflite_import_signature(ey_tflite_importer_t *importer,
   values = ey_tflite_import_subgraph(importer, subgraph, values);
   ey_nodes_t results = {0};
   for (int i = 0; i < values.count; i++) {
-    locate_port(importer, "output", signature->output_names.items[i]);
+    ey_locate_port(graph, importer->source.path, "output", signature->output_names.items[i]);
     EY_PUSH(graph->arena, results, ey_tflite_interleave(graph, values.items[i]));
-    add_port(graph, &outputs, graph->origin, ey_tflite_value_dtype(values.items[i]));
+    ey_add_port(graph, &outputs, graph->origin, ey_tflite_value_dtype(values.items[i]));
   }
   ey_region_end(graph, results.items, results.count);
   const char *key = signature->key;

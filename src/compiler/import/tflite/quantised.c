@@ -83,18 +83,8 @@ ey_expr_t ey_tflite_store(ey_graph_t *graph, ey_expr_t centred, ey_tflite_grid_t
   return ey_cast(graph, ey_plus(graph, centred, grid.zero), grid.dtype);
 }
 
-// Adding a half itself would carry the float just below it up to 1.
-static ey_expr_t nudged(ey_graph_t *graph, ey_expr_t x) {
-  double half = x->dtype == EY_F64 ? nextafter(0.5, 0) : nextafterf(0.5f, 0);
-  return ey_add(graph, x, ey_copy_sign(graph, ey_number(graph, x, half), x));
-}
-
-ey_expr_t ey_tflite_round(ey_graph_t *graph, ey_expr_t x) {
-  return ey_unary(graph, EY_OP_trunc, nudged(graph, x));
-}
-
 ey_expr_t ey_tflite_round_to_integer(ey_graph_t *graph, ey_expr_t x) {
-  return ey_cast(graph, nudged(graph, x), EY_I32);
+  return ey_cast(graph, ey_round_away(graph, x), EY_I32);
 }
 
 ey_expr_t ey_tflite_store_rounded(ey_graph_t *graph, ey_expr_t centred, ey_tflite_grid_t grid,
@@ -124,7 +114,7 @@ static ey_quantisation_t axis_quantisation(ey_graph_t *graph, const ey_tflite_te
   return (ey_quantisation_t){
       ey_constant(graph, EY_F32, EY_INDICES(ey_int(graph, count)), tensor->scales.data),
       ey_tflite_zero_points(graph, tensor),
-      has_axis ? ey_tflite_axis(graph, tensor->quantised_axis, rank) : 0};
+      has_axis ? ey_wrap_axis(graph, tensor->quantised_axis, rank) : 0};
 }
 
 // A scale or a zero point for each block along the last axis, in a tensor of the subgraph.
@@ -180,7 +170,7 @@ ey_node_t *ey_tflite_quantise(ey_graph_t *graph, ey_node_t *x, const ey_tflite_t
     return ey_compute(
         graph, x->shape,
         ey_tflite_store_rounded(graph, steps, ey_tflite_grid(graph, tensor), EY_TFLITE_LINEAR));
-  steps = ey_tflite_round(graph, steps);
+  steps = ey_round_away(graph, steps);
   if (parameters.zero_point) {
     ey_expr_t zero = parameter_at(graph, parameters.zero_point, parameters.axis, x->shape);
     steps = ey_add(graph, steps, ey_cast(graph, zero, EY_F32));

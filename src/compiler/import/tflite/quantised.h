@@ -50,7 +50,6 @@ ey_tflite_range_t ey_tflite_range(ey_graph_t *graph, ey_tflite_grid_t grid,
 ey_expr_t ey_tflite_store(ey_graph_t *graph, ey_expr_t centred, ey_tflite_grid_t grid,
                           ey_tflite_activation_t activation);
 // A float that is rounded with ties away from zero, as a float and as a saturated i32.
-ey_expr_t ey_tflite_round(ey_graph_t *graph, ey_expr_t x);
 ey_expr_t ey_tflite_round_to_integer(ey_graph_t *graph, ey_expr_t x);
 // The same as ey_tflite_store, for a float that is rounded first.
 ey_expr_t ey_tflite_store_rounded(ey_graph_t *graph, ey_expr_t centred, ey_tflite_grid_t grid,

@@ -88,8 +88,7 @@ static void check_outputs(const ey_tflite_call_t *call) {
   }
 }
 
-static void translate(void *context) {
-  ey_tflite_call_t *call = context;
+static void translate(ey_tflite_call_t *call) {
   const ey_tflite_row_t *row = call->row;
   if (!row)
     ey_tflite_import_host_call(call->graph, call);
@@ -105,23 +104,12 @@ static void translate(void *context) {
   check_outputs(call);
 }
 
-// Passes a failure on, with the types of the innermost operator's inputs added.
-static void translate_or_explain(ey_tflite_call_t *call) {
-  ey_tflite_importer_t *importer = call->importer;
-  ey_graph_t *graph = call->graph;
-  ey_status_t status = ey_arena_run(graph->arena, translate, call);
-  if (!status) return;
-  ey_text_t text = {graph->arena};
-  bool needs_inputs =
-      !importer->is_failure_described && ey_status_code(status) != EY_RESOURCE_EXHAUSTED;
-  importer->is_failure_described = true;
-  importer->held_failure = status;
-  for (int i = 0; needs_inputs && i < EY_MIN(call->inputs.count, MAX_DESCRIBED_INPUTS); i++)
+static void describe_inputs(const void *node, ey_text_t *text) {
+  const ey_tflite_call_t *call = node;
+  for (int i = 0; i < EY_MIN(call->inputs.count, MAX_DESCRIBED_INPUTS); i++)
     if (call->inputs.items[i].node)
-      ey_text_printf(&text, "\n  input %d \"%s\" is %s", i, ey_tflite_input_tensor(call, i)->name,
-                     ey_type_text(graph, call->inputs.items[i].node));
-  importer->held_failure = NULL;
-  ey_arena_throw(graph->arena, text.length ? ey_status_append(status, text.data) : status);
+      ey_text_printf(text, "\n  input %d \"%s\" is %s", i, ey_tflite_input_tensor(call, i)->name,
+                     ey_type_text(call->graph, call->inputs.items[i].node));
 }
 
 static void import_operator(ey_tflite_importer_t *importer, const ey_tflite_subgraph_t *subgraph,
@@ -133,7 +121,10 @@ static void import_operator(ey_tflite_importer_t *importer, const ey_tflite_subg
   for (int i = 0; i < operation->inputs.count; i++)
     EY_PUSH(graph->arena, call.inputs, look_up(importer, values, operation->inputs.items[i]));
   for (int i = 0; i < operation->outputs.count; i++) EY_PUSH(graph->arena, call.outputs, {0});
-  translate_or_explain(&call);
+  ey_error_context_t outer = graph->error_context;
+  graph->error_context = (ey_error_context_t){describe_inputs, &call};
+  translate(&call);
+  graph->error_context = outer;
   for (int i = 0; i < operation->outputs.count; i++)
     ey_map_put(values, operation->outputs.items[i], &call.outputs.items[i]);
 }

@@ -52,12 +52,12 @@ ey_node_t *ey_tflite_sample(ey_graph_t *graph, ey_tflite_function_t function, ey
                         ey_add(graph, first, ey_mul(graph, ey_plus(graph, number, 1), step)), last};
   for (size_t i = 0; i < EY_COUNT_OF(points); i++)
     points[i] = ey_mul(graph, function.apply(graph, points[i], function.parameter), factor);
-  ey_expr_t sample = ey_tflite_round(graph, points[0]);
-  ey_expr_t middle = ey_tflite_round(graph, ey_times(graph, ey_add(graph, points[2], sample), 0.5));
-  ey_expr_t error = ey_sub(graph, middle, ey_tflite_round(graph, points[1]));
-  sample = ey_sub(graph, sample, ey_tflite_round(graph, ey_times(graph, error, 0.5)));
+  ey_expr_t sample = ey_round_away(graph, points[0]);
+  ey_expr_t middle = ey_round_away(graph, ey_times(graph, ey_add(graph, points[2], sample), 0.5));
+  ey_expr_t error = ey_sub(graph, middle, ey_round_away(graph, points[1]));
+  sample = ey_sub(graph, sample, ey_round_away(graph, ey_times(graph, error, 0.5)));
   sample = ey_select(graph, ey_within(graph, position, ey_int(graph, STEPS)), sample,
-                     ey_tflite_round(graph, points[3]));
+                     ey_round_away(graph, points[3]));
   return ey_compute(graph, shape, ey_cast(graph, ey_cast(graph, sample, EY_I16), EY_I32));
 }
 

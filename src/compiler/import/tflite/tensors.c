@@ -34,29 +34,20 @@ ey_indices_t ey_tflite_open_shape(ey_graph_t *graph, const ey_tflite_tensor_t *t
   return read_shape(graph, tensor->name, tensor->signature, -1);
 }
 
-ey_type_t ey_tflite_interleaved_type(ey_graph_t *graph, ey_dtype_t dtype, ey_indices_t shape) {
-  if (!ey_dtype_is_complex(dtype)) return (ey_type_t){dtype, shape};
-  ey_append(graph, &shape, ey_int(graph, 2));
-  return (ey_type_t){dtype == EY_C64 ? EY_F32 : EY_F64, shape};
-}
-
 ey_dtype_t ey_tflite_value_dtype(ey_tflite_value_t value) {
-  if (!value.imaginary) return value.node ? value.node->dtype : EY_DTYPE_NONE;
-  return value.node->dtype == EY_F32 ? EY_C64 : EY_C128;
+  return value.node ? ey_dtype_of_parts((ey_complex_t){value.node, value.imaginary})
+                    : EY_DTYPE_NONE;
 }
 
 ey_node_t *ey_tflite_interleave(ey_graph_t *graph, ey_tflite_value_t value) {
   if (!value.node)
     ey_fail(graph, EY_UNIMPLEMENTED, "a variable's handle cannot be used as a tensor");
-  if (!value.imaginary) return value.node;
-  return ey_stack(graph, (ey_node_t *[]){value.node, value.imaginary}, 2, ey_rank_of(value.node));
+  return ey_interleave(graph, (ey_complex_t){value.node, value.imaginary});
 }
 
 ey_tflite_value_t ey_tflite_separate(ey_graph_t *graph, ey_node_t *node, ey_dtype_t dtype) {
-  if (!ey_dtype_is_complex(dtype)) return (ey_tflite_value_t){node};
-  int last = ey_rank_of(node) - 1;
-  return (ey_tflite_value_t){ey_take(graph, node, last, ey_int(graph, 0)),
-                             ey_take(graph, node, last, ey_int(graph, 1))};
+  ey_complex_t parts = ey_separate(graph, node, ey_dtype_is_complex(dtype));
+  return (ey_tflite_value_t){parts.real, parts.imaginary};
 }
 
 static void check_size(ey_graph_t *graph, const ey_tflite_tensor_t *tensor, ey_type_t type) {
@@ -76,8 +67,8 @@ static ey_node_t *read_constant(ey_tflite_importer_t *importer, const ey_tflite_
   if (tensor->is_external)
     ey_fail(graph, EY_UNIMPLEMENTED,
             "tensor \"%s\" is kept in another file, which is not supported", tensor->name);
-  ey_type_t type = ey_tflite_interleaved_type(graph, ey_tflite_dtype(graph, tensor),
-                                              ey_tflite_stored_shape(graph, tensor));
+  ey_type_t type = ey_interleaved_type(graph, ey_tflite_dtype(graph, tensor),
+                                       ey_tflite_stored_shape(graph, tensor));
   if (tensor->sparsity.file) {
     size_t element_size = (size_t)ey_dtype_bits(tensor->dtype) / 8;
     return ey_constant(graph, type.dtype, type.shape,

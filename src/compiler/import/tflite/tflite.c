@@ -3,22 +3,15 @@
 
 #include <string.h>
 
-#include "compiler/import/bindings.h"
+#include "compiler/import/refusals.h"
 #include "compiler/import/tflite/importer.h"
-
-static void free_held_failure(void *importer) {
-  ey_status_free(((ey_tflite_importer_t *)importer)->held_failure);
-}
 
 static void check_flags(ey_graph_t *graph, const ey_options_t *options) {
   if (options->externalizes_weights)
     ey_fail(graph, EY_UNIMPLEMENTED,
             "--externalize-params is for ONNX; --iree-opt-export-parameters moves this model's "
             "weights to an archive");
-  if (options->demote_f64 || options->demote_i64 || options->promote_f16 || options->promote_bf16)
-    ey_warn(options,
-            "--iree-input-demote-* and -promote-* change only the types of MLIR; "
-            "this TensorFlow Lite model keeps its own");
+  ey_warn_of_type_flags(options, "TensorFlow Lite");
 }
 
 // The first signature, unless another has the name already.
@@ -41,14 +34,10 @@ void ey_import_tflite(ey_graph_t *graph, ey_source_t source, const ey_options_t 
   *importer = (ey_tflite_importer_t){graph,   options, source,  ey_tflite_decode(graph, source),
                                      {arena}, {arena}, {arena}, {arena},
                                      {arena}, {arena}, {arena}};
-  ey_arena_defer(arena, free_held_failure, importer);
   ey_tflite_check_support(importer);
   check_flags(graph, options);
   int main_position = main_signature(graph, &importer->model);
   for (int i = 0; i < importer->model.signatures.count; i++)
     ey_tflite_import_signature(importer, &importer->model.signatures.items[i], i == main_position);
   ey_tflite_import_initialiser(importer);
-  graph->location = source.path;
-  graph->origin = NULL;
-  ey_check_bindings_used(graph, options);
 }

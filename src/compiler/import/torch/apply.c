@@ -34,7 +34,7 @@ void ey_aten_pass(ey_aten_call_t *call, int position, const char *name, ey_aten_
 }
 
 static ey_node_t *conform_part(ey_graph_t *graph, ey_node_t *x, const ey_aten_type_t *type) {
-  x = ey_convert(graph, x, ey_aten_part_dtype(type->dtype));
+  x = ey_convert(graph, x, ey_part_dtype(type->dtype));
   if (!type->has_rank) return x;
   if (!type->shape.count && ey_is_single(x)) return ey_reshape(graph, x, EY_NO_INDICES);
   ey_require_rank(graph, x, type->shape.count, type->shape.count, "the result");
@@ -76,7 +76,7 @@ static ey_dtype_t result_dtype(const ey_aten_call_t *call) {
   if (call->declared.count && call->declared.items->dtype) return call->declared.items->dtype;
   const ey_aten_value_t *self = call->arguments[0];
   if (self && self->items.count) self = self->items.items[0];
-  return self && self->tensor.real ? ey_aten_dtype_of(self->tensor) : EY_F32;
+  return self && self->tensor.real ? ey_dtype_of_parts(self->tensor) : EY_F32;
 }
 
 static void forget_wrong_shapes(ey_aten_call_t *call) {
@@ -88,7 +88,7 @@ static void forget_wrong_shapes(ey_aten_call_t *call) {
 
 static ey_aten_values_t compute_results(ey_aten_call_t *call) {
   ey_dtype_t dtype = result_dtype(call);
-  call->dtype = ey_aten_part_dtype(dtype);
+  call->dtype = ey_part_dtype(dtype);
   int flags = call->callee->row->flags;
   if (ey_dtype_is_complex(dtype) && !(flags & (EY_ATEN_PARTWISE | EY_ATEN_COMPLEX)))
     ey_fail(call->graph, EY_UNIMPLEMENTED, "complex results are not supported");

@@ -119,7 +119,7 @@ static ey_node_t *stored_tensor(ey_pt2_t *reader, const ey_zip_member_t *member,
   ey_graph_t *graph = reader->graph;
   ey_dtype_t dtype = ey_pt2_dtype(reader, description);
   int parts = ey_dtype_is_complex(dtype) ? 2 : 1;
-  ey_type_t type = ey_aten_stored_type(
+  ey_type_t type = ey_interleaved_type(
       graph, dtype, static_sizes(reader, ey_pt2_field(reader, description, "sizes"), 1));
   ey_indices_t strides = static_sizes(reader, ey_pt2_field(reader, description, "strides"), parts);
   if (parts == 2) ey_append(graph, &strides, ey_int(graph, 1));
@@ -165,6 +165,6 @@ ey_pt2_weight_t ey_pt2_weight(ey_pt2_t *reader, const char *name) {
   for (int i = 0; i < type.shape.count; i++)
     ey_text_printf(&identity, " %" PRId64 ":%" PRId64, type.layout->sizes.at[i],
                    type.layout->strides.at[i]);
-  return (ey_pt2_weight_t){ey_aten_separate(graph, stored, ey_dtype_is_complex(type.dtype)), path,
+  return (ey_pt2_weight_t){ey_separate(graph, stored, ey_dtype_is_complex(type.dtype)), path,
                            identity.data, type.layout};
 }

@@ -120,21 +120,13 @@ int ey_aten_choice(ey_aten_call_t *call, const char *name, const char *choices) 
   return position;
 }
 
-int ey_aten_wrap_axis(ey_graph_t *graph, int64_t dimension, int rank) {
-  if (dimension < -rank || dimension >= rank)
-    ey_fail(graph, EY_INVALID_ARGUMENT, "there is no dimension %" PRId64 " among %d", dimension,
-            rank);
-  return (int)(dimension < 0 ? dimension + rank : dimension);
-}
-
 int ey_aten_axis(ey_aten_call_t *call, const char *name, int rank) {
-  return ey_aten_wrap_axis(call->graph, ey_aten_int(call, name), rank);
+  return ey_wrap_axis(call->graph, ey_aten_int(call, name), rank);
 }
 
 ey_ints_t ey_aten_axes(ey_aten_call_t *call, const char *name, int rank) {
   ey_ints_t axes = ey_aten_ints(call, name);
-  for (int i = 0; i < axes.count; i++)
-    axes.at[i] = ey_aten_wrap_axis(call->graph, axes.at[i], rank);
+  for (int i = 0; i < axes.count; i++) axes.at[i] = ey_wrap_axis(call->graph, axes.at[i], rank);
   return axes;
 }
 

@@ -63,7 +63,6 @@ ey_ints_t ey_aten_ints(ey_aten_call_t *call, const char *name);
 int ey_aten_choice(ey_aten_call_t *call, const char *name, const char *choices);
 
 // A dimension, which may count from the end, as an axis.
-int ey_aten_wrap_axis(ey_graph_t *graph, int64_t dimension, int rank);
 int ey_aten_axis(ey_aten_call_t *call, const char *name, int rank);
 ey_ints_t ey_aten_axes(ey_aten_call_t *call, const char *name, int rank);
 

@@ -74,7 +74,7 @@ static ey_nodes_t flatten(ey_graph_t *graph, ey_aten_values_t values) {
   ey_nodes_t nodes = {0};
   for (int i = 0; i < values.count; i++)
     if (values.items[i]->kind != EY_ATEN_NONE)
-      EY_PUSH(graph->arena, nodes, ey_aten_interleave(graph, ey_aten_read(graph, values.items[i])));
+      EY_PUSH(graph->arena, nodes, ey_interleave(graph, ey_aten_read(graph, values.items[i])));
   return nodes;
 }
 
@@ -85,7 +85,7 @@ static ey_aten_values_t unflatten(ey_graph_t *graph, ey_aten_values_t models,
   for (int i = 0; i < models.count; i++) {
     ey_aten_value_t value = {models.items[i]->kind, .layout = models.items[i]->layout};
     if (value.kind != EY_ATEN_NONE)
-      value.tensor = ey_aten_separate(graph, *nodes++, models.items[i]->tensor.imaginary);
+      value.tensor = ey_separate(graph, *nodes++, models.items[i]->tensor.imaginary);
     EY_PUSH(graph->arena, values, ey_aten_new(graph, value));
   }
   return values;
@@ -181,7 +181,7 @@ static ey_aten_values_t iterate(const node_t *node, ey_aten_values_t carried, si
     const ey_aten_type_t *type = &node->declared.items[i];
     if (!type->shape.count || ey_find(&type->shape, NULL) >= 0)
       ey_fail(graph, EY_UNIMPLEMENTED, "a step's results must have known sizes");
-    ey_type_t stored = ey_aten_stored_type(
+    ey_type_t stored = ey_interleaved_type(
         graph, type->dtype, ey_indices_with(type->shape, 0, stepped.items[0]->shape.at[0]));
     EY_PUSH(graph->arena, values, ey_zeros(graph, stored.dtype, stored.shape));
   }

@@ -30,16 +30,16 @@ static const char *node_name(ey_pt2_t *reader, const json_t *node) {
   return name ? name : "";
 }
 
-static void find_missing(ey_pt2_t *reader, const json_t *graph_json, ey_aten_missing_t *missing) {
+static void find_missing(ey_pt2_t *reader, const json_t *graph_json, ey_missing_t *missing) {
   const json_t *nodes = ey_pt2_field(reader, graph_json, "nodes");
   for (size_t i = 0; i < json_array_size(nodes); i++) {
     const json_t *node = json_array_get(nodes, i), *inputs = ey_pt2_field(reader, node, "inputs");
     const char *target = target_of(reader, node);
     reader->nodes_left += MOST_REPEATS;
     if (!ey_aten_find(reader->table, target) && !ey_pt2_is_control(target))
-      ey_aten_note_missing(
-          reader->graph, missing, target,
-          ey_arena_format(reader->graph->arena, "node \"%s\"", node_name(reader, node)));
+      ey_note_missing(reader->graph, missing, target,
+                      ey_arena_format(reader->graph->arena, "node \"%s\"", node_name(reader, node)),
+                      NULL);
     for (size_t j = 0; j < json_array_size(inputs); j++) {
       const json_t *inner =
           json_object_get(json_object_get(json_array_get(inputs, j), "arg"), "as_graph");
@@ -49,10 +49,10 @@ static void find_missing(ey_pt2_t *reader, const json_t *graph_json, ey_aten_mis
 }
 
 void ey_pt2_check_support(ey_pt2_t *reader, const json_t *graph_json) {
-  ey_aten_missing_t missing = {0};
+  ey_missing_t missing = {0};
   reader->nodes_left = SPARE_NODES;
   find_missing(reader, graph_json, &missing);
-  ey_aten_refuse_missing(reader->graph, &missing);
+  ey_refuse_missing(reader->graph, &missing, EY_ATEN_ADVICE);
 }
 
 // The value that PyTorch's formula gives a named integer, or NULL.

@@ -5,10 +5,8 @@
 #include "compiler/import/torch/pt2.h"
 
 #include "base/text.h"
-#include "compiler/import/bindings.h"
+#include "compiler/import/ports.h"
 #include "compiler/import/torch/program.h"
-
-typedef EY_LIST(ey_port_info_t) ports_t;
 
 typedef struct {
   ey_pt2_weight_t stored;
@@ -25,7 +23,7 @@ typedef struct {
   ey_pt2_scope_t scope;
   EY_LIST(weight_t *) weights;
   ey_map_t by_identity, by_name, by_placeholder;  // of weights
-  ports_t inputs, outputs;
+  ey_ports_t inputs, outputs;
   ey_nodes_t results;
 } function_t;
 
@@ -41,10 +39,7 @@ bool ey_is_pt2(ey_source_t source) {
 }
 
 static void locate(function_t *function, const char *role, const char *name) {
-  ey_graph_t *graph = function->graph;
-  graph->origin = name;
-  graph->location =
-      ey_arena_format(graph->arena, "%s: %s \"%s\"", function->reader->archive.path, role, name);
+  ey_locate_port(function->graph, function->reader->archive.path, role, name);
 }
 
 static const json_t *description_of(function_t *function, const char *name) {
@@ -88,9 +83,8 @@ static void load_weights(function_t *function) {
     ey_complex_t tensor = weight->stored.tensor;
     locate(function, "weight", weight->name);
     if (weight->is_state) {
-      ey_type_t type = ey_type_of(ey_aten_interleave(graph, tensor));
-      tensor =
-          ey_aten_separate(graph, ey_global_load(graph, weight->global, type), tensor.imaginary);
+      ey_type_t type = ey_type_of(ey_interleave(graph, tensor));
+      tensor = ey_separate(graph, ey_global_load(graph, weight->global, type), tensor.imaginary);
     }
     weight->value = ey_aten_new(
         graph, (ey_aten_value_t){EY_ATEN_TENSOR, tensor, .layout = weight->stored.layout});
@@ -145,10 +139,6 @@ static ey_index_t input_size(function_t *function, const json_t *size, const cha
   return value;
 }
 
-static void add_port(ey_graph_t *graph, ports_t *ports, const char *name, ey_dtype_t dtype) {
-  EY_PUSH(graph->arena, *ports, {name, .complex_dtype = ey_dtype_is_complex(dtype) ? dtype : 0});
-}
-
 static ey_aten_value_t *import_input(function_t *function, const json_t *argument,
                                      const char *name) {
   ey_graph_t *graph = function->graph;
@@ -159,20 +149,18 @@ static ey_aten_value_t *import_input(function_t *function, const json_t *argumen
                      : json_object_get(argument, "as_sym_bool")  ? EY_BOOL
                                                                  : EY_I64;
   ey_node_t *node = ey_bound_input(graph, function->reader->options, name);
-  if (node && (node->dtype != dtype || ey_dtype_is_complex(dtype)))
-    ey_fail(graph, EY_INVALID_ARGUMENT, "--bind gives %s, and the model takes %s",
-            ey_dtype_name(node->dtype), ey_dtype_name(dtype));
+  if (node) ey_require_bound_type(graph, node, dtype);
   if (!node) {
     ey_indices_t shape = {0};
     for (size_t i = 0; i < json_array_size(sizes); i++)
       ey_append(graph, &shape, input_size(function, json_array_get(sizes, i), name, (int)i));
-    node = ey_argument(graph, ey_aten_stored_type(graph, dtype, shape), name);
+    node = ey_argument(graph, ey_interleaved_type(graph, dtype, shape), name);
     ey_require_rank(graph, node, 0, EY_MAX_RANK, "an input");
-    add_port(graph, &function->inputs, name, dtype);
+    ey_add_port(graph, &function->inputs, name, dtype);
   }
   return ey_aten_new(graph,
                      (ey_aten_value_t){description ? EY_ATEN_TENSOR : EY_ATEN_NUMBER,
-                                       ey_aten_separate(graph, node, ey_dtype_is_complex(dtype))});
+                                       ey_separate(graph, node, ey_dtype_is_complex(dtype))});
 }
 
 static void relate_integer(function_t *function, const char *name, ey_aten_value_t *value) {
@@ -232,8 +220,8 @@ static ey_strings_t import_inputs(function_t *function) {
 
 static void add_result(function_t *function, const char *name, ey_complex_t tensor) {
   ey_graph_t *graph = function->graph;
-  EY_PUSH(graph->arena, function->results, ey_aten_interleave(graph, tensor));
-  add_port(graph, &function->outputs, name, ey_aten_dtype_of(tensor));
+  EY_PUSH(graph->arena, function->results, ey_interleave(graph, tensor));
+  ey_add_port(graph, &function->outputs, name, ey_dtype_of_parts(tensor));
 }
 
 // A program that has been made functional lists its writes among its outputs.
@@ -277,7 +265,7 @@ static void import_outputs(function_t *function, ey_aten_values_t values) {
     ey_aten_value_t *target = target_of_write(function, kind, spec);
     ey_aten_write(
         graph, target,
-        ey_aten_conform(graph, tensors[i], &(ey_aten_type_t){ey_aten_dtype_of(target->tensor)}));
+        ey_aten_conform(graph, tensors[i], &(ey_aten_type_t){ey_dtype_of_parts(target->tensor)}));
   }
 }
 
@@ -291,7 +279,7 @@ static bool store_weights(function_t *function) {
     if (!weight->is_state) weight->global = graph->global_count++;
     has_found |= !weight->is_state;
     weight->is_state = true;
-    ey_global_store(graph, weight->global, ey_aten_interleave(graph, weight->value->tensor));
+    ey_global_store(graph, weight->global, ey_interleave(graph, weight->value->tensor));
   }
   return has_found;
 }
@@ -333,7 +321,7 @@ static void import_initialiser(function_t *function) {
               other->name);
     ey_map_put_string(&by_member, weight->stored.member, weight);
     if (weight->is_state)
-      ey_global_store(graph, weight->global, ey_aten_interleave(graph, weight->stored.tensor));
+      ey_global_store(graph, weight->global, ey_interleave(graph, weight->stored.tensor));
   }
   ey_region_end(graph, NULL, 0);
   if (body->effects.count)
@@ -372,7 +360,4 @@ void ey_import_pt2(ey_graph_t *graph, ey_source_t source, const ey_options_t *op
            .inputs = function.inputs.items,
            .outputs = function.outputs.items});
   import_initialiser(&function);
-  graph->location = source.path;
-  graph->origin = NULL;
-  ey_check_bindings_used(graph, options);
 }

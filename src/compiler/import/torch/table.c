@@ -73,37 +73,3 @@ ey_strings_t ey_aten_list_operators(ey_arena_t *arena) {
   }
   return list;
 }
-
-struct ey_aten_lack {
-  const char *name, *first_place;
-  int count;
-};
-
-void ey_aten_note_missing(ey_graph_t *graph, ey_aten_missing_t *missing, const char *name,
-                          const char *place) {
-  missing->by_name.arena = graph->arena;
-  struct ey_aten_lack *lack = ey_map_get_string(&missing->by_name, name);
-  if (!lack) {
-    lack = EY_NEW(graph->arena, struct ey_aten_lack);
-    *lack = (struct ey_aten_lack){name, place};
-    ey_map_put_string(&missing->by_name, name, lack);
-    EY_PUSH(graph->arena, missing->lacks, lack);
-  }
-  lack->count++;
-}
-
-void ey_aten_refuse_missing(ey_graph_t *graph, const ey_aten_missing_t *missing) {
-  ey_text_t text = {graph->arena};
-  for (int i = 0; i < missing->lacks.count; i++) {
-    const struct ey_aten_lack *lack = missing->lacks.items[i];
-    ey_add_detail(graph, "operator", lack->name);
-    ey_text_printf(&text, "\n  %s (%s", lack->name, lack->first_place);
-    if (lack->count > 1) ey_text_printf(&text, " and %d more", lack->count - 1);
-    ey_text_printf(&text, ")");
-  }
-  if (text.length)
-    ey_fail(graph, EY_UNIMPLEMENTED,
-            "unsupported operators:%s\nUnless the program is already decomposed, its "
-            "run_decompositions() may rewrite them",
-            text.data);
-}

@@ -4,6 +4,7 @@
 // promotion or reads a `dtype` argument: it computes in the stated type, or is converted to it.
 #pragma once
 
+#include "compiler/import/refusals.h"
 #include "compiler/import/torch/values.h"
 #include "compiler/ops/random.h"
 #include "compiler/options/options.h"
@@ -62,13 +63,6 @@ ey_aten_table_t *ey_aten_table(ey_graph_t *graph, const ey_options_t *options);
 // NULL if there is none.
 const ey_aten_operator_t *ey_aten_find(const ey_aten_table_t *table, const char *name);
 
-// Gathers the operators of a model that the table lacks, so that one error can name them all.
-typedef struct {
-  ey_map_t by_name;
-  EY_LIST(struct ey_aten_lack *) lacks;
-} ey_aten_missing_t;
-
-// `place` reads as `node "fc"` or `line 7`.
-void ey_aten_note_missing(ey_graph_t *graph, ey_aten_missing_t *missing, const char *name,
-                          const char *place);
-void ey_aten_refuse_missing(ey_graph_t *graph, const ey_aten_missing_t *missing);
+// Ends the error that lists the operators which the table lacks.
+#define EY_ATEN_ADVICE \
+  "\nUnless the program is already decomposed, its run_decompositions() may rewrite them"

@@ -75,7 +75,7 @@ static ey_complex_t write_through(ey_graph_t *graph, const ey_aten_value_t *view
 
 void ey_aten_write(ey_graph_t *graph, ey_aten_value_t *value, ey_complex_t tensor) {
   ey_complex_t old = ey_aten_read(graph, value);
-  if (value->kind != EY_ATEN_TENSOR || ey_aten_dtype_of(old) != ey_aten_dtype_of(tensor))
+  if (value->kind != EY_ATEN_TENSOR || ey_dtype_of_parts(old) != ey_dtype_of_parts(tensor))
     ey_fail(graph, EY_INVALID_ARGUMENT, "a write would change the type of its target");
   ey_require_shape(graph, tensor.real, old.real->shape, "what is written");
   tensor.real = ey_broadcast_to(graph, tensor.real, old.real->shape);
@@ -139,25 +139,4 @@ bool ey_aten_is_contiguous(const ey_aten_layout_t *layout) {
     expected *= (uint64_t)layout->sizes.at[i];
   }
   return true;
-}
-
-ey_node_t *ey_aten_interleave(ey_graph_t *graph, ey_complex_t tensor) {
-  if (!tensor.imaginary) return tensor.real;
-  return ey_stack(graph, (ey_node_t *[]){tensor.real, tensor.imaginary}, 2,
-                  ey_rank_of(tensor.real));
-}
-
-ey_complex_t ey_aten_separate(ey_graph_t *graph, ey_node_t *stored, bool is_complex) {
-  if (!is_complex) return (ey_complex_t){stored};
-  ey_require_rank(graph, stored, 1, EY_MAX_AXES, "a tensor of complex parts");
-  int last = ey_rank_of(stored) - 1;
-  ey_require_equal(graph, stored->shape.at[last], ey_int(graph, 2),
-                   "a complex number has two parts");
-  return (ey_complex_t){ey_take(graph, stored, last, ey_int(graph, 0)),
-                        ey_take(graph, stored, last, ey_int(graph, 1))};
-}
-
-ey_type_t ey_aten_stored_type(ey_graph_t *graph, ey_dtype_t dtype, ey_indices_t shape) {
-  if (ey_dtype_is_complex(dtype)) ey_append(graph, &shape, ey_int(graph, 2));
-  return (ey_type_t){ey_aten_part_dtype(dtype), shape};
 }

@@ -73,15 +73,3 @@ ey_node_t *ey_aten_replace_view(ey_graph_t *graph, ey_node_t *x, ey_node_t *stan
 ey_node_t *ey_aten_strided(ey_graph_t *graph, ey_node_t *memory, ey_indices_t shape,
                            ey_indices_t strides, ey_index_t offset);
 bool ey_aten_is_contiguous(const ey_aten_layout_t *layout);
-
-// Between two parts and a last axis of 2, which is how complex tensors are stored and passed.
-ey_node_t *ey_aten_interleave(ey_graph_t *graph, ey_complex_t tensor);
-ey_complex_t ey_aten_separate(ey_graph_t *graph, ey_node_t *stored, bool is_complex);
-static inline ey_dtype_t ey_aten_part_dtype(ey_dtype_t dtype) {
-  return dtype == EY_C64 ? EY_F32 : dtype == EY_C128 ? EY_F64 : dtype;
-}
-static inline ey_dtype_t ey_aten_dtype_of(ey_complex_t tensor) {
-  return !tensor.imaginary ? tensor.real->dtype : tensor.real->dtype == EY_F64 ? EY_C128 : EY_C64;
-}
-// The type in which a tensor of this element type and shape is stored.
-ey_type_t ey_aten_stored_type(ey_graph_t *graph, ey_dtype_t dtype, ey_indices_t shape);

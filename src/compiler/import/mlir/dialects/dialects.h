@@ -50,8 +50,6 @@ extern const ey_mlir_rule_t ey_mlir_aten_rule;
 
 // shapes.c. The result's declared sizes, with each dynamic one taken from the list in `operand`.
 ey_indices_t ey_mlir_result_shape(ey_mlir_call_t *call, int result, int operand);
-// The same bytes as a vector of another type. Bools are single bits.
-ey_node_t *ey_mlir_reinterpret(ey_graph_t *graph, ey_node_t *x, ey_dtype_t dtype);
 
 // reductions.c
 ey_numbers_t ey_mlir_load_all(ey_graph_t *graph, ey_mlir_values_t values, ey_indices_t position);

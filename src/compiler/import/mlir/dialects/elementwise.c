@@ -229,13 +229,6 @@ static ey_expr_t shift_in_sign(ey_graph_t *graph, ey_expr_t x, ey_expr_t count) 
                  x->dtype);
 }
 
-// x - trunc(x) is exact, where x + 0.5 is not.
-static ey_expr_t round_away(ey_graph_t *graph, ey_expr_t x) {
-  ey_expr_t size = ey_unary(graph, EY_OP_abs, x), whole = ey_unary(graph, EY_OP_trunc, size);
-  ey_expr_t is_up = ey_le(graph, ey_number(graph, x, 0.5), ey_sub(graph, size, whole));
-  return ey_copy_sign(graph, ey_select(graph, is_up, ey_plus(graph, whole, 1), whole), x);
-}
-
 static ey_number_t is_infinite(ey_mlir_call_t *call, const ey_number_t *x) {
   ey_graph_t *graph = call->graph;
   ey_expr_t wide = ey_widen(graph, x->real);
@@ -248,10 +241,6 @@ static ey_number_t logarithm(ey_mlir_call_t *call, const ey_number_t *x) {
   ey_expr_t natural = ey_unary(call->graph, EY_OP_log, x->real);
   return ey_real(
       ey_div(call->graph, natural, ey_number(call->graph, natural, log(call->rule->variant))));
-}
-
-static ey_expr_t power_of_two(ey_graph_t *graph, ey_expr_t x) {
-  return ey_binary(graph, EY_OP_pow, ey_number(graph, x, 2), x);
 }
 
 static ey_expr_t trailing_zeros(ey_graph_t *graph, ey_expr_t x) {
@@ -272,10 +261,8 @@ static ey_number_t rounded_quotient(ey_mlir_call_t *call, const ey_number_t *x) 
 }
 
 static ey_number_t extreme_ignoring_nan(ey_mlir_call_t *call, const ey_number_t *x) {
-  ey_graph_t *graph = call->graph;
-  ey_expr_t first = ey_select(graph, ey_is_nan(graph, x[0].real), x[1].real, x[0].real);
-  ey_expr_t second = ey_select(graph, ey_is_nan(graph, x[1].real), x[0].real, x[1].real);
-  return ey_real(ey_binary(graph, (ey_op_t)call->rule->variant, first, second));
+  ey_op_t op = (ey_op_t)call->rule->variant;
+  return ey_real(ey_extreme_ignoring_nan(call->graph, op, x[0].real, x[1].real));
 }
 
 static ey_number_t extreme(ey_mlir_call_t *call, const ey_number_t *x) {
@@ -448,10 +435,10 @@ const ey_mlir_rule_t ey_mlir_elementwise_rules[] = {
     UNARY("chlo.lgamma", ey_log_gamma, 0),
     UNARY("chlo.digamma", ey_digamma, 0),
     UNARY("chlo.bessel_i1e", ey_scaled_bessel_i1, 0),
-    UNARY("stablehlo.round_nearest_afz math.round linalg.round", round_away, EY_MLIR_WIDE),
+    UNARY("stablehlo.round_nearest_afz math.round linalg.round", ey_round_away, EY_MLIR_WIDE),
     UNARY("stablehlo.is_finite math.isfinite", ey_mlir_is_finite, EY_MLIR_UNTYPED),
     UNARY("math.isnan", ey_is_nan, EY_MLIR_UNTYPED),
-    UNARY("math.exp2", power_of_two, 0),
+    UNARY("math.exp2", ey_exp2, 0),
     UNARY("math.cttz", trailing_zeros, 0),
     FORMULA("chlo.is_inf math.isinf", 1, is_infinite, EY_MLIR_UNTYPED, 0),
     FORMULA("chlo.is_pos_inf", 1, is_infinite, 0, 1),

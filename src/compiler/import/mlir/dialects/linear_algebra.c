@@ -4,11 +4,8 @@
 
 static ey_complex_t transform_axis(ey_graph_t *graph, ey_complex_t x, int axis, bool is_inverse) {
   int last = ey_rank_of(x.real) - 1;
-  x.real = ey_move_axis(graph, x.real, axis, last);
-  if (x.imaginary) x.imaginary = ey_move_axis(graph, x.imaginary, axis, last);
-  x = ey_fourier_transform(graph, x, is_inverse);
-  return (ey_complex_t){ey_move_axis(graph, x.real, last, axis),
-                        ey_move_axis(graph, x.imaginary, last, axis)};
+  x = ey_fourier_transform(graph, ey_move_complex_axis(graph, x, axis, last), is_inverse);
+  return ey_move_complex_axis(graph, x, last, axis);
 }
 
 static void import_fft(ey_graph_t *graph, ey_mlir_call_t *call) {

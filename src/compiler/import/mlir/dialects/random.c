@@ -116,7 +116,7 @@ static ey_expr_t in_state_order(ey_graph_t *graph, ey_expr_t counter, const ey_n
 }
 
 static void import_random_bits(ey_graph_t *graph, ey_mlir_call_t *call) {
-  ey_node_t *given = ey_mlir_tensor(call, 0), *words = ey_mlir_reinterpret(graph, given, EY_U64);
+  ey_node_t *given = ey_mlir_tensor(call, 0), *words = ey_reinterpret(graph, given, EY_U64);
   int64_t count = ey_static_size(graph, words->shape.at[0], "the size of a generator's state");
   if (count < 2 || count > 3)
     ey_fail(graph, EY_INVALID_ARGUMENT, "a generator's state has 128 or 192 bits");
@@ -132,8 +132,7 @@ static void import_random_bits(ey_graph_t *graph, ey_mlir_call_t *call) {
       graph, state, shape, ey_dtype_bits(dtype) == 64);
   state[1] = in_state_order(graph, state[1], given);
   words = ey_vector_of(graph, EY_U64, state, (int)count);
-  ey_mlir_give(call,
-               ey_reshape(graph, ey_mlir_reinterpret(graph, words, given->dtype), given->shape));
+  ey_mlir_give(call, ey_reshape(graph, ey_reinterpret(graph, words, given->dtype), given->shape));
   ey_mlir_give_computed(call, shape, ey_cast(graph, element, dtype));
 }
 

@@ -215,34 +215,6 @@ static void import_dimension_size(ey_graph_t *graph, ey_mlir_call_t *call) {
   ey_mlir_give(call, ey_scalar(graph, ey_index_as(graph, size, EY_I32)));
 }
 
-static int stored_bits(ey_dtype_t dtype) { return dtype == EY_BOOL ? 1 : ey_dtype_bits(dtype); }
-
-static ey_dtype_t unsigned_like(ey_dtype_t dtype) {
-  return dtype == EY_BOOL ? EY_BOOL : ey_integer_dtype(ey_dtype_bits(dtype), false);
-}
-
-ey_node_t *ey_mlir_reinterpret(ey_graph_t *graph, ey_node_t *x, ey_dtype_t dtype) {
-  int from = stored_bits(x->dtype), to = stored_bits(dtype);
-  ey_dtype_t wide = unsigned_like(from > to ? x->dtype : dtype);
-  ey_index_t ratio = ey_int(graph, from > to ? from / to : to / from),
-             count = ey_product(graph, x->shape);
-  x = ey_reshape(graph, x, EY_INDICES(count));
-  count = from > to ? ey_index_mul(graph, count, ratio)
-                    : ey_exact_quotient(graph, count, ratio, "the bits do not fill whole elements");
-  ey_index_t at = ey_axes(graph, EY_INDICES(count)).at[0];
-  ey_index_t field = from > to ? ey_index_mod(graph, at, ratio) : ey_axis(graph, ratio);
-  ey_index_t source = from > to ? ey_index_div(graph, at, ratio)
-                                : ey_index_add(graph, ey_index_mul(graph, at, ratio), field);
-  ey_expr_t bits =
-      ey_bitcast(graph, ey_load(graph, x, EY_INDICES(source)), unsigned_like(x->dtype));
-  ey_expr_t shift = ey_index_as(graph, ey_index_scale(graph, field, EY_MIN(from, to)), wide);
-  bits = ey_binary(graph, from > to ? EY_OP_shr : EY_OP_shl, ey_cast(graph, bits, wide), shift);
-  if (from <= to) bits = ey_reduce(graph, EY_OP_or, EY_INDICES(field), bits);
-  if (to == 1) bits = ey_and(graph, bits, ey_number(graph, bits, 1));
-  return ey_compute(graph, EY_INDICES(count),
-                    ey_bitcast(graph, ey_cast(graph, bits, unsigned_like(dtype)), dtype));
-}
-
 static void import_bitcast(ey_graph_t *graph, ey_mlir_call_t *call) {
   const ey_mlir_type_t *type = ey_mlir_result_type(call, 0);
   const ey_options_t *options = call->importer->options;
@@ -253,7 +225,7 @@ static void import_bitcast(ey_graph_t *graph, ey_mlir_call_t *call) {
   ey_mlir_value_t value = ey_mlir_operand(call, 0);
   ey_indices_t shape = ey_mlir_shape(graph, value);
   ey_number_t element = ey_mlir_load(graph, value, ey_axes(graph, shape));
-  if (stored_bits(element.real->dtype) == stored_bits(dtype) && !element.imaginary &&
+  if (ey_value_bits(element.real->dtype) == ey_value_bits(dtype) && !element.imaginary &&
       !type->is_complex) {
     element.real = ey_bitcast(graph, element.real, dtype);
     ey_mlir_give_value(call, value->scalar.real ? ey_mlir_of_number(graph, element)
@@ -264,7 +236,7 @@ static void import_bitcast(ey_graph_t *graph, ey_mlir_call_t *call) {
     ey_append(graph, &shape, ey_int(graph, type->sizes[type->rank - 1]));
   if (type->rank >= 0 && type->rank < shape.count) shape.count--;
   if (type->is_complex) ey_append(graph, &shape, ey_int(graph, 2));
-  ey_node_t *flat = ey_mlir_reinterpret(graph, ey_mlir_interleave(graph, value), dtype);
+  ey_node_t *flat = ey_reinterpret(graph, ey_mlir_interleave(graph, value), dtype);
   ey_mlir_give_value(call, ey_mlir_separate(graph, ey_reshape(graph, flat, shape), type));
 }
 

@@ -298,7 +298,7 @@ static void import_collapse_shape(ey_graph_t *graph, ey_mlir_call_t *call) {
 static void import_reshape(ey_graph_t *graph, ey_mlir_call_t *call) {
   const ey_mlir_item_t *sizes = ey_mlir_find(call, "output_shape");
   ey_node_t *x = ey_mlir_tensor(call, 0);
-  if (call->rule->variant) x = ey_mlir_reinterpret(graph, x, ey_mlir_result_dtype(call, 0));
+  if (call->rule->variant) x = ey_reinterpret(graph, x, ey_mlir_result_dtype(call, 0));
   ey_mlir_give(call, ey_reshape(graph, x,
                                 sizes ? as_sizes(graph, ey_mlir_mixed_list(call, sizes), 0)
                                       : shape_from_last_operands(call)));

@@ -23,7 +23,7 @@ static const ey_aten_operator_t *find_operator(ey_mlir_importer_t *importer,
 }
 
 static void find_missing(ey_mlir_importer_t *importer, const ey_mlir_region_t *region,
-                         ey_aten_missing_t *missing) {
+                         ey_missing_t *missing) {
   for (; region; region = region->next)
     for (int i = 0; i < region->operations.count; i++) {
       const ey_mlir_operation_t *operation = region->operations.items[i];
@@ -33,17 +33,17 @@ static void find_missing(ey_mlir_importer_t *importer, const ey_mlir_region_t *r
           ey_mlir_is_one_of(operation->name, "torch.prim.If.yield torch.prim.Loop.condition") ||
           find_operator(importer, operation);
       if (!is_known)
-        ey_aten_note_missing(importer->graph, missing, operator_name(operation),
-                             ey_arena_format(importer->graph->arena, "line %d", operation->line));
+        ey_note_missing(importer->graph, missing, operator_name(operation),
+                        ey_arena_format(importer->graph->arena, "line %d", operation->line), NULL);
       for (int j = 0; j < operation->regions.count; j++)
         find_missing(importer, operation->regions.items[j], missing);
     }
 }
 
 void ey_mlir_check_torch_support(ey_mlir_importer_t *importer) {
-  ey_aten_missing_t missing = {0};
+  ey_missing_t missing = {0};
   find_missing(importer, &importer->file.top, &missing);
-  ey_aten_refuse_missing(importer->graph, &missing);
+  ey_refuse_missing(importer->graph, &missing, EY_ATEN_ADVICE);
 }
 
 static ey_aten_value_t *to_aten(ey_mlir_importer_t *importer, ey_mlir_value_t value) {

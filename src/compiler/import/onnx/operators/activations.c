@@ -39,24 +39,14 @@ static ey_expr_t hard_sigmoid(ey_graph_t *graph, arguments_t given) {
   return ey_clamp_between(graph, affine(graph, given), 0, 1);
 }
 
-static ey_expr_t hard_swish(ey_graph_t *graph, arguments_t given) {
-  return ey_mul(graph, given.x, hard_sigmoid(graph, (arguments_t){given.x, 1.0 / 6, 0.5}));
-}
-
 static ey_expr_t leaky_relu(ey_graph_t *graph, arguments_t given) {
   ey_expr_t below = ey_times(graph, given.x, given.alpha);
   return ey_select(graph, ey_is_negative(graph, given.x), below, given.x);
 }
 
-static ey_expr_t mish(ey_graph_t *graph, arguments_t given) {
-  return ey_mul(graph, given.x, ey_unary(graph, EY_OP_tanh, ey_softplus(graph, given.x)));
-}
-
 static ey_expr_t parametric_softplus(ey_graph_t *graph, arguments_t given) {
   return ey_times(graph, ey_softplus(graph, ey_times(graph, given.x, given.beta)), given.alpha);
 }
-
-static ey_expr_t relu(ey_graph_t *graph, arguments_t given) { return ey_relu(graph, given.x); }
 
 static ey_expr_t scaled_tanh(ey_graph_t *graph, arguments_t given) {
   ey_expr_t scaled = ey_times(graph, given.x, given.beta);
@@ -65,14 +55,6 @@ static ey_expr_t scaled_tanh(ey_graph_t *graph, arguments_t given) {
 
 static ey_expr_t selu(ey_graph_t *graph, arguments_t given) {
   return ey_times(graph, elu(graph, given), given.beta);
-}
-
-static ey_expr_t sigmoid(ey_graph_t *graph, arguments_t given) {
-  return ey_sigmoid(graph, given.x);
-}
-
-static ey_expr_t softplus(ey_graph_t *graph, arguments_t given) {
-  return ey_softplus(graph, given.x);
 }
 
 static ey_expr_t softsign(ey_graph_t *graph, arguments_t given) {
@@ -93,6 +75,7 @@ typedef struct {
   ey_expr_t (*apply)(ey_graph_t *graph, arguments_t given);
   int arity;
   double alpha, beta;
+  ey_expr_t (*plain)(ey_graph_t *graph, ey_expr_t x);  // in place of `apply`, with no parameters
 } function_t;
 
 static const function_t functions[] = {
@@ -101,16 +84,16 @@ static const function_t functions[] = {
     {"Clip", clip, 2, -INFINITY, INFINITY},
     {"Elu", elu, 1, 1},
     {"HardSigmoid", hard_sigmoid, 2, 0.2, 0.5},
-    {"HardSwish", hard_swish},
+    {"HardSwish", .plain = ey_hard_swish},
     {"LeakyRelu", leaky_relu, 1, 0.01},
-    {"Mish", mish},
+    {"Mish", .plain = ey_mish},
     {"ParametricSoftplus", parametric_softplus, 2, 1, 1},
     {"QuickGelu", swish, 1, 1.702},
-    {"Relu", relu},
+    {"Relu", .plain = ey_relu},
     {"ScaledTanh", scaled_tanh, 2, 1, 1},
     {"Selu", selu, 2, 1.67326319217681884765625, 1.05070102214813232421875},
-    {"Sigmoid", sigmoid},
-    {"Softplus", softplus},
+    {"Sigmoid", .plain = ey_sigmoid},
+    {"Softplus", .plain = ey_softplus},
     {"Softsign", softsign},
     {"Swish", swish, 1, 1},
     {"Tanh", scaled_tanh, 0, 1, 1},
@@ -132,7 +115,9 @@ ey_expr_t ey_onnx_activate(ey_graph_t *graph, ey_onnx_activation_t activation, e
   arguments_t given = {ey_widen(graph, x), function->alpha, function->beta};
   if (function->arity > 0 && !isnan(activation.alpha)) given.alpha = activation.alpha;
   if (function->arity > 1 && !isnan(activation.beta)) given.beta = activation.beta;
-  return ey_cast(graph, function->apply(graph, given), x->dtype);
+  return ey_cast(graph,
+                 function->plain ? function->plain(graph, given.x) : function->apply(graph, given),
+                 x->dtype);
 }
 
 ey_node_t *ey_onnx_fused_activation(ey_onnx_call_t *call, ey_node_t *x) {
@@ -161,9 +146,7 @@ static ey_node_t *import_activation(ey_graph_t *graph, ey_onnx_call_t *call) {
 enum { BY_ERF, BY_TANH };
 
 static ey_node_t *gelu_of(ey_graph_t *graph, ey_node_t *x, bool is_by_tanh) {
-  ey_expr_t element = ey_each(graph, x);
-  return ey_compute(graph, x->shape,
-                    is_by_tanh ? ey_gelu_by_tanh(graph, element) : ey_gelu(graph, element));
+  return ey_apply(graph, is_by_tanh ? ey_gelu_by_tanh : ey_gelu, x);
 }
 
 static ey_node_t *biased_input(ey_graph_t *graph, ey_onnx_call_t *call) {

@@ -81,18 +81,15 @@ static ey_node_t *import_bit_shift(ey_graph_t *graph, ey_onnx_call_t *call) {
 }
 
 static ey_node_t *import_reciprocal(ey_graph_t *graph, ey_onnx_call_t *call) {
-  ey_node_t *x = ey_onnx_input(call, 0);
-  return ey_compute(graph, x->shape, ey_reciprocal(graph, ey_each(graph, x)));
+  return ey_apply(graph, ey_reciprocal, ey_onnx_input(call, 0));
 }
 
 static ey_node_t *import_sign(ey_graph_t *graph, ey_onnx_call_t *call) {
-  ey_node_t *x = ey_onnx_input(call, 0);
-  return ey_compute(graph, x->shape, ey_sign(graph, ey_each(graph, x)));
+  return ey_apply(graph, ey_sign, ey_onnx_input(call, 0));
 }
 
 static ey_node_t *import_is_nan(ey_graph_t *graph, ey_onnx_call_t *call) {
-  ey_node_t *x = ey_onnx_input(call, 0);
-  return ey_compute(graph, x->shape, ey_is_nan(graph, ey_each(graph, x)));
+  return ey_apply(graph, ey_is_nan, ey_onnx_input(call, 0));
 }
 
 static ey_node_t *import_is_inf(ey_graph_t *graph, ey_onnx_call_t *call) {
@@ -137,20 +134,12 @@ static ey_expr_t cast_to_power_of_two(ey_graph_t *graph, ey_onnx_call_t *call, e
   return ey_bitcast(graph, ey_cast(graph, exponent, EY_U8), EY_F8E8M0FNU);
 }
 
-// Ties go away from zero, as in ONNX Runtime.
-static ey_expr_t nearest_integer(ey_graph_t *graph, ey_expr_t x) {
-  x = ey_widen(graph, x);
-  ey_expr_t whole = ey_unary(graph, EY_OP_trunc, x);
-  ey_expr_t carry = ey_unary(graph, EY_OP_trunc, ey_times(graph, ey_sub(graph, x, whole), 2));
-  return ey_cast(graph, ey_add(graph, whole, carry), EY_I32);
-}
-
 // A float reaches a narrow integer by way of an i32, whose low bits it keeps, as in ONNX Runtime
 // and PyTorch. For 2 or 4 bits it is rounded, as in ONNX Runtime, and one that is out of range
 // gives 0, as in the standard's reference.
 static ey_expr_t before_wrapping(ey_graph_t *graph, ey_expr_t x, ey_dtype_t dtype) {
   if (!ey_dtype_is_packed(dtype)) return ey_dtype_bits(dtype) < 32 ? ey_cast(graph, x, EY_I32) : x;
-  ey_expr_t whole = nearest_integer(graph, x);
+  ey_expr_t whole = ey_cast(graph, ey_round_away(graph, ey_widen(graph, x)), EY_I32);
   ey_expr_t fits = ey_eq(graph, whole, ey_cast(graph, ey_cast(graph, whole, dtype), EY_I32));
   return ey_select(graph, fits, whole, ey_number(graph, whole, 0));
 }

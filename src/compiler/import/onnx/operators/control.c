@@ -26,24 +26,25 @@ static void import_branch_region(void *context) {
   branch->region = region;
 }
 
+static void free_failure(void *status) { ey_status_free(*(ey_status_t *)status); }
+
 // Exporters guard operators with tests of the very sizes that would make them invalid. So a branch
 // whose sizes cannot work is no error until it is taken.
 static void try_branch(ey_graph_t *graph, branch_t *branch, bool may_fail) {
   ey_graph_t before = *graph;
-  ey_onnx_importer_t *importer = branch->call->importer;
+  ey_status_t *failure = EY_NEW(graph->arena, ey_status_t);
+  ey_arena_defer(graph->arena, free_failure, failure);
   ey_status_t status = ey_arena_run(graph->arena, import_branch_region, branch);
   if (!may_fail || ey_status_code(status) != EY_INVALID_ARGUMENT)
     ey_arena_check(graph->arena, status);
   graph->region = before.region;
   graph->location = before.location;
   graph->origin = before.origin;
+  graph->error_context = before.error_context;
   if (!status) return;
-  importer->held_failure = status;
-  importer->is_failure_described = false;
-  ey_warn(importer->options, "a call that takes this branch will fail: %s",
+  *failure = status;
+  ey_warn(branch->call->importer->options, "a call that takes this branch will fail: %s",
           ey_status_message(status));
-  importer->held_failure = NULL;
-  ey_status_free(status);
 }
 
 static bool are_equal_lists(const ey_onnx_value_t *first, const ey_onnx_value_t *second) {
@@ -262,14 +263,14 @@ static ey_onnx_values_t scan_values(ey_onnx_call_t *call, ey_onnx_values_t value
   ey_nodes_t inputs = {0};
   for (int i = 0; i < scanned_count; i++) {
     ey_node_t *x = values.items[states.count + i]->tensor;
-    int axis = ey_onnx_axis(call, setting(call, "scan_input_axes", i), ey_rank_of(x));
+    int axis = ey_wrap_axis(call->graph, setting(call, "scan_input_axes", i), ey_rank_of(x));
     bool is_reversed = setting(call, "scan_input_directions", i) || setting(call, "directions", i);
     EY_PUSH(graph->arena, inputs, ey_reverse(graph, ey_move_axis(graph, x, axis, 0), is_reversed));
   }
   ey_onnx_values_t results = ey_onnx_scan(call, states, inputs, run_body);
   for (int i = 0; states.count + i < results.count; i++) {
     ey_node_t *y = results.items[states.count + i]->tensor;
-    int axis = ey_onnx_axis(call, setting(call, "scan_output_axes", i), ey_rank_of(y));
+    int axis = ey_wrap_axis(call->graph, setting(call, "scan_output_axes", i), ey_rank_of(y));
     y = ey_reverse(graph, y, setting(call, "scan_output_directions", i) != 0);
     results.items[states.count + i] = ey_onnx_value_of(graph, ey_move_axis(graph, y, 0, axis));
   }

@@ -71,13 +71,10 @@ static bool counts_exactly(ey_expr_t start, ey_expr_t delta) {
 // Floats are counted in f64, as in ONNX Runtime: in f32, a quotient just above a whole number would
 // round down to it. Not every device has f64, so it is used only where it can matter.
 static ey_expr_t count_steps(ey_graph_t *graph, ey_expr_t start, ey_expr_t limit, ey_expr_t delta) {
-  if (!ey_dtype_is_float(start->dtype)) {
-    ey_expr_t almost_a_step = ey_sub(graph, delta, ey_sign(graph, delta));
-    return ey_div(graph, ey_add(graph, ey_sub(graph, limit, start), almost_a_step), delta);
-  }
-  ey_dtype_t dtype = counts_exactly(start, delta) ? start->dtype : EY_F64;
+  bool needs_f64 = ey_dtype_is_float(start->dtype) && !counts_exactly(start, delta);
+  ey_dtype_t dtype = needs_f64 ? EY_F64 : start->dtype;
   ey_expr_t distance = ey_sub(graph, ey_cast(graph, limit, dtype), ey_cast(graph, start, dtype));
-  return ey_unary(graph, EY_OP_ceil, ey_div(graph, distance, ey_cast(graph, delta, dtype)));
+  return ey_count_steps(graph, distance, ey_cast(graph, delta, dtype));
 }
 
 static ey_node_t *import_range(ey_graph_t *graph, ey_onnx_call_t *call) {
@@ -110,7 +107,7 @@ static ey_node_t *import_eye_like(ey_graph_t *graph, ey_onnx_call_t *call) {
 
 static ey_node_t *import_one_hot(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *indices = ey_onnx_input(call, 0);
-  int axis = ey_onnx_axis(call, ey_onnx_int(call, "axis", -1), ey_rank_of(indices) + 1);
+  int axis = ey_wrap_axis(call->graph, ey_onnx_int(call, "axis", -1), ey_rank_of(indices) + 1);
   ey_index_t depth = ey_size_from(graph, ey_onnx_element(call, 1, 0), 1, EY_MAX_SIZE);
   ey_indices_t shape = ey_indices_insert(graph, indices->shape, axis, depth);
   ey_indices_t axes = ey_axes(graph, shape);

@@ -91,7 +91,7 @@ static ey_node_t *activate_experts(ey_graph_t *graph, ey_onnx_call_t *call, ey_n
   switch (ey_onnx_choice(call, "activation_type", "relu|gelu|silu|identity|swiglu")) {
     case RELU: return ey_compute(graph, x->shape, ey_relu(graph, each));
     case GELU: return ey_compute(graph, x->shape, ey_gelu_by_tanh(graph, each));
-    case SILU: return ey_compute(graph, x->shape, ey_mul(graph, each, ey_sigmoid(graph, each)));
+    case SILU: return ey_compute(graph, x->shape, ey_silu(graph, each));
     case SWIGLU: return interleaved_swiglu(graph, call, x);
     default: return x;
   }

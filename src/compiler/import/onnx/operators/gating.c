@@ -35,7 +35,7 @@ static ey_node_t *import_linear_attention_gate(ey_graph_t *graph, ey_onnx_call_t
   enum { A, BIAS, SCALE, B };
   ey_node_t *a = ey_onnx_input(call, A);
   ey_node_t *sum = ey_apply_onto(graph, EY_OP_add, ey_widened(graph, a), ey_onnx_input(call, BIAS));
-  ey_node_t *rate = ey_compute(graph, sum->shape, ey_softplus(graph, ey_each(graph, sum)));
+  ey_node_t *rate = ey_apply(graph, ey_softplus, sum);
   if (ey_onnx_optional(call, B) || ey_onnx_wants(call, 1))
     ey_onnx_set_output(
         call, 1, ey_convert(graph, activated(graph, ey_onnx_input(call, B), false), a->dtype));

@@ -1,6 +1,7 @@
 // Gathers, scatters and selections, whose positions come from data.
 #include "compiler/import/onnx/operators/operators.h"
 #include "compiler/ops/compaction.h"
+#include "compiler/ops/sequences.h"
 
 static ey_node_t *import_gather(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *x = ey_onnx_input(call, 0);
@@ -14,7 +15,7 @@ static ey_node_t *import_gather_elements(ey_graph_t *graph, ey_onnx_call_t *call
 
 static ey_node_t *import_gather_nd(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *x = ey_onnx_input(call, 0);
-  int batch_rank = ey_onnx_axis(call, ey_onnx_int(call, "batch_dims", 0), ey_rank_of(x));
+  int batch_rank = ey_wrap_axis(call->graph, ey_onnx_int(call, "batch_dims", 0), ey_rank_of(x));
   return ey_gather_slices(graph, x, ey_onnx_input(call, 1), batch_rank);
 }
 
@@ -71,39 +72,23 @@ static ey_node_t *import_tensor_scatter(ey_graph_t *graph, ey_onnx_call_t *call)
 
 static ey_node_t *import_reverse_sequence(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *x = ey_onnx_ranked_input(call, 0, 2, EY_MAX_RANK), *lengths = ey_onnx_input(call, 1);
-  int batch = ey_onnx_axis(call, ey_onnx_int(call, "batch_axis", 1), 2);
-  int time = ey_onnx_axis(call, ey_onnx_int(call, "time_axis", 0), 2);
-  ey_require_shape(graph, lengths, EY_INDICES(x->shape.at[batch]), "the lengths");
-  ey_indices_t axes = ey_axes(graph, x->shape);
-  ey_expr_t length = ey_cast(graph, ey_load(graph, lengths, EY_INDICES(axes.at[batch])), EY_I64);
-  ey_expr_t step = ey_from_index(graph, axes.at[time]);
-  ey_expr_t mirrored = ey_plus(graph, ey_sub(graph, length, step), -1);
-  ey_expr_t source = ey_select(graph, ey_lt(graph, step, length), mirrored, step);
-  return ey_gather_elements(graph, x, ey_compute(graph, x->shape, source), time);
+  int batch = ey_wrap_axis(call->graph, ey_onnx_int(call, "batch_axis", 1), 2);
+  int time = ey_wrap_axis(call->graph, ey_onnx_int(call, "time_axis", 0), 2);
+  return ey_reverse_sequences(graph, x, lengths, time, batch);
 }
 
-static ey_node_t *flattened(ey_graph_t *graph, ey_node_t *x) {
-  return ey_merge_axes(graph, x, 0, ey_rank_of(x));
-}
-
+// A scalar has no coordinates, but is counted.
 static ey_node_t *import_non_zero(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *x = ey_onnx_input(call, 0);
-  ey_node_t *offsets = ey_true_positions(graph, flattened(graph, ey_convert(graph, x, EY_BOOL)));
-  int rank = ey_rank_of(x);
-  if (!rank) return ey_zeros(graph, EY_I64, EY_INDICES(ey_int(graph, 0), offsets->shape.at[0]));
-  ey_node_t *rows[EY_MAX_RANK];
-  for (int axis = rank - 1; axis >= 0; axis--) {
-    ey_node_t *size = ey_scalar(graph, ey_from_index(graph, x->shape.at[axis]));
-    rows[axis] = axis ? ey_apply_onto(graph, EY_OP_rem, offsets, size) : offsets;
-    offsets = ey_apply_onto(graph, EY_OP_div, offsets, size);
-  }
-  return ey_stack(graph, rows, rank, 0);
+  ey_nodes_t rows = ey_true_coordinates(graph, ey_rank_of(x) ? x : ey_as_vector(graph, x));
+  return ey_slice(graph, ey_stack(graph, rows.items, rows.count, 0), 0, ey_int(graph, 0),
+                  ey_int(graph, ey_rank_of(x)));
 }
 
 static ey_node_t *import_compress(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *x = ey_onnx_input(call, 0);
   ey_node_t *mask = ey_convert(graph, ey_onnx_ranked_input(call, 1, 1, 1), EY_BOOL);
-  if (!ey_onnx_attribute(call, "axis")) x = flattened(graph, x);
+  if (!ey_onnx_attribute(call, "axis")) x = ey_as_vector(graph, x);
   return ey_gather(graph, x, ey_true_positions(graph, mask), ey_onnx_axis_of(call, x, 0));
 }
 

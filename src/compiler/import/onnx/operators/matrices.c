@@ -1,5 +1,4 @@
 // Matrix products and determinants.
-#include <string.h>
 
 #include "compiler/import/onnx/operators/operators.h"
 #include "compiler/ops/determinant.h"
@@ -44,8 +43,7 @@ static ey_node_t *import_gemm_fast_gelu(ey_graph_t *graph, ey_onnx_call_t *call)
   ey_node_t *x = ey_onnx_input(call, 0);
   ey_node_t *y = ey_apply_onto(graph, EY_OP_add, ey_matmul(graph, x, ey_onnx_input(call, 1)),
                                ey_onnx_optional(call, 2));
-  return ey_convert(graph, ey_compute(graph, y->shape, ey_gelu_by_tanh(graph, ey_each(graph, y))),
-                    x->dtype);
+  return ey_convert(graph, ey_apply(graph, ey_gelu_by_tanh, y), x->dtype);
 }
 
 // The distance from each row of one matrix to each row of another.
@@ -61,52 +59,11 @@ static ey_node_t *import_distances(ey_graph_t *graph, ey_onnx_call_t *call) {
   return takes_root ? ey_apply_unary(graph, EY_OP_sqrt, squares) : squares;
 }
 
-// A letter is its own label. The axes of an ellipsis are labelled ..., -2, -1.
-static ey_ints_t parse_term(ey_graph_t *graph, const char *term, size_t length, int hidden_count) {
-  ey_ints_t labels = {0};
-  for (size_t i = 0; i < length; i++) {
-    char letter = term[i];
-    if (strncmp(term + i, "...", 3) == 0) {
-      for (int label = -hidden_count; label < 0; label++) ey_ints_append(graph, &labels, label);
-      i += 2;
-    } else if ((letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z')) {
-      ey_ints_append(graph, &labels, letter);
-    } else if (letter != ' ') {
-      ey_fail(graph, EY_INVALID_ARGUMENT, "'%c' cannot stand there in the equation", letter);
-    }
-  }
-  return labels;
-}
-
-// With no arrow, the result has the ellipsis and then the letters that occur once, in order.
-static ey_ints_t implied_result(ey_graph_t *graph, const char *equation, int hidden_count) {
-  ey_ints_t labels = parse_term(graph, "...", 3, hidden_count);
-  for (int letter = 'A'; letter <= 'z'; letter++)
-    if (strchr(equation, letter) && strchr(equation, letter) == strrchr(equation, letter))
-      ey_ints_append(graph, &labels, letter);
-  return labels;
-}
-
 static ey_node_t *import_einsum(ey_graph_t *graph, ey_onnx_call_t *call) {
-  const char *equation = ey_onnx_string(call, "equation", NULL), *term = equation;
   ey_dtype_t dtype = ey_onnx_input(call, 0)->dtype;
-  int count = call->inputs.count, most_hidden = 0;
-  ey_labelled_t *operands = EY_NEW_ARRAY(graph->arena, ey_labelled_t, count);
-  for (int i = 0; i < count; i++) {
-    size_t length = strcspn(term, ",-");
-    if ((term[length] == ',') != (i + 1 < count))
-      ey_fail(graph, EY_INVALID_ARGUMENT, "\"%s\" does not have %d operands", equation, count);
-    ey_node_t *x = ey_onnx_input(call, i);
-    int hidden_count = ey_rank_of(x) - parse_term(graph, term, length, 0).count;
-    operands[i] = (ey_labelled_t){x, parse_term(graph, term, length, hidden_count)};
-    most_hidden = EY_MAX(most_hidden, hidden_count);
-    term += length + (i + 1 < count);
-  }
-  if (*term && term[1] != '>')
-    ey_fail(graph, EY_INVALID_ARGUMENT, "\"%s\" has a stray -", equation);
-  ey_ints_t result = *term ? parse_term(graph, term + 2, strlen(term + 2), most_hidden)
-                           : implied_result(graph, equation, most_hidden);
-  return ey_convert(graph, ey_einsum(graph, operands, count, result, ey_sum_dtype(dtype)), dtype);
+  const char *equation = ey_onnx_string(call, "equation", NULL);
+  return ey_convert(graph, ey_einsum_equation(graph, equation, ey_onnx_inputs_from(call, 0)),
+                    dtype);
 }
 
 static ey_node_t *import_det(ey_graph_t *graph, ey_onnx_call_t *call) {

@@ -11,11 +11,6 @@ static ey_normalised_t normalise(ey_graph_t *graph, ey_onnx_call_t *call, ey_nod
                                     : ey_normalise_by_rms(graph, x, axes, epsilon);
 }
 
-static ey_node_t *scale_and_shift(ey_graph_t *graph, ey_node_t *x, ey_node_t *scale,
-                                  ey_node_t *bias) {
-  return ey_apply_onto(graph, EY_OP_add, ey_apply_onto(graph, EY_OP_mul, x, scale), bias);
-}
-
 static ey_node_t *import_layer_normalization(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *x = ey_onnx_input(call, 0), *scale = ey_onnx_input(call, 1);
   ey_axis_mask_t axes = ey_axis_range(ey_onnx_axis_of(call, x, -1), ey_rank_of(x));
@@ -24,7 +19,7 @@ static ey_node_t *import_layer_normalization(ey_graph_t *graph, ey_onnx_call_t *
   if (normalised.mean) ey_onnx_set_output(call, 1, ey_convert(graph, normalised.mean, stash));
   ey_onnx_set_output(call, normalised.mean ? 2 : 1,
                      ey_convert(graph, normalised.inverse_deviation, stash));
-  ey_node_t *y = scale_and_shift(graph, normalised.result, scale, ey_onnx_optional(call, 2));
+  ey_node_t *y = ey_scale_and_shift(graph, normalised.result, scale, ey_onnx_optional(call, 2));
   return ey_convert(graph, y, scale->dtype);
 }
 
@@ -38,8 +33,8 @@ static ey_node_t *import_skip_normalization(ey_graph_t *graph, ey_onnx_call_t *c
   if (normalised.mean) ey_onnx_set_output(call, 1, normalised.mean);
   ey_onnx_set_output(call, 2, normalised.inverse_deviation);
   ey_onnx_set_output(call, 3, ey_convert(graph, sum, x->dtype));
-  ey_node_t *y = scale_and_shift(graph, normalised.result, ey_onnx_input(call, 2),
-                                 has_beta ? ey_onnx_optional(call, 3) : NULL);
+  ey_node_t *y = ey_scale_and_shift(graph, normalised.result, ey_onnx_input(call, 2),
+                                    has_beta ? ey_onnx_optional(call, 3) : NULL);
   return ey_convert(graph, y, x->dtype);
 }
 
@@ -75,8 +70,8 @@ static ey_node_t *import_embed_normalization(ey_graph_t *graph, ey_onnx_call_t *
   ey_onnx_set_output(call, 1, ey_squeeze(graph, lengths, ey_axis_bit(1)));
   ey_onnx_set_output(call, 2, ey_convert(graph, sum, table->dtype));
   ey_node_t *y =
-      scale_and_shift(graph, normalise(graph, call, sum, ey_axis_bit(2), 1e-12).result,
-                      embedding_weights(call, GAIN, 1), embedding_weights(call, SHIFT, 1));
+      ey_scale_and_shift(graph, normalise(graph, call, sum, ey_axis_bit(2), 1e-12).result,
+                         embedding_weights(call, GAIN, 1), embedding_weights(call, SHIFT, 1));
   return ey_convert(graph, y, table->dtype);
 }
 
@@ -88,7 +83,7 @@ static ey_node_t *per_channel(ey_graph_t *graph, ey_onnx_call_t *call, int posit
 
 static ey_node_t *scale_channels(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *x) {
   ey_node_t *scale = per_channel(graph, call, 1, x);
-  return scale_and_shift(graph, x, scale, per_channel(graph, call, 2, x));
+  return ey_scale_and_shift(graph, x, scale, per_channel(graph, call, 2, x));
 }
 
 static ey_node_t *running_statistic(ey_graph_t *graph, ey_onnx_call_t *call, int position,
@@ -116,7 +111,7 @@ static ey_node_t *normalise_by_statistics(ey_graph_t *graph, ey_onnx_call_t *cal
   ey_node_t *factor = ey_apply_onto(graph, EY_OP_div, per_channel(graph, call, 1, x), deviation);
   ey_node_t *shift = ey_apply_onto(graph, EY_OP_mul, per_channel(graph, call, 3, x), factor);
   ey_node_t *offset = ey_apply_onto(graph, EY_OP_sub, per_channel(graph, call, 2, x), shift);
-  return scale_and_shift(graph, ey_widened(graph, x), factor, offset);
+  return ey_scale_and_shift(graph, ey_widened(graph, x), factor, offset);
 }
 
 static ey_node_t *import_batch_normalization(ey_graph_t *graph, ey_onnx_call_t *call) {
@@ -159,7 +154,7 @@ static ey_node_t *with_skipped(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_
   skipped = ey_rank_of(skipped) == 4 ? ey_move_axis(graph, skipped, channels, 1)
                                      : ey_along_axis(graph, skipped, 0, 4);
   ey_node_t *sum = ey_apply_onto(graph, EY_OP_add, ey_widened(graph, x), skipped);
-  if (bias) sum = ey_apply_onto(graph, EY_OP_add, sum, ey_along_axis(graph, bias, 1, 4));
+  sum = ey_add_channel_bias(graph, sum, bias);
   ey_onnx_set_output(call, 1, ey_move_axis(graph, ey_convert(graph, sum, x->dtype), 1, channels));
   return sum;
 }
@@ -171,9 +166,7 @@ static ey_node_t *import_fused_group_norm(ey_graph_t *graph, ey_onnx_call_t *cal
   ey_node_t *x = ey_move_axis(graph, input, channels, 1);
   if (ey_onnx_optional(call, SKIPPED)) x = with_skipped(graph, call, x, channels);
   ey_node_t *y = normalise_groups(graph, call, x, ey_onnx_count(call, "groups", 0));
-  if (ey_onnx_required_int(call, "activation"))
-    y = ey_compute(graph, y->shape,
-                   ey_mul(graph, ey_each(graph, y), ey_sigmoid(graph, ey_each(graph, y))));
+  if (ey_onnx_required_int(call, "activation")) y = ey_apply(graph, ey_silu, y);
   return ey_move_axis(graph, ey_convert(graph, y, input->dtype), 1, channels);
 }
 

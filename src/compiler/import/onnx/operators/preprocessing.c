@@ -105,7 +105,7 @@ static ey_node_t *import_one_hot_encoder(ey_graph_t *graph, ey_onnx_call_t *call
 static ey_node_t *import_feature_extractor(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *x = ey_onnx_ranked_input(call, 0, 1, EY_MAX_RANK), *indices = ey_onnx_input(call, 1);
   if (ey_rank_of(x) == 1) x = ey_unsqueeze(graph, x, ey_axis_bit(0));
-  indices = ey_reshape(graph, indices, EY_INDICES(ey_product(graph, indices->shape)));
+  indices = ey_as_vector(graph, indices);
   return ey_gather(graph, x, indices, ey_rank_of(x) - 1);
 }
 

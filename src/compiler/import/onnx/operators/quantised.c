@@ -307,8 +307,8 @@ static ey_node_t *import_matmul_bnb4(ey_graph_t *graph, ey_onnx_call_t *call) {
 static ey_node_t *import_gather_block_quantized(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *stored = ey_onnx_input(call, 0);
   int rank = ey_rank_of(stored);
-  ey_quantisation_t parameters =
-      parameters_at(call, 2, ey_onnx_axis(call, ey_onnx_int(call, "quantize_axis", 1), rank));
+  ey_quantisation_t parameters = parameters_at(
+      call, 2, ey_wrap_axis(call->graph, ey_onnx_int(call, "quantize_axis", 1), rank));
   parameters.block_size = ey_onnx_count(call, "block_size", 128);
   ey_require_rank(graph, parameters.scale, rank, rank, "the scales");
   if (stored->dtype == EY_U8) {
@@ -318,7 +318,7 @@ static ey_node_t *import_gather_block_quantized(ey_graph_t *graph, ey_onnx_call_
         packed_zero_points(graph, parameters.zero_point, parameters.scale->shape, bits);
   }
   ey_node_t *y = ey_gather(graph, ey_dequantise(graph, stored, parameters), ey_onnx_input(call, 1),
-                           ey_onnx_axis(call, ey_onnx_int(call, "gather_axis", 0), rank));
+                           ey_wrap_axis(call->graph, ey_onnx_int(call, "gather_axis", 0), rank));
   return ey_convert(graph, y, parameters.scale->dtype);
 }
 

@@ -1,5 +1,6 @@
 // Reductions, running sums, the softmax family and the losses built on it.
 #include "compiler/import/onnx/operators/operators.h"
+#include "compiler/ops/sequences.h"
 
 typedef enum { SUM, PRODUCT, LEAST, MOST, MEAN, L1, L2, SQUARES, LOG_SUM, LOG_SUM_EXP } reduction_t;
 
@@ -68,15 +69,9 @@ static ey_node_t *import_find_extreme(ey_graph_t *graph, ey_onnx_call_t *call) {
 static ey_node_t *import_cumulative(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *x = ey_onnx_input(call, 0);
   ey_op_t op = (ey_op_t)call->variant;
-  int axis = ey_onnx_axis(call, ey_onnx_known_int(call, 1), ey_rank_of(x));
-  ey_axis_mask_t reversed = ey_onnx_int(call, "reverse", 0) ? ey_axis_bit(axis) : 0;
-  x = ey_reverse(graph, x, reversed);
-  if (ey_onnx_int(call, "exclusive", 0)) {
-    ey_indices_t none = ey_indices_repeat(graph, 0, ey_rank_of(x));
-    x = ey_pad(graph, x, ey_indices_with(none, axis, ey_int(graph, 1)),
-               ey_indices_with(none, axis, ey_int(graph, -1)), ey_identity(graph, op, x->dtype));
-  }
-  return ey_reverse(graph, ey_scan_along(graph, op, x, axis), reversed);
+  int axis = ey_wrap_axis(call->graph, ey_onnx_known_int(call, 1), ey_rank_of(x));
+  return ey_cumulative(graph, op, x, axis, ey_onnx_int(call, "exclusive", 0),
+                       ey_onnx_int(call, "reverse", 0));
 }
 
 static ey_node_t *import_log_cum_sum_exp(ey_graph_t *graph, ey_onnx_call_t *call) {

@@ -4,49 +4,14 @@
 
 enum { MOST_SAMPLED_AXES = 4 };
 
-static ey_interpolation_t grid_interpolation(ey_onnx_call_t *call) {
+static ey_node_t *import_grid_sample(ey_graph_t *graph, ey_onnx_call_t *call) {
   static const ey_kernel_shape_t kernels[] = {EY_KERNEL_LINEAR, EY_KERNEL_LINEAR, EY_KERNEL_NEAREST,
                                               EY_KERNEL_CUBIC, EY_KERNEL_CUBIC};
-  ey_outside_t outsides[] = {
-      EY_OUTSIDE_ZERO, EY_OUTSIDE_EDGE,
-      ey_onnx_int(call, "align_corners", 0) ? EY_OUTSIDE_MIRROR_CENTRES : EY_OUTSIDE_MIRROR_EDGES};
-  return (ey_interpolation_t){
+  ey_grid_sampling_t how = {
       kernels[ey_onnx_choice(call, "mode", "linear|bilinear|nearest|cubic|bicubic")],
-      outsides[ey_onnx_choice(call, "padding_mode", "zeros|border|reflection")], -0.75};
-}
-
-// From the range -1 to 1, whose ends are the outer elements' centres or their edges.
-static ey_expr_t pixel_coordinate(ey_graph_t *graph, ey_onnx_call_t *call, ey_expr_t x,
-                                  ey_index_t size) {
-  bool aligns_corners = ey_onnx_int(call, "align_corners", 0);
-  ey_expr_t span = ey_index_as(graph, ey_index_offset(graph, size, -aligns_corners), x->dtype);
-  x = ey_mul(graph, ey_plus(graph, x, 1), span);
-  return ey_times(graph, ey_plus(graph, x, aligns_corners - 1), 0.5);
-}
-
-static ey_node_t *import_grid_sample(ey_graph_t *graph, ey_onnx_call_t *call) {
-  ey_node_t *x = ey_onnx_ranked_input(call, 0, 3, 2 + MOST_SAMPLED_AXES);
-  int rank = ey_rank_of(x), count = rank - 2;
-  ey_node_t *grid = ey_widened(graph, ey_onnx_ranked_input(call, 1, rank, rank));
-  ey_require_equal(graph, grid->shape.at[0], x->shape.at[0], "the batch sizes differ");
-  ey_require_equal(graph, grid->shape.at[rank - 1], ey_int(graph, count),
-                   "the grid needs one coordinate for each spatial axis");
-  ey_indices_t shape =
-      ey_indices_insert(graph, ey_indices_part(grid->shape, 0, rank - 1), 1, x->shape.at[1]);
-  ey_indices_t axes = ey_axes(graph, shape);
-  ey_interpolation_t interpolation = grid_interpolation(call);
-  ey_probe_t probes[MOST_SAMPLED_AXES];
-  for (int i = 0; i < count; i++) {
-    ey_node_t *given = ey_take(graph, grid, rank - 1, ey_int(graph, count - 1 - i));
-    ey_expr_t pixel = pixel_coordinate(graph, call, ey_each(graph, given), x->shape.at[2 + i]);
-    if (interpolation.kernel == EY_KERNEL_NEAREST) pixel = ey_unary(graph, EY_OP_round_even, pixel);
-    ey_node_t *pixels = ey_compute(graph, given->shape, pixel);
-    probes[i] = (ey_probe_t){2 + i, ey_make_taps(graph, pixels, x->shape.at[2 + i], &interpolation),
-                             ey_indices_pick(axes, ~ey_axis_bit(1))};
-  }
-  ey_expr_t sample =
-      ey_interpolate(graph, EY_OP_add, ey_stored_by_pixel(graph, x), axes, probes, count);
-  return ey_stored_by_pixel(graph, ey_compute(graph, shape, ey_cast(graph, sample, x->dtype)));
+      ey_onnx_choice(call, "padding_mode", "zeros|border|reflection"),
+      ey_onnx_int(call, "align_corners", 0)};
+  return ey_sample_grid(graph, ey_onnx_input(call, 0), ey_onnx_input(call, 1), how);
 }
 
 static ey_node_t *import_affine_grid(ey_graph_t *graph, ey_onnx_call_t *call) {
@@ -196,7 +161,7 @@ static ey_node_t *import_deform_conv(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_window_t pointwise = ey_window_of(graph, ey_indices_repeat(graph, 1, rank - 2));
   ey_node_t *y = ey_convolve(graph, ey_merge_axes(graph, columns, 1, 3), weights, &pointwise,
                              ey_onnx_count(call, "group", 1));
-  if (bias) y = ey_apply_onto(graph, EY_OP_add, y, ey_along_axis(graph, bias, 1, rank));
+  y = ey_add_channel_bias(graph, y, bias);
   return ey_convert(graph, y, x->dtype);
 }
 

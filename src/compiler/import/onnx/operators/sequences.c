@@ -47,9 +47,7 @@ static ey_index_t stack_position(ey_onnx_call_t *call, int input, ey_index_t cou
   ey_graph_t *graph = call->graph;
   ey_index_t position =
       ey_onnx_optional(call, input) ? ey_onnx_size(call, input, -EY_MAX_SIZE) : last;
-  if (position != last)
-    position = ey_index_add(graph, position,
-                            ey_index_mul(graph, ey_index_is_negative(graph, position), count));
+  if (position != last) position = ey_index_from_start(graph, position, count);
   ey_require_at_most(graph, ey_int(graph, 0), position, "a position is before the sequence");
   ey_require_at_most(graph, position, last, "a position is past the sequence");
   return position;
@@ -163,11 +161,11 @@ static ey_node_t *import_concat(ey_graph_t *graph, ey_onnx_call_t *call) {
   bool is_new_axis = ey_onnx_int(call, "new_axis", 0);
   ey_nodes_t items = sequence->items;
   if (items.count) {
-    int axis = ey_onnx_axis(call, given, ey_rank_of(items.items[0]) + is_new_axis);
+    int axis = ey_wrap_axis(call->graph, given, ey_rank_of(items.items[0]) + is_new_axis);
     return (is_new_axis ? ey_stack : ey_concatenate)(graph, items.items, items.count, axis);
   }
   ey_node_t *stack = stacked(graph, sequence);
-  int axis = ey_onnx_axis(call, given, ey_rank_of(stack) - !is_new_axis);
+  int axis = ey_wrap_axis(call->graph, given, ey_rank_of(stack) - !is_new_axis);
   stack = ey_move_axis(graph, stack, 0, axis);
   return is_new_axis ? stack : ey_merge_axes(graph, stack, axis, axis + 2);
 }

@@ -133,38 +133,15 @@ static ey_node_t *import_tile(ey_graph_t *graph, ey_onnx_call_t *call) {
   return ey_tile(graph, ey_onnx_input(call, 0), ey_onnx_sizes(call, 1, 0));
 }
 
-static ey_node_t *import_depth_to_space(ey_graph_t *graph, ey_onnx_call_t *call) {
-  ey_node_t *x = ey_onnx_ranked_input(call, 0, 4, 4);
-  ey_index_t block = ey_int(graph, ey_onnx_count(call, "blocksize", 0));
-  const ey_index_t *size = x->shape.at;
-  ey_index_t channels = ey_exact_quotient(graph, size[1], ey_index_mul(graph, block, block),
-                                          "the channels do not divide into blocks");
-  if (ey_onnx_choice(call, "mode", "DCR|CRD")) {
-    x = ey_reshape(graph, x, EY_INDICES(size[0], channels, block, block, size[2], size[3]));
-    x = ey_permute(graph, x, EY_INTS(0, 1, 4, 2, 5, 3));
-  } else {
-    x = ey_reshape(graph, x, EY_INDICES(size[0], block, block, channels, size[2], size[3]));
-    x = ey_permute(graph, x, EY_INTS(0, 3, 4, 1, 5, 2));
-  }
-  return ey_merge_axes(graph, ey_merge_axes(graph, x, 4, 6), 2, 4);
-}
-
-static ey_node_t *import_space_to_depth(ey_graph_t *graph, ey_onnx_call_t *call) {
-  ey_node_t *x = ey_onnx_ranked_input(call, 0, 4, 4);
-  ey_index_t block = ey_int(graph, ey_onnx_count(call, "blocksize", 0));
-  for (int axis = 3; axis >= 2; axis--) {
-    ey_index_t blocks =
-        ey_exact_quotient(graph, x->shape.at[axis], block, "the image does not divide into blocks");
-    ey_indices_t shape = ey_indices_with(x->shape, axis, block);
-    x = ey_reshape(graph, x, ey_indices_insert(graph, shape, axis, blocks));
-  }
-  ey_ints_t order = ey_onnx_choice(call, "mode", "DCR|CRD") ? EY_INTS(0, 1, 3, 5, 2, 4)
-                                                            : EY_INTS(0, 3, 5, 1, 2, 4);
-  return ey_merge_axes(graph, ey_permute(graph, x, order), 1, 4);
+// The variant is whether the blocks go into the channels.
+static ey_node_t *import_blocks(ey_graph_t *graph, ey_onnx_call_t *call) {
+  return (call->variant ? ey_space_to_depth : ey_depth_to_space)(
+      graph, ey_onnx_ranked_input(call, 0, 4, 4),
+      ey_int(graph, ey_onnx_count(call, "blocksize", 0)), ey_onnx_choice(call, "mode", "DCR|CRD"));
 }
 
 const ey_onnx_operator_t ey_onnx_shape_operators[] = {
-    {"DepthToSpace", import_depth_to_space},
+    {"DepthToSpace", import_blocks, false},
     {"Expand", import_expand},
     {"Flatten", import_flatten},
     {"Identity", import_identity},
@@ -173,7 +150,7 @@ const ey_onnx_operator_t ey_onnx_shape_operators[] = {
     {"Reshape", import_reshape},
     {"Shape", import_shape},
     {"Size", import_size},
-    {"SpaceToDepth", import_space_to_depth},
+    {"SpaceToDepth", import_blocks, true},
     {"Squeeze", import_squeeze},
     {"Tile", import_tile},
     {"Transpose", import_transpose},

@@ -10,18 +10,14 @@ static ey_complex_t split_parts(ey_graph_t *graph, ey_node_t *x) {
   int64_t parts = ey_static_size(graph, x->shape.at[last], "the number of complex parts");
   if (parts != 1 && parts != 2)
     ey_fail(graph, EY_INVALID_ARGUMENT, "the last dimension must be 1 or 2");
-  ey_node_t *real = ey_take(graph, x, last, ey_int(graph, 0));
-  return (ey_complex_t){real, parts == 2 ? ey_take(graph, x, last, ey_int(graph, 1)) : NULL};
+  return parts == 2 ? ey_separate(graph, x, true)
+                    : (ey_complex_t){ey_squeeze(graph, x, ey_axis_bit(last))};
 }
 
 // The spectrum of [..., samples, parts], as [..., bins, 2].
 static ey_node_t *spectrum(ey_graph_t *graph, ey_node_t *x, bool is_inverse, bool is_one_sided) {
-  int axis = ey_rank_of(x) - 2;
   ey_complex_t bins = ey_fourier_transform(graph, split_parts(graph, x), is_inverse);
-  ey_node_t *y = ey_stack(graph, (ey_node_t *[]){bins.real, bins.imaginary}, 2, axis + 1);
-  if (!is_one_sided) return y;
-  ey_index_t middle = ey_index_div(graph, y->shape.at[axis], ey_int(graph, 2));
-  return ey_pad_to(graph, y, axis, ey_index_offset(graph, middle, 1), NULL);
+  return ey_interleave(graph, is_one_sided ? ey_half_spectrum(graph, bins) : bins);
 }
 
 // The real signal, as [..., samples, 1], of which [..., bins, parts] is half the spectrum.
@@ -38,7 +34,7 @@ static ey_node_t *import_dft(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *input = ey_onnx_ranked_input(call, 0, 2, EY_MAX_RANK);
   int64_t given = ey_onnx_optional(call, 2) ? ey_onnx_known_int(call, 2)
                                             : ey_onnx_int(call, "axis", call->opset < 20 ? 1 : -2);
-  int last = ey_rank_of(input) - 2, axis = ey_onnx_axis(call, given, ey_rank_of(input));
+  int last = ey_rank_of(input) - 2, axis = ey_wrap_axis(call->graph, given, ey_rank_of(input));
   if (axis > last) ey_fail(graph, EY_INVALID_ARGUMENT, "the last axis holds the complex parts");
   bool is_inverse = ey_onnx_int(call, "inverse", 0),
        is_one_sided = ey_onnx_int(call, "onesided", 0);

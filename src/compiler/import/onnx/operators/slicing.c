@@ -15,7 +15,7 @@ static ey_index_t absolute_bound(ey_graph_t *graph, ey_index_t bound, ey_index_t
       ey_require_at_most(graph, size, ey_int(graph, reach), "the axis is too long for this slice");
     return bound->constant > 0 ? size : ey_int(graph, -1);
   }
-  return ey_index_add(graph, bound, ey_index_mul(graph, ey_index_is_negative(graph, bound), size));
+  return ey_index_from_start(graph, bound, size);
 }
 
 // x[-n:] has min(n, size) elements unless n is 0, when it has them all. No model means that, so it

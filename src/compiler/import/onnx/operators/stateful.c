@@ -22,10 +22,8 @@ static ey_node_t *import_causal_conv(ey_graph_t *graph, ey_onnx_call_t *call) {
 
   int64_t channels = ey_static_size(graph, weights->shape.at[0], "the number of channels");
   ey_node_t *y = ey_convolve(graph, samples, weights, &window, EY_MAX(channels, 1));
-  if (bias) y = ey_apply_onto(graph, EY_OP_add, y, ey_along_axis(graph, bias, 1, 3));
-  if (ey_onnx_choice(call, "activation", "none|silu|swish"))
-    y = ey_compute(graph, y->shape,
-                   ey_mul(graph, ey_each(graph, y), ey_sigmoid(graph, ey_each(graph, y))));
+  y = ey_add_channel_bias(graph, y, bias);
+  if (ey_onnx_choice(call, "activation", "none|silu|swish")) y = ey_apply(graph, ey_silu, y);
   return ey_convert(graph, y, x->dtype);
 }
 

@@ -80,11 +80,6 @@ ey_window_t ey_onnx_window(ey_onnx_call_t *call, ey_indices_t shape, ey_indices_
   return window;
 }
 
-static ey_node_t *add_channel_bias(ey_graph_t *graph, ey_node_t *x, ey_node_t *bias) {
-  return bias ? ey_apply_onto(graph, EY_OP_add, x, ey_along_axis(graph, bias, 1, ey_rank_of(x)))
-              : x;
-}
-
 static ey_indices_t spatial_sizes(const ey_node_t *x) {
   return ey_indices_part(x->shape, 2, ey_rank_of(x));
 }
@@ -97,7 +92,7 @@ ey_node_t *ey_onnx_convolve(ey_onnx_call_t *call, ey_node_t *x, ey_node_t *weigh
                        room_to_slide(call->graph, &window.at[i], x->shape.at[2 + i]),
                        oversized_window);
   ey_node_t *y = ey_convolve(call->graph, x, weights, &window, ey_onnx_count(call, "group", 1));
-  return add_channel_bias(call->graph, y, bias);
+  return ey_add_channel_bias(call->graph, y, bias);
 }
 
 // The fused form adds a fourth input and then applies an activation.
@@ -139,7 +134,7 @@ static ey_node_t *import_conv_transpose(ey_graph_t *graph, ey_onnx_call_t *call)
   ey_window_t window = transposed_window(graph, call, x, spatial_sizes(weights));
   ey_node_t *y =
       ey_convolve_transposed(graph, x, weights, &window, ey_onnx_count(call, "group", 1));
-  return ey_convert(graph, add_channel_bias(graph, y, ey_onnx_optional(call, 2)), x->dtype);
+  return ey_convert(graph, ey_add_channel_bias(graph, y, ey_onnx_optional(call, 2)), x->dtype);
 }
 
 static ey_indices_t kernel_shape(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *x) {
@@ -268,7 +263,7 @@ static ey_node_t *import_max_pool(ey_graph_t *graph, ey_onnx_call_t *call) {
   if (!ey_onnx_wants(call, 1)) return maxima;
   ey_node_t *offsets = maximum_offsets(graph, x, maxima, &window);
   if (ey_onnx_int(call, "storage_order", 0)) {
-    ey_node_t *table = ey_merge_axes(graph, element_offsets(graph, x, true), 0, ey_rank_of(x));
+    ey_node_t *table = ey_as_vector(graph, element_offsets(graph, x, true));
     offsets = ey_gather(graph, table, offsets, 0);
   }
   ey_onnx_set_output(call, 1, offsets);
@@ -292,8 +287,8 @@ static ey_node_t *import_max_unpool(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_onnx_require_length(call, "the output's shape", shape.count, rank);
   ey_require_shape(graph, indices, x->shape, "the indices");
   ey_node_t *y = ey_zeros(graph, x->dtype, EY_INDICES(ey_product(graph, shape)));
-  y = ey_scatter_elements(graph, EY_SCATTER_ASSIGN, y, ey_merge_axes(graph, indices, 0, rank),
-                          ey_merge_axes(graph, x, 0, rank), 0);
+  y = ey_scatter_elements(graph, EY_SCATTER_ASSIGN, y, ey_as_vector(graph, indices),
+                          ey_as_vector(graph, x), 0);
   return ey_reshape(graph, y, shape);
 }
 
@@ -332,20 +327,10 @@ static ey_node_t *import_channels_last_max_pool(ey_graph_t *graph, ey_onnx_call_
   return ey_move_axis(graph, ey_pool(graph, EY_OP_max, x, &window), 1, ey_rank_of(x) - 1);
 }
 
-// As PyTorch's Tensor.unfold: one axis counts the windows, and a new last one runs within each.
 static ey_node_t *import_unfold(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *x = ey_onnx_ranked_input(call, 0, 1, EY_MAX_RANK - 1);
-  int rank = ey_rank_of(x), axis = ey_onnx_axis(call, ey_onnx_int(call, "dim", -1), rank);
-  ey_index_t size = ey_int(graph, ey_onnx_count(call, "size", 0)),
-             step = ey_int(graph, ey_onnx_count(call, "step", 1));
-  ey_require_at_most(graph, size, x->shape.at[axis], "the window is longer than the axis");
-  ey_index_t room = ey_index_positive_part(graph, ey_index_sub(graph, x->shape.at[axis], size));
-  ey_indices_t shape =
-      ey_indices_with(x->shape, axis, ey_index_offset(graph, ey_index_div(graph, room, step), 1));
-  ey_append(graph, &shape, size);
-  ey_indices_t axes = ey_axes(graph, shape), position = ey_indices_part(axes, 0, rank);
-  position.at[axis] = ey_index_add(graph, ey_index_mul(graph, axes.at[axis], step), axes.at[rank]);
-  return ey_compute(graph, shape, ey_load(graph, x, position));
+  return ey_unfold(graph, x, ey_wrap_axis(graph, ey_onnx_int(call, "dim", -1), ey_rank_of(x)),
+                   ey_int(graph, ey_onnx_count(call, "size", 0)), ey_onnx_count(call, "step", 1));
 }
 
 const ey_onnx_operator_t ey_onnx_window_operators[] = {

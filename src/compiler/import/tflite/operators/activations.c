@@ -48,8 +48,7 @@ static ey_node_t *import_square(ey_graph_t *graph, ey_tflite_call_t *call) {
 }
 
 static ey_node_t *import_sign(ey_graph_t *graph, ey_tflite_call_t *call) {
-  ey_node_t *x = ey_tflite_input(call, 0);
-  return ey_compute(graph, x->shape, ey_sign(graph, ey_each(graph, x)));
+  return ey_apply(graph, ey_sign, ey_tflite_input(call, 0));
 }
 
 static ey_node_t *import_relu(ey_graph_t *graph, ey_tflite_call_t *call) {

@@ -68,8 +68,7 @@ static ey_node_t *import_branches(ey_graph_t *graph, ey_tflite_call_t *call) {
   if (!branches.count) ey_fail(graph, EY_INVALID_ARGUMENT, "there is no branch");
   ey_nodes_t results = choose(graph, call, choice, branches, 0);
   for (int i = 0; i < results.count; i++) {
-    bool is_complex = ey_dtype_is_complex(ey_tflite_output_dtype(call, i));
-    ey_require_rank(graph, results.items[i], is_complex, EY_MAX_RANK, "a result");
+    ey_require_rank(graph, results.items[i], 0, EY_MAX_RANK, "a result");
     call->outputs.items[i] =
         ey_tflite_separate(graph, results.items[i], ey_tflite_output_dtype(call, i));
   }

@@ -35,8 +35,7 @@ static ey_node_t *import_fake_quant(ey_graph_t *graph, ey_tflite_call_t *call) {
   least = -zero * scale;
   ey_node_t *x = ey_tflite_input(call, 0);
   ey_expr_t y = ey_clamp_between(graph, ey_each(graph, x), least, (steps - zero) * scale);
-  y = ey_tflite_round(graph,
-                      ey_times(graph, ey_plus(graph, ey_widen(graph, y), -least), 1 / scale));
+  y = ey_round_away(graph, ey_times(graph, ey_plus(graph, ey_widen(graph, y), -least), 1 / scale));
   return ey_compute(graph, x->shape, ey_plus(graph, ey_times(graph, y, scale), least));
 }
 
@@ -54,45 +53,30 @@ static ey_node_t *import_cast(ey_graph_t *graph, ey_tflite_call_t *call) {
   ey_dtype_t dtype = ey_tflite_output_dtype(call, 0);
   ey_node_t *x = ey_tflite_input(call, 0), *imaginary = call->inputs.items[0].imaginary;
   if (!ey_dtype_is_complex(dtype)) return cast_part(graph, x, dtype);
-  dtype = dtype == EY_C64 ? EY_F32 : EY_F64;
+  dtype = ey_part_dtype(dtype);
   call->outputs.items[0] = (ey_tflite_value_t){
       ey_convert(graph, x, dtype),
       imaginary ? ey_convert(graph, imaginary, dtype) : ey_zeros(graph, dtype, x->shape)};
   return NULL;
 }
 
-static ey_dtype_t unsigned_type(ey_graph_t *graph, ey_dtype_t dtype) {
-  for (ey_dtype_t found = EY_U8; found <= EY_U64; found++)
-    if (ey_dtype_bits(found) == ey_dtype_bits(dtype) && !ey_dtype_is_complex(dtype)) return found;
-  ey_fail(graph, EY_UNIMPLEMENTED, "the bits of %s cannot be cast", ey_dtype_name(dtype));
-}
-
 // Narrower elements lie along a last axis, with the lowest bits first.
 static ey_node_t *import_bitcast(ey_graph_t *graph, ey_tflite_call_t *call) {
   ey_node_t *x = ey_tflite_input(call, 0);
   ey_dtype_t dtype = ey_tflite_output_dtype(call, 0);
-  ey_dtype_t from = unsigned_type(graph, x->dtype), to = unsigned_type(graph, dtype);
-  int from_bits = ey_dtype_bits(from), to_bits = ey_dtype_bits(to), rank = ey_rank_of(x);
-  x = ey_compute(graph, x->shape, ey_bitcast(graph, ey_each(graph, x), from));
-  if (from_bits > to_bits) {
-    ey_nodes_t parts = {0};
-    for (int shift = 0; shift < from_bits; shift += to_bits)
-      EY_PUSH(graph->arena, parts,
-              ey_compute(graph, x->shape,
-                         ey_cast(graph, ey_fixed_shift(graph, ey_each(graph, x), -shift), to)));
-    x = ey_stack(graph, parts.items, parts.count, rank);
-  } else if (from_bits < to_bits) {
+  if (x->dtype == EY_BOOL) x = ey_convert(graph, x, EY_U8);
+  int from = ey_value_bits(x->dtype), to = ey_value_bits(dtype);
+  if (EY_MIN(from, to) < 8 || ey_dtype_is_complex(dtype))
+    ey_fail(graph, EY_UNIMPLEMENTED, "the bits of %s cannot be cast to %s", ey_dtype_name(x->dtype),
+            ey_dtype_name(dtype));
+  ey_indices_t shape = x->shape;
+  if (from > to) ey_append(graph, &shape, ey_int(graph, from / to));
+  if (from < to) {
     ey_require_rank(graph, x, 1, EY_MAX_RANK, "the input");
-    ey_require_equal(graph, x->shape.at[rank - 1], ey_int(graph, to_bits / from_bits),
+    ey_require_equal(graph, shape.at[--shape.count], ey_int(graph, to / from),
                      "the last axis does not make one wider element");
-    ey_expr_t word = ey_bits(graph, to, 0);
-    for (int i = 0; i < to_bits / from_bits; i++) {
-      ey_expr_t part = ey_each(graph, ey_take(graph, x, rank - 1, ey_int(graph, i)));
-      word = ey_or(graph, word, ey_fixed_shift(graph, ey_cast(graph, part, to), i * from_bits));
-    }
-    x = ey_compute(graph, ey_indices_part(x->shape, 0, rank - 1), word);
   }
-  return ey_compute(graph, x->shape, ey_bitcast(graph, ey_each(graph, x), dtype));
+  return ey_reshape(graph, ey_reinterpret(graph, x, dtype), shape);
 }
 
 const ey_tflite_row_t ey_tflite_conversion_rows[] = {

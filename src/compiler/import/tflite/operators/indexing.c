@@ -6,16 +6,16 @@
 #include "compiler/fold/evaluate.h"
 #include "compiler/import/tflite/layers.h"
 #include "compiler/import/tflite/operators/operators.h"
-#include "compiler/ops/compaction.h"
+#include "compiler/ops/sequences.h"
 
 // The first `batch_rank` axes of the data and of the indices run together.
 static ey_node_t *import_gather(ey_graph_t *graph, ey_tflite_call_t *call) {
   enum { AXIS, BATCH_RANK };
   ey_node_t *x = ey_tflite_input(call, 0), *indices = ey_tflite_input(call, 1);
-  int axis = ey_tflite_axis(graph, ey_tflite_int(call, AXIS), ey_rank_of(x));
+  int axis = ey_wrap_axis(graph, ey_tflite_int(call, AXIS), ey_rank_of(x));
   int64_t batch_rank = ey_tflite_int(call, BATCH_RANK);
   if (batch_rank < 0) batch_rank += ey_rank_of(indices);
-  int batch = ey_tflite_axis(graph, batch_rank, EY_MIN(axis, ey_rank_of(indices)) + 1);
+  int batch = ey_wrap_axis(graph, batch_rank, EY_MIN(axis, ey_rank_of(indices)) + 1);
   if (!batch) return ey_gather(graph, x, indices, axis);
   int own_rank = ey_rank_of(indices) - batch;
   ey_node_t *positions = ey_unsqueeze(graph, indices, ey_axis_bit(ey_rank_of(indices)));
@@ -103,7 +103,7 @@ static ey_node_t *import_sorted_segments(ey_graph_t *graph, ey_tflite_call_t *ca
 
 static ey_node_t *import_one_hot(ey_graph_t *graph, ey_tflite_call_t *call) {
   ey_node_t *indices = ey_tflite_input(call, 0);
-  int axis = ey_tflite_axis(graph, ey_tflite_int(call, 0), ey_rank_of(indices) + 1);
+  int axis = ey_wrap_axis(graph, ey_tflite_int(call, 0), ey_rank_of(indices) + 1);
   ey_index_t depth =
       ey_size_from(graph, ey_only_element(graph, ey_tflite_input(call, 1)), 0, INT32_MAX);
   ey_indices_t shape = ey_indices_insert(graph, indices->shape, axis, depth);
@@ -119,35 +119,16 @@ static ey_node_t *import_one_hot(ey_graph_t *graph, ey_tflite_call_t *call) {
 
 // The position of each element that is not 0, as a row.
 static ey_node_t *import_where(ey_graph_t *graph, ey_tflite_call_t *call) {
-  ey_node_t *mask = ey_convert(graph, ey_tflite_ranked_input(call, 0, 1, EY_MAX_RANK), EY_BOOL);
-  int rank = ey_rank_of(mask);
-  ey_node_t *offsets = ey_true_positions(graph, ey_merge_axes(graph, mask, 0, rank));
-  ey_node_t *columns[EY_MAX_RANK];
-  ey_expr_t rest = ey_each(graph, offsets);
-  for (int axis = rank; axis--;) {
-    ey_expr_t size = ey_from_index(graph, mask->shape.at[axis]);
-    columns[axis] =
-        ey_compute(graph, offsets->shape, axis ? ey_binary(graph, EY_OP_rem, rest, size) : rest);
-    rest = ey_div(graph, rest, size);
-  }
-  return ey_stack(graph, columns, rank, 1);
+  ey_nodes_t columns = ey_true_coordinates(graph, ey_tflite_ranked_input(call, 0, 1, EY_MAX_RANK));
+  return ey_stack(graph, columns.items, columns.count, 1);
 }
 
 static ey_node_t *import_reverse_sequence(ey_graph_t *graph, ey_tflite_call_t *call) {
   enum { TIME_AXIS, BATCH_AXIS };
   ey_node_t *x = ey_tflite_input(call, 0), *lengths = ey_tflite_input(call, 1);
-  int time = ey_tflite_axis(graph, ey_tflite_int(call, TIME_AXIS), ey_rank_of(x));
-  int batch = ey_tflite_axis(graph, ey_tflite_int(call, BATCH_AXIS), ey_rank_of(x));
-  ey_require_shape(graph, lengths, EY_INDICES(x->shape.at[batch]), "the lengths");
-  ey_check_indices(graph, lengths, ey_index_offset(graph, x->shape.at[time], 1));
-  ey_indices_t position = ey_axes(graph, x->shape);
-  ey_expr_t step = ey_from_index(graph, position.at[time]);
-  ey_expr_t length =
-      ey_cast(graph, ey_load(graph, lengths, EY_INDICES(position.at[batch])), EY_I64);
-  step = ey_select(graph, ey_lt(graph, step, length),
-                   ey_plus(graph, ey_sub(graph, length, step), -1), step);
-  position.at[time] = ey_position_within(graph, step, x->shape.at[time]);
-  return ey_compute(graph, x->shape, ey_load(graph, x, position));
+  int time = ey_wrap_axis(graph, ey_tflite_int(call, TIME_AXIS), ey_rank_of(x));
+  int batch = ey_wrap_axis(graph, ey_tflite_int(call, BATCH_AXIS), ey_rank_of(x));
+  return ey_reverse_sequences(graph, x, lengths, time, batch);
 }
 
 const ey_tflite_row_t ey_tflite_indexing_rows[] = {

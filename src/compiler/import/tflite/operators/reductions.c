@@ -2,8 +2,8 @@
 #include "compiler/ops/reductions.h"
 
 #include "compiler/import/tflite/operators/operators.h"
-#include "compiler/ops/compaction.h"
 #include "compiler/ops/selection.h"
+#include "compiler/ops/sequences.h"
 
 static ey_axis_mask_t reduced_axes(const ey_tflite_call_t *call) {
   return ey_tflite_input_axes(call, 1, ey_rank_of(ey_tflite_input(call, 0)));
@@ -70,14 +70,8 @@ static ey_node_t *import_running_sum(ey_graph_t *graph, ey_tflite_call_t *call) 
   enum { IS_EXCLUSIVE, IS_REVERSED };
   ey_node_t *x = ey_tflite_input(call, 0);
   int axis = ey_tflite_input_axis(call, 1, ey_rank_of(x));
-  ey_axis_mask_t reversed = ey_tflite_byte(call, IS_REVERSED) ? ey_axis_bit(axis) : 0;
-  x = ey_reverse(graph, x, reversed);
-  if (ey_tflite_byte(call, IS_EXCLUSIVE)) {
-    ey_indices_t none = ey_indices_repeat(graph, 0, ey_rank_of(x));
-    x = ey_pad(graph, x, ey_indices_with(none, axis, ey_int(graph, 1)),
-               ey_indices_with(none, axis, ey_int(graph, -1)), NULL);
-  }
-  return ey_reverse(graph, ey_scan_along(graph, EY_OP_add, x, axis), reversed);
+  return ey_cumulative(graph, EY_OP_add, x, axis, ey_tflite_byte(call, IS_EXCLUSIVE),
+                       ey_tflite_byte(call, IS_REVERSED));
 }
 
 static ey_node_t *import_top_k(ey_graph_t *graph, ey_tflite_call_t *call) {
@@ -90,33 +84,14 @@ static ey_node_t *import_top_k(ey_graph_t *graph, ey_tflite_call_t *call) {
   return ey_gather_elements(graph, x, positions, last);
 }
 
-// For each element of a vector, the position of the first that equals it. The sort is stable, so
-// that is the first of its run.
-static ey_node_t *first_occurrences(ey_graph_t *graph, ey_node_t *x) {
-  ey_node_t *order = ey_argsort(graph, x, 0, false), *sorted = ey_gather(graph, x, order, 0);
-  ey_index_t place = ey_axes(graph, x->shape).at[0];
-  ey_index_t previous = ey_index_positive_part(graph, ey_index_offset(graph, place, -1));
-  ey_expr_t repeats =
-      ey_eq(graph, ey_each(graph, sorted), ey_load(graph, sorted, EY_INDICES(previous)));
-  ey_expr_t start =
-      ey_select(graph, repeats, ey_integer(graph, EY_I64, 0), ey_from_index(graph, place));
-  ey_node_t *starts = ey_scan_along(graph, EY_OP_max, ey_compute(graph, x->shape, start), 0);
-  return ey_scatter_elements(graph, EY_SCATTER_ASSIGN, ey_zeros(graph, EY_I64, x->shape), order,
-                             ey_gather(graph, order, starts, 0), 0);
-}
-
 // The distinct values, in the order in which they first appear.
 static ey_node_t *import_unique(ey_graph_t *graph, ey_tflite_call_t *call) {
   enum { POSITION_TYPE };
   ey_tflite_ignore(call, POSITION_TYPE);
-  ey_node_t *x = ey_tflite_ranked_input(call, 0, 1, 1), *firsts = first_occurrences(graph, x);
-  ey_node_t *is_first =
-      ey_apply_binary(graph, EY_OP_eq, firsts, ey_iota(graph, EY_I64, x->shape, 0));
-  ey_node_t *numbers = ey_sum_before(graph, ey_convert(graph, is_first, EY_I64), 0);
-  ey_tflite_set_output(
-      call, 1,
-      ey_convert(graph, ey_gather(graph, numbers, firsts, 0), ey_tflite_output_dtype(call, 1)));
-  return ey_gather(graph, x, ey_true_positions(graph, is_first), 0);
+  ey_node_t *x = ey_tflite_ranked_input(call, 0, 1, 1);
+  ey_unique_t found = ey_unique(graph, x, 0, EY_UNIQUE_FIRST_SEEN, false);
+  ey_tflite_set_output(call, 1, ey_convert(graph, found.inverse, ey_tflite_output_dtype(call, 1)));
+  return ey_gather(graph, x, found.firsts, 0);
 }
 
 // How many of the boundaries each element reaches.

@@ -54,7 +54,7 @@ static ey_node_t *import_nearest(ey_graph_t *graph, ey_tflite_call_t *call) {
   for (int i = 0; i < 2; i++) {
     ey_expr_t at = coordinate(graph, &resize, 1 + i);
     coordinates[i] =
-        resize.aligns_corners ? ey_tflite_round(graph, at) : ey_unary(graph, EY_OP_floor, at);
+        resize.aligns_corners ? ey_round_away(graph, at) : ey_unary(graph, EY_OP_floor, at);
   }
   return resample(graph, resize.x, coordinates, resize.shape, EY_KERNEL_NEAREST);
 }

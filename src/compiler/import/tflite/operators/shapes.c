@@ -35,14 +35,11 @@ static ey_node_t *import_zeros_like(ey_graph_t *graph, ey_tflite_call_t *call) {
 static ey_node_t *import_range(ey_graph_t *graph, ey_tflite_call_t *call) {
   ey_expr_t start = ey_only_element(graph, ey_tflite_input(call, 0));
   ey_expr_t span = ey_sub(graph, ey_only_element(graph, ey_tflite_input(call, 1)), start);
-  ey_expr_t step = ey_only_element(graph, ey_tflite_input(call, 2)), count;
+  ey_expr_t step = ey_only_element(graph, ey_tflite_input(call, 2));
   ey_check(graph, EY_NO_INDICES, ey_not(graph, ey_eq(graph, step, ey_number(graph, step, 0))),
            "a range's step is 0");
-  if (ey_dtype_is_float(step->dtype))
-    count = ey_unary(graph, EY_OP_ceil, ey_div(graph, span, step));
-  else
-    count = ey_div(graph, ey_add(graph, span, ey_sub(graph, step, ey_sign(graph, step))), step);
-  ey_indices_t shape = EY_INDICES(ey_size_from(graph, count, 0, INT32_MAX));
+  ey_indices_t shape =
+      EY_INDICES(ey_size_from(graph, ey_count_steps(graph, span, step), 0, INT32_MAX));
   ey_expr_t number = ey_index_as(graph, ey_axes(graph, shape).at[0], step->dtype);
   return ey_compute(graph, shape, ey_add(graph, start, ey_mul(graph, number, step)));
 }
@@ -108,7 +105,7 @@ static ey_node_t *import_squeeze(ey_graph_t *graph, ey_tflite_call_t *call) {
   ey_ints_t listed = ey_tflite_ints(call, 0, EY_I32);
   ey_axis_mask_t axes = listed.count ? 0 : unit_axes(call, x);
   for (int i = 0; i < listed.count; i++)
-    axes |= ey_axis_bit(ey_tflite_axis(graph, listed.at[i], ey_rank_of(x)));
+    axes |= ey_axis_bit(ey_wrap_axis(graph, listed.at[i], ey_rank_of(x)));
   return ey_squeeze(graph, x, axes);
 }
 
@@ -121,7 +118,7 @@ static ey_node_t *import_transpose(ey_graph_t *graph, ey_tflite_call_t *call) {
   ey_node_t *x = ey_tflite_input(call, 0);
   ey_ints_t order = ey_tflite_known_integers(call, 1);
   for (int i = 0; i < order.count; i++)
-    order.at[i] = ey_tflite_axis(graph, order.at[i], ey_rank_of(x));
+    order.at[i] = ey_wrap_axis(graph, order.at[i], ey_rank_of(x));
   return ey_permute(graph, x, order);
 }
 
@@ -137,26 +134,12 @@ static ey_node_t *import_tile(ey_graph_t *graph, ey_tflite_call_t *call) {
   return ey_tile(graph, x, repeats);
 }
 
-// Splits an axis in two, of which the inner has `size` elements.
-static ey_node_t *split_off(ey_graph_t *graph, ey_node_t *x, int axis, ey_index_t size) {
-  return ey_split_axis(
-      graph, x, axis,
-      ey_exact_quotient(graph, x->shape.at[axis], size, "a size does not divide into the blocks"));
-}
-
-static ey_node_t *import_space_to_depth(ey_graph_t *graph, ey_tflite_call_t *call) {
+// The variant is whether the blocks go into the channels.
+static ey_node_t *import_blocks(ey_graph_t *graph, ey_tflite_call_t *call) {
   ey_index_t block = ey_int(graph, ey_tflite_count(call, 0, 0, "the block's size"));
-  ey_node_t *x = ey_tflite_ranked_input(call, 0, 4, 4);
-  x = split_off(graph, split_off(graph, x, 2, block), 1, block);
-  return ey_merge_axes(graph, ey_permute(graph, x, EY_INTS(0, 1, 3, 2, 4, 5)), 3, 6);
-}
-
-static ey_node_t *import_depth_to_space(ey_graph_t *graph, ey_tflite_call_t *call) {
-  ey_index_t block = ey_int(graph, ey_tflite_count(call, 0, 0, "the block's size"));
-  ey_node_t *x = ey_tflite_ranked_input(call, 0, 4, 4);
-  x = ey_split_axis(graph, ey_split_axis(graph, x, 3, block), 4, block);
-  x = ey_permute(graph, x, EY_INTS(0, 1, 3, 2, 4, 5));
-  return ey_merge_axes(graph, ey_merge_axes(graph, x, 3, 5), 1, 3);
+  ey_node_t *x = ey_move_axis(graph, ey_tflite_ranked_input(call, 0, 4, 4), 3, 1);
+  x = (call->row->variant ? ey_space_to_depth : ey_depth_to_space)(graph, x, block, false);
+  return ey_move_axis(graph, x, 1, 3);
 }
 
 // Pads the axes after the first by the pairs in input 2, times `sign`.
@@ -178,7 +161,7 @@ static ey_node_t *import_space_to_batch(ey_graph_t *graph, ey_tflite_call_t *cal
   ey_node_t *x = ey_tflite_ranked_input(call, 0, block.count + 1, EY_MAX_RANK);
   x = pad_space(graph, call, x, block.count, 1);
   for (int axis = block.count; axis > 0; axis--) {
-    x = ey_move_axis(graph, split_off(graph, x, axis, block.at[axis - 1]), axis + 1, 0);
+    x = ey_move_axis(graph, ey_split_off(graph, x, axis, block.at[axis - 1]), axis + 1, 0);
     x = ey_merge_axes(graph, x, 0, 2);
   }
   return x;
@@ -198,7 +181,7 @@ const ey_tflite_row_t ey_tflite_shape_rows[] = {
     {"BATCH_TO_SPACE_ND", import_batch_to_space},
     {"BROADCAST_ARGS", import_broadcast_shapes},
     {"BROADCAST_TO", import_broadcast, .flags = EY_TFLITE_MOVES},
-    {"DEPTH_TO_SPACE", import_depth_to_space, EY_TFLITE_DEPTH_TO_SPACE_OPTIONS},
+    {"DEPTH_TO_SPACE", import_blocks, EY_TFLITE_DEPTH_TO_SPACE_OPTIONS, false},
     {"EXPAND_DIMS", import_expand, .flags = EY_TFLITE_MOVES},
     {"FILL", import_fill, .flags = EY_TFLITE_MOVES},
     {"RANGE", import_range},
@@ -207,7 +190,7 @@ const ey_tflite_row_t ey_tflite_shape_rows[] = {
     {"REVERSE_V2", import_reverse, .flags = EY_TFLITE_MOVES},
     {"SHAPE", import_shape, EY_TFLITE_SHAPE_OPTIONS, .flags = EY_TFLITE_TAKES_COMPLEX},
     {"SPACE_TO_BATCH_ND", import_space_to_batch},
-    {"SPACE_TO_DEPTH", import_space_to_depth, EY_TFLITE_SPACE_TO_DEPTH_OPTIONS},
+    {"SPACE_TO_DEPTH", import_blocks, EY_TFLITE_SPACE_TO_DEPTH_OPTIONS, true},
     {"SQUEEZE", import_squeeze, EY_TFLITE_SQUEEZE_OPTIONS, .flags = EY_TFLITE_MOVES},
     {"TILE", import_tile, .flags = EY_TFLITE_MOVES},
     {"TRANSPOSE", import_transpose, .flags = EY_TFLITE_MOVES},

@@ -10,13 +10,12 @@ static ey_node_t *import_real_transform(ey_graph_t *graph, ey_tflite_call_t *cal
   ey_require_count(graph, lengths.count, 2, "lengths");
   int last = ey_rank_of(x) - 1;
   for (int i = 0; i < 2; i++) x = ey_pad_to(graph, x, last - 1 + i, lengths.at[i], NULL);
-  ey_index_t bins = ey_index_offset(graph, ey_index_div(graph, lengths.at[1], ey_int(graph, 2)), 1);
-  ey_complex_t y = ey_fourier_transform(graph, (ey_complex_t){x}, false);
-  y.real = ey_transpose(graph, ey_slice(graph, y.real, last, ey_int(graph, 0), bins));
-  y.imaginary = ey_transpose(graph, ey_slice(graph, y.imaginary, last, ey_int(graph, 0), bins));
+  ey_complex_t y = ey_half_spectrum(graph, ey_fourier_transform(graph, (ey_complex_t){x}, false));
+  y = ey_move_complex_axis(graph, y, last, last - 1);
   if (!ey_is_int(lengths.at[0], 1)) y = ey_fourier_transform(graph, y, false);
-  ey_tflite_set_output(call, 0, ey_transpose(graph, y.real));
-  call->outputs.items[0].imaginary = ey_transpose(graph, y.imaginary);
+  y = ey_move_complex_axis(graph, y, last, last - 1);
+  ey_tflite_set_output(call, 0, y.real);
+  call->outputs.items[0].imaginary = y.imaginary;
   return NULL;
 }
 

@@ -34,7 +34,7 @@ static ey_index_t bound_at(const ey_tflite_call_t *call, int position, int entry
 // Counts from the end if it is negative. A backward slice's bounds lie from -1 to size - 1.
 static ey_index_t confine(ey_graph_t *graph, ey_index_t bound, ey_index_t size, bool is_backward) {
   if (bound->low >= size->high) return ey_index_offset(graph, size, -is_backward);
-  bound = ey_index_add(graph, bound, ey_index_mul(graph, ey_index_is_negative(graph, bound), size));
+  bound = ey_index_from_start(graph, bound, size);
   return ey_index_clamp(graph, bound, ey_int(graph, -is_backward),
                         ey_index_offset(graph, size, -is_backward));
 }
@@ -84,9 +84,9 @@ static ey_node_t *import_strided_slice(ey_graph_t *graph, ey_tflite_call_t *call
       ey_require_rank(graph, x, 0, EY_MAX_RANK, "a tensor");
       x = ey_unsqueeze(graph, x, ey_axis_bit(axis++));
     } else if (mask_has(call, SHRINK_MASK, entry)) {
-      x = shrink_axis(graph, call, x, ey_tflite_axis(graph, axis, ey_rank_of(x)), entry);
+      x = shrink_axis(graph, call, x, ey_wrap_axis(graph, axis, ey_rank_of(x)), entry);
     } else {
-      x = slice_axis(graph, call, x, ey_tflite_axis(graph, axis++, ey_rank_of(x)), entry);
+      x = slice_axis(graph, call, x, ey_wrap_axis(graph, axis++, ey_rank_of(x)), entry);
     }
   }
   return x;
@@ -137,7 +137,7 @@ static ey_node_t *import_unpack(ey_graph_t *graph, ey_tflite_call_t *call) {
   enum { AXIS = 1 };
   check_output_count(call);
   ey_node_t *x = ey_tflite_input(call, 0);
-  int axis = ey_tflite_axis(graph, ey_tflite_int(call, AXIS), ey_rank_of(x));
+  int axis = ey_wrap_axis(graph, ey_tflite_int(call, AXIS), ey_rank_of(x));
   ey_require_equal(graph, x->shape.at[axis], ey_int(graph, call->outputs.count),
                    "the axis is not as long as there are outputs");
   for (int i = 0; i < call->outputs.count; i++)
@@ -152,7 +152,7 @@ static ey_node_t *import_pack(ey_graph_t *graph, ey_tflite_call_t *call) {
   int rank = ey_rank_of(parts.items[0]);
   for (int i = 0; i < parts.count; i++) ey_tflite_ranked_input(call, i, rank, rank);
   return ey_stack(graph, parts.items, parts.count,
-                  ey_tflite_axis(graph, ey_tflite_int(call, AXIS), rank + 1));
+                  ey_wrap_axis(graph, ey_tflite_int(call, AXIS), rank + 1));
 }
 
 // An input, moved to the output's quantisation if it has another.
@@ -177,7 +177,7 @@ static ey_node_t *import_concatenation(ey_graph_t *graph, ey_tflite_call_t *call
     parts.items[i] = on_output_grid(graph, call, i);
     if (!ey_rank_of(parts.items[i])) parts.items[i] = ey_unsqueeze(graph, parts.items[i], 1);
   }
-  int axis = ey_tflite_axis(graph, ey_tflite_int(call, AXIS), ey_rank_of(parts.items[0]));
+  int axis = ey_wrap_axis(graph, ey_tflite_int(call, AXIS), ey_rank_of(parts.items[0]));
   return ey_tflite_activated(call, ey_concatenate(graph, parts.items, parts.count, axis),
                              ey_tflite_activation(call, ACTIVATION));
 }

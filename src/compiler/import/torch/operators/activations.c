@@ -1,23 +1,8 @@
 // Activation functions.
 #include "compiler/import/torch/operators/operators.h"
 
-static ey_expr_t is_positive(ey_graph_t *graph, ey_expr_t x) {
-  return ey_lt(graph, ey_number(graph, x, 0), x);
-}
 static ey_expr_t relu6(ey_graph_t *graph, ey_expr_t x) { return ey_clamp_between(graph, x, 0, 6); }
-static ey_expr_t silu(ey_graph_t *graph, ey_expr_t x) {
-  return ey_mul(graph, x, ey_sigmoid(graph, x));
-}
 
-static ey_expr_t hard_sigmoid(ey_graph_t *graph, ey_expr_t x) {
-  return ey_clamp_between(graph, ey_plus(graph, ey_times(graph, x, 1.0 / 6), 0.5), 0, 1);
-}
-static ey_expr_t hard_swish(ey_graph_t *graph, ey_expr_t x) {
-  return ey_mul(graph, x, hard_sigmoid(graph, x));
-}
-static ey_expr_t mish(ey_graph_t *graph, ey_expr_t x) {
-  return ey_mul(graph, x, ey_unary(graph, EY_OP_tanh, ey_softplus(graph, x)));
-}
 static ey_expr_t log_sigmoid(ey_graph_t *graph, ey_expr_t x) {
   return ey_unary(graph, EY_OP_neg, ey_softplus(graph, ey_unary(graph, EY_OP_neg, x)));
 }
@@ -26,7 +11,7 @@ static ey_expr_t hard_tanh(ey_graph_t *graph, const ey_expr_t *x) {
   return ey_clamp(graph, x[0], x[1], x[2]);
 }
 static ey_expr_t leaky_relu(ey_graph_t *graph, const ey_expr_t *x) {
-  return ey_select(graph, is_positive(graph, x[0]), x[0], ey_mul(graph, x[0], x[1]));
+  return ey_select(graph, ey_is_positive(graph, x[0]), x[0], ey_mul(graph, x[0], x[1]));
 }
 static ey_expr_t threshold(ey_graph_t *graph, const ey_expr_t *x) {
   return ey_select(graph, ey_le(graph, x[0], x[1]), x[2], x[0]);
@@ -34,7 +19,7 @@ static ey_expr_t threshold(ey_graph_t *graph, const ey_expr_t *x) {
 
 static ey_expr_t elu(ey_graph_t *graph, const ey_expr_t *x) {
   ey_expr_t below = ey_mul(graph, ey_unary(graph, EY_OP_expm1, ey_mul(graph, x[0], x[3])), x[1]);
-  return ey_mul(graph, ey_select(graph, is_positive(graph, x[0]), x[0], below), x[2]);
+  return ey_mul(graph, ey_select(graph, ey_is_positive(graph, x[0]), x[0], below), x[2]);
 }
 static ey_expr_t celu(ey_graph_t *graph, const ey_expr_t *x) {
   return elu(graph,
@@ -92,7 +77,7 @@ static ey_node_t *import_glu(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_index_t half =
       ey_exact_quotient(graph, x->shape.at[axis], ey_int(graph, 2), "the halved dimension is odd");
   ey_node_t *gates = ey_slice(graph, x, axis, half, half);
-  gates = ey_compute(graph, gates->shape, ey_sigmoid(graph, ey_each(graph, gates)));
+  gates = ey_apply(graph, ey_sigmoid, gates);
   return ey_apply_onto(graph, EY_OP_mul, ey_slice(graph, x, axis, ey_int(graph, 0), half), gates);
 }
 
@@ -100,11 +85,11 @@ const ey_aten_row_t ey_aten_activations_rows[] = {
     {"relu", "self", .unary = ey_relu},
     {"relu6", "self", .unary = relu6},
     {"sigmoid special_expit", "self", .unary = ey_sigmoid},
-    {"silu", "self", .unary = silu},
-    {"mish", "self", .unary = mish},
+    {"silu", "self", .unary = ey_silu},
+    {"mish", "self", .unary = ey_mish},
     {"selu", "self", .unary = selu},
-    {"hardsigmoid", "self", .unary = hard_sigmoid},
-    {"hardswish", "self", .unary = hard_swish},
+    {"hardsigmoid", "self", .unary = ey_hard_sigmoid},
+    {"hardswish", "self", .unary = ey_hard_swish},
     {"log_sigmoid log_sigmoid_forward", "self", .unary = log_sigmoid},
     {"hardtanh", "self min_val=-1 max_val=1", .formula = hard_tanh},
     {"leaky_relu", "self negative_slope=1e-2", .formula = leaky_relu},

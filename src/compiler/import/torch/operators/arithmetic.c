@@ -30,9 +30,6 @@ static ey_expr_t round_to_decimals(ey_graph_t *graph, const ey_expr_t *x) {
 }
 
 static ey_expr_t square(ey_graph_t *graph, ey_expr_t x) { return ey_mul(graph, x, x); }
-static ey_expr_t power_of_two(ey_graph_t *graph, ey_expr_t x) {
-  return ey_binary(graph, EY_OP_pow, ey_number(graph, x, 2), x);
-}
 
 // Models round these to choose a bucket or a level, so a power of the base gives a whole number.
 static ey_expr_t logarithm(ey_graph_t *graph, ey_expr_t x, double base) {
@@ -47,8 +44,7 @@ static ey_expr_t log_ten(ey_graph_t *graph, ey_expr_t x) { return logarithm(grap
 // The sign of a NaN is 0.
 static ey_expr_t sign(ey_graph_t *graph, ey_expr_t x) {
   if (x->dtype == EY_BOOL) return x;
-  ey_expr_t is_positive = ey_lt(graph, ey_number(graph, x, 0), x);
-  return ey_sub(graph, ey_cast(graph, is_positive, x->dtype),
+  return ey_sub(graph, ey_cast(graph, ey_is_positive(graph, x), x->dtype),
                 ey_cast(graph, ey_is_negative(graph, x), x->dtype));
 }
 
@@ -132,15 +128,11 @@ static ey_expr_t clamp_above(ey_graph_t *graph, const ey_expr_t *x) {
   return clamp(graph, (ey_expr_t[]){x[0], NULL, x[1]});
 }
 
-static ey_expr_t ignoring_nan(ey_graph_t *graph, ey_op_t op, const ey_expr_t *x) {
-  ey_expr_t second = ey_select(graph, ey_is_nan(graph, x[1]), x[0], x[1]);
-  return ey_select(graph, ey_is_nan(graph, x[0]), second, ey_binary(graph, op, x[0], second));
-}
 static ey_expr_t greater_number(ey_graph_t *graph, const ey_expr_t *x) {
-  return ignoring_nan(graph, EY_OP_max, x);
+  return ey_extreme_ignoring_nan(graph, EY_OP_max, x[0], x[1]);
 }
 static ey_expr_t lesser_number(ey_graph_t *graph, const ey_expr_t *x) {
-  return ignoring_nan(graph, EY_OP_min, x);
+  return ey_extreme_ignoring_nan(graph, EY_OP_min, x[0], x[1]);
 }
 static ey_expr_t copy_sign(ey_graph_t *graph, const ey_expr_t *x) {
   return ey_copy_sign(graph, x[0], x[1]);
@@ -291,7 +283,7 @@ const ey_aten_row_t ey_aten_arithmetic_rows[] = {
     {"square", "self", .unary = square},
     {"reciprocal", "self", .unary = ey_reciprocal},
     {"rsqrt", "self", .unary = ey_reciprocal_root},
-    {"exp2", "self", .unary = power_of_two},
+    {"exp2", "self", .unary = ey_exp2},
     {"log2", "self", .unary = log_two},
     {"log10", "self", .unary = log_ten},
     {"erfinv", "self", .unary = ey_inverse_erf},

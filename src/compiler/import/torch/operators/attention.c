@@ -118,9 +118,8 @@ static ey_node_t *normalise(ey_aten_call_t *call, ey_node_t *x, const char *weig
                             const char *bias) {
   ey_graph_t *graph = call->graph;
   x = ey_standardise(graph, x, ey_axis_bit(2), ey_aten_float(call, "eps")).result;
-  x = ey_apply_onto(graph, EY_OP_mul, x, ey_aten_tensor(call, weights));
-  return ey_convert(graph, ey_apply_onto(graph, EY_OP_add, x, ey_aten_tensor(call, bias)),
-                    call->dtype);
+  x = ey_scale_and_shift(graph, x, ey_aten_tensor(call, weights), ey_aten_tensor(call, bias));
+  return ey_convert(graph, x, call->dtype);
 }
 
 static ey_node_t *import_encoder_layer(ey_graph_t *graph, ey_aten_call_t *call) {

@@ -31,34 +31,12 @@ static ey_node_t *import_copy(ey_graph_t *graph, ey_aten_call_t *call) {
 static ey_node_t *import_reinterpret(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_node_t *x = ey_aten_self_with_axis(call);
   if (x->dtype == EY_BOOL) x = ey_convert(graph, x, EY_U8);
-  int from = ey_dtype_bits(x->dtype), to = call->dtype == EY_BOOL ? 8 : ey_dtype_bits(call->dtype);
-  int last = ey_rank_of(x) - 1, ratio = EY_MAX(from, to) / EY_MIN(from, to);
-  ey_indices_t shape = x->shape;
-  shape.at[last] = from >= to
-                       ? ey_index_scale(graph, shape.at[last], ratio)
-                       : ey_exact_quotient(graph, shape.at[last], ey_int(graph, ratio),
-                                           "the last dimension does not fill whole elements");
-  ey_indices_t axes = ey_axes(graph, shape);
-  ey_dtype_t words = ey_integer_dtype(to, false);
-  ey_expr_t word = ey_bits(graph, words, 0);
-  for (int i = 0; i < (from >= to ? 1 : ratio); i++) {
-    ey_index_t at = from >= to
-                        ? ey_index_div(graph, axes.at[last], ey_int(graph, ratio))
-                        : ey_index_offset(graph, ey_index_scale(graph, axes.at[last], ratio), i);
-    ey_expr_t piece = ey_bitcast(graph, ey_load(graph, x, ey_indices_with(axes, last, at)),
-                                 ey_integer_dtype(from, false));
-    if (from > to) {
-      ey_index_t place = ey_index_mod(graph, axes.at[last], ey_int(graph, ratio));
-      piece = ey_binary(graph, EY_OP_shr, piece,
-                        ey_index_as(graph, ey_index_scale(graph, place, to), piece->dtype));
-    }
-    piece = ey_cast(graph, piece, words);
-    word = i ? ey_or(graph, word,
-                     ey_binary(graph, EY_OP_shl, piece, ey_number(graph, piece, i * from)))
-             : piece;
-  }
-  return ey_compute(graph, shape,
-                    call->dtype == EY_BOOL ? word : ey_bitcast(graph, word, call->dtype));
+  ey_dtype_t dtype = call->dtype == EY_BOOL ? EY_U8 : call->dtype;
+  int last = ey_rank_of(x) - 1;
+  ey_index_t bits = ey_index_scale(graph, x->shape.at[last], ey_dtype_bits(x->dtype));
+  ey_index_t size = ey_exact_quotient(graph, bits, ey_int(graph, ey_dtype_bits(dtype)),
+                                      "the last dimension does not fill whole elements");
+  return ey_reshape(graph, ey_reinterpret(graph, x, dtype), ey_indices_with(x->shape, last, size));
 }
 
 static ey_complex_t both_parts(ey_aten_call_t *call) {
@@ -74,11 +52,11 @@ static ey_node_t *import_imaginary(ey_graph_t *graph, ey_aten_call_t *call) {
 }
 
 static ey_node_t *import_as_real(ey_graph_t *graph, ey_aten_call_t *call) {
-  return ey_aten_interleave(graph, both_parts(call));
+  return ey_interleave(graph, both_parts(call));
 }
 
 static ey_node_t *import_as_complex(ey_graph_t *graph, ey_aten_call_t *call) {
-  return ey_aten_give_complex(call, ey_aten_separate(graph, ey_aten_real(call, "self"), true));
+  return ey_aten_give_complex(call, ey_separate(graph, ey_aten_real(call, "self"), true));
 }
 
 static ey_node_t *import_conjugate(ey_graph_t *graph, ey_aten_call_t *call) {

@@ -26,10 +26,8 @@ static ey_index_t range_length(ey_graph_t *graph, ey_aten_call_t *call, bool is_
   ey_expr_t step = ey_aten_scalar_or(call, "step", is_whole ? EY_I64 : EY_F64, 1);
   ey_expr_t span = ey_sub(graph, ey_aten_scalar(call, "end", step->dtype),
                           ey_aten_scalar_or(call, "start", step->dtype, 0));
-  ey_expr_t count =
-      is_whole ? ey_div(graph, ey_sub(graph, ey_add(graph, span, step), ey_sign(graph, step)), step)
-               : ey_unary(graph, EY_OP_ceil, ey_div(graph, span, step));
-  return ey_aten_extent(graph, ey_size_from(graph, count, 0, EY_MAX_SIZE));
+  return ey_aten_extent(graph,
+                        ey_size_from(graph, ey_count_steps(graph, span, step), 0, EY_MAX_SIZE));
 }
 
 // An integer range of float bounds has each of them truncated first.

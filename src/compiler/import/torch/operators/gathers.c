@@ -1,6 +1,7 @@
 // Reading at positions that come from data.
 #include "compiler/import/torch/operators/operators.h"
 #include "compiler/ops/compaction.h"
+#include "compiler/ops/sequences.h"
 
 ey_node_t *ey_aten_positions(ey_aten_call_t *call, const char *name) {
   ey_graph_t *graph = call->graph;
@@ -11,21 +12,6 @@ ey_node_t *ey_aten_positions(ey_aten_call_t *call, const char *name) {
   ey_expr_t beyond = ey_integer(graph, EY_I64, EY_MAX_SIZE);
   return ey_compute(graph, positions->shape,
                     ey_select(graph, ey_is_negative(graph, position), beyond, position));
-}
-
-static ey_node_t *as_vector(ey_graph_t *graph, ey_node_t *x) {
-  return ey_merge_axes(graph, x, 0, ey_rank_of(x));
-}
-
-static ey_node_t *true_offsets(ey_graph_t *graph, ey_node_t *mask) {
-  return ey_true_positions(graph, as_vector(graph, ey_convert(graph, mask, EY_BOOL)));
-}
-
-// The coordinates along one axis of `shape`, for a vector of row-major offsets.
-static ey_node_t *coordinates(ey_graph_t *graph, ey_node_t *offsets, ey_indices_t shape, int axis) {
-  ey_index_t offset = ey_position_within(graph, ey_each(graph, offsets), ey_product(graph, shape));
-  return ey_compute(graph, offsets->shape,
-                    ey_from_index(graph, ey_unravel(graph, offset, shape).at[axis]));
 }
 
 // A tensor of positions for each axis of `x`, or NULL. A mask gives those where it is true.
@@ -45,9 +31,9 @@ static ey_nodes_t index_tensors(ey_aten_call_t *call, ey_node_t *x) {
       continue;
     }
     ey_require_shape(graph, index, ey_indices_part(x->shape, first, end), "the mask");
-    ey_node_t *offsets = true_offsets(graph, index);
-    for (int axis = 0; axis < end - first; axis++)
-      EY_PUSH(graph->arena, tensors, coordinates(graph, offsets, index->shape, axis));
+    ey_nodes_t coordinates = ey_true_coordinates(graph, index);
+    for (int axis = 0; axis < coordinates.count; axis++)
+      EY_PUSH(graph->arena, tensors, coordinates.items[axis]);
   }
   while (tensors.count < ey_rank_of(x)) EY_PUSH(graph->arena, tensors, NULL);
   return tensors;
@@ -98,7 +84,7 @@ static ey_node_t *import_index(ey_graph_t *graph, ey_aten_call_t *call) {
 
 static ey_node_t *import_index_select(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_node_t *x = ey_aten_self_with_axis(call);
-  return ey_gather(graph, x, as_vector(graph, ey_aten_positions(call, "index")),
+  return ey_gather(graph, x, ey_as_vector(graph, ey_aten_positions(call, "index")),
                    ey_aten_axis(call, "dim", ey_rank_of(x)));
 }
 
@@ -106,12 +92,12 @@ static ey_node_t *import_gather(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_node_t *x = ey_aten_self_with_axis(call), *positions = ey_aten_positions(call, "index");
   if (ey_is_int(ey_product(graph, positions->shape), 0))
     return ey_zeros(graph, x->dtype, positions->shape);
-  if (!ey_rank_of(positions)) positions = as_vector(graph, positions);
+  if (!ey_rank_of(positions)) positions = ey_as_vector(graph, positions);
   return ey_gather_elements(graph, x, positions, ey_aten_axis(call, "dim", ey_rank_of(x)));
 }
 
 static ey_node_t *import_take(ey_graph_t *graph, ey_aten_call_t *call) {
-  return ey_gather(graph, as_vector(graph, ey_aten_self(call)), ey_aten_real(call, "index"), 0);
+  return ey_gather(graph, ey_as_vector(graph, ey_aten_self(call)), ey_aten_real(call, "index"), 0);
 }
 
 static ey_node_t *rows_at_indices(ey_graph_t *graph, ey_aten_call_t *call) {
@@ -123,7 +109,7 @@ static ey_node_t *rows_at_indices(ey_graph_t *graph, ey_aten_call_t *call) {
 // Shortens each row that is looked up, if it is longer than `max_norm`.
 static ey_node_t *import_renormalise(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_node_t *table = ey_widened(graph, ey_aten_self(call)),
-            *rows = as_vector(graph, ey_aten_real(call, "indices"));
+            *rows = ey_as_vector(graph, ey_aten_real(call, "indices"));
   ey_require_rank(graph, table, 2, 2, "the weights");
   ey_node_t *marks = ey_compute(graph, rows->shape, ey_bits(graph, EY_BOOL, true));
   ey_node_t *is_used = ey_zeros(graph, EY_BOOL, EY_INDICES(table->shape.at[0]));
@@ -211,22 +197,20 @@ static ey_node_t *import_one_hot(ey_graph_t *graph, ey_aten_call_t *call) {
 
 // The variant is whether each axis has a result of its own.
 static ey_node_t *import_nonzero(ey_graph_t *graph, ey_aten_call_t *call) {
-  ey_node_t *x = ey_aten_self_with_axis(call), *offsets = true_offsets(graph, x),
-            *columns[EY_MAX_AXES];
-  for (int i = 0; i < ey_rank_of(x); i++) {
-    columns[i] = coordinates(graph, offsets, x->shape, i);
-    if (call->variant) ey_aten_give(call, columns[i]);
-  }
+  ey_nodes_t columns = ey_true_coordinates(graph, ey_aten_self_with_axis(call));
+  for (int i = 0; i < columns.count && call->variant; i++) ey_aten_give(call, columns.items[i]);
   if (call->variant) return NULL;
   ey_index_t rank = ey_int(graph, ey_rank_of(ey_aten_self(call)));
-  return ey_slice(graph, ey_stack(graph, columns, ey_rank_of(x), 1), 1, ey_int(graph, 0), rank);
+  return ey_slice(graph, ey_stack(graph, columns.items, columns.count, 1), 1, ey_int(graph, 0),
+                  rank);
 }
 
 static ey_node_t *import_masked_select(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_node_t *x = ey_aten_self(call), *mask = ey_aten_real(call, "mask");
   ey_indices_t shape = ey_broadcast_shapes(graph, x->shape, mask->shape);
-  return ey_gather(graph, as_vector(graph, ey_broadcast_to(graph, x, shape)),
-                   true_offsets(graph, ey_broadcast_to(graph, mask, shape)), 0);
+  mask = ey_as_vector(graph, ey_broadcast_to(graph, ey_convert(graph, mask, EY_BOOL), shape));
+  return ey_gather(graph, ey_as_vector(graph, ey_broadcast_to(graph, x, shape)),
+                   ey_true_positions(graph, mask), 0);
 }
 
 #define BAGS                                                                        \

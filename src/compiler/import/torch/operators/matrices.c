@@ -1,5 +1,4 @@
 // Products of matrices, distances, and determinants.
-#include <ctype.h>
 
 #include "compiler/import/torch/operators/operators.h"
 #include "compiler/ops/determinant.h"
@@ -54,55 +53,16 @@ static ey_node_t *import_outer(ey_graph_t *graph, ey_aten_call_t *call) {
   return ey_apply_binary(graph, op, ey_along_axis(graph, factor(call, 0), 0, 2), factor(call, 1));
 }
 
-// A letter's label is its code. The axes under an ellipsis have labels below 0, and end at -1.
-static ey_ints_t read_labels(ey_graph_t *graph, const char **equation, int rank, int *widest) {
-  const char *text = *equation;
-  size_t length = strcspn(text, ",-");
-  int letters = 0;
-  for (size_t i = 0; i < length; i++) letters += isalpha((unsigned char)text[i]) != 0;
-  int covered = rank < 0 ? *widest : rank - letters;
-  ey_ints_t labels = {0};
-  for (size_t i = 0; i < length; i++) {
-    if (isalpha((unsigned char)text[i])) ey_ints_append(graph, &labels, text[i]);
-    if (text[i] == '.') *widest = EY_MAX(*widest, covered);
-    for (; text[i] == '.' && covered > 0; covered--) ey_ints_append(graph, &labels, -covered);
-  }
-  *equation = text + length + (text[length] == ',');
-  if (rank >= 0) ey_require_count(graph, labels.count, rank, "an operand's subscripts");
-  return labels;
-}
-
-// With no arrow, the result has the ellipsis and then, in order, the letters that appear once.
-static ey_ints_t implicit_labels(ey_graph_t *graph, const char *equation, int widest) {
-  ey_ints_t labels = {0};
-  for (int i = widest; i > 0; i--) ey_ints_append(graph, &labels, -i);
-  for (int letter = 'A'; letter <= 'z'; letter++)
-    if (isalpha(letter) && strchr(equation, letter) &&
-        strchr(equation, letter) == strrchr(equation, letter))
-      ey_ints_append(graph, &labels, letter);
-  return labels;
-}
-
+// With one operand and nothing to sum, the result is a view.
 static ey_node_t *import_einsum(ey_graph_t *graph, ey_aten_call_t *call) {
   const ey_aten_value_t *equation = ey_aten_value(call, "equation");
-  ey_aten_values_t tensors = ey_aten_list(call, "tensors");
-  if (equation->kind != EY_ATEN_TEXT || !tensors.count)
-    ey_fail(graph, EY_INVALID_ARGUMENT, "expected an equation and its operands");
-  ey_labelled_t *operands = EY_NEW_ARRAY(graph->arena, ey_labelled_t, tensors.count);
-  const char *rest = equation->text, *arrow = strstr(rest, "->");
-  int widest = 0;
-  for (int i = 0; i < tensors.count; i++) {
-    ey_node_t *x = ey_convert(graph, ey_aten_part(call, tensors.items[i]), call->dtype);
-    operands[i] = (ey_labelled_t){x, read_labels(graph, &rest, ey_rank_of(x), &widest)};
-  }
-  rest = arrow ? arrow + 2 : NULL;
-  ey_ints_t result = rest ? read_labels(graph, &rest, -1, &widest)
-                          : implicit_labels(graph, equation->text, widest);
-  ey_aten_give(call, ey_einsum(graph, operands, tensors.count, result, ey_sum_dtype(call->dtype)));
-  bool is_view = tensors.count == 1;
-  for (int i = 0; i < operands->labels.count; i++)
-    is_view &= ey_ints_find(&result, operands->labels.at[i]) >= 0;
-  if (is_view) ey_aten_forbid_writes(call, "tensors");
+  if (equation->kind != EY_ATEN_TEXT) ey_fail(graph, EY_INVALID_ARGUMENT, "expected an equation");
+  ey_nodes_t operands = ey_aten_tensors(call);
+  ey_node_t *y = ey_einsum_equation(graph, equation->text, operands);
+  ey_aten_give(call, y);
+  if (operands.count == 1 &&
+      (y->kind != EY_NODE_COMPUTE || y == operands.items[0] || !ey_body(y)->has_loop))
+    ey_aten_forbid_writes(call, "tensors");
   return NULL;
 }
 

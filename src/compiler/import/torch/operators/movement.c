@@ -1,7 +1,7 @@
 // Operators that copy elements to new places: joins, repeats, padding and shuffles.
 #include "compiler/import/torch/operators/operators.h"
 
-static ey_nodes_t parts_of(ey_aten_call_t *call) {
+ey_nodes_t ey_aten_tensors(ey_aten_call_t *call) {
   ey_aten_values_t list = ey_aten_list(call, "tensors");
   if (!list.count) ey_fail(call->graph, EY_INVALID_ARGUMENT, "there are no tensors");
   ey_nodes_t parts = {0};
@@ -13,7 +13,7 @@ static ey_nodes_t parts_of(ey_aten_call_t *call) {
 
 // An empty vector may be joined to tensors of any rank.
 static ey_node_t *import_concatenate(ey_graph_t *graph, ey_aten_call_t *call) {
-  ey_nodes_t parts = parts_of(call);
+  ey_nodes_t parts = ey_aten_tensors(call);
   int count = 0;
   for (int i = 0; i < parts.count; i++)
     if (ey_rank_of(parts.items[i]) != 1 || !ey_is_int(parts.items[i]->shape.at[0], 0))
@@ -24,7 +24,7 @@ static ey_node_t *import_concatenate(ey_graph_t *graph, ey_aten_call_t *call) {
 }
 
 static ey_node_t *import_stack(ey_graph_t *graph, ey_aten_call_t *call) {
-  ey_nodes_t parts = parts_of(call);
+  ey_nodes_t parts = ey_aten_tensors(call);
   for (int i = 1; i < parts.count; i++)
     ey_require_shape(graph, parts.items[i], parts.items[0]->shape, "a stacked tensor");
   return ey_stack(graph, parts.items, parts.count,
@@ -43,7 +43,7 @@ static ey_node_t *import_broadcast(ey_graph_t *graph, ey_aten_call_t *call) {
 }
 
 static ey_node_t *import_meshgrid(ey_graph_t *graph, ey_aten_call_t *call) {
-  ey_nodes_t vectors = parts_of(call);
+  ey_nodes_t vectors = ey_aten_tensors(call);
   bool swaps = ey_aten_choice(call, "indexing", "ij|xy") && vectors.count > 1;
   ey_indices_t shape = {0};
   for (int i = 0; i < vectors.count; i++)
@@ -72,7 +72,7 @@ static ey_node_t *import_repeat_each(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_index_t repeats = ey_aten_extent(graph, ey_aten_size(call, "repeats"));
   if (ey_aten_has(call, "dim"))
     return ey_repeat_each(graph, x, ey_aten_axis(call, "dim", ey_rank_of(x)), repeats);
-  return ey_repeat_each(graph, ey_merge_axes(graph, x, 0, ey_rank_of(x)), 0, repeats);
+  return ey_repeat_each(graph, ey_as_vector(graph, x), 0, repeats);
 }
 
 static ey_node_t *import_flip(ey_graph_t *graph, ey_aten_call_t *call) {
@@ -96,8 +96,7 @@ static ey_node_t *import_roll(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_ints_t axes = ey_aten_axes(call, "dims", ey_rank_of(x));
   ey_require_count(graph, shifts.count, EY_MAX(axes.count, 1), "shifts");
   if (!axes.count)
-    return ey_reshape(
-        graph, roll(graph, ey_merge_axes(graph, x, 0, ey_rank_of(x)), 0, shifts.at[0]), x->shape);
+    return ey_reshape(graph, roll(graph, ey_as_vector(graph, x), 0, shifts.at[0]), x->shape);
   for (int i = 0; i < axes.count; i++) x = roll(graph, x, (int)axes.at[i], shifts.at[i]);
   return x;
 }
@@ -119,17 +118,7 @@ static ey_node_t *import_pad(ey_graph_t *graph, ey_aten_call_t *call) {
     (i % 2 ? &after : &before)->at[rank - 1 - i / 2] = amounts.at[i];
   if (mode == CONSTANT)
     return ey_pad(graph, x, before, after, ey_aten_scalar_or(call, "value", x->dtype, 0));
-  // A negative amount crops: before a circular pad, and after any other.
-  ey_indices_t crops[2] = {before, after};
-  for (int i = 0; i < rank; i++) {
-    crops[0].at[i] = ey_index_min(graph, before.at[i], ey_int(graph, 0));
-    crops[1].at[i] = ey_index_min(graph, after.at[i], ey_int(graph, 0));
-    before.at[i] = ey_index_positive_part(graph, before.at[i]);
-    after.at[i] = ey_index_positive_part(graph, after.at[i]);
-  }
-  if (mode == CIRCULAR) x = ey_pad(graph, x, crops[0], crops[1], NULL);
-  x = ey_pad_from_border(graph, x, before, after, borders[mode]);
-  return mode == CIRCULAR ? x : ey_pad(graph, x, crops[0], crops[1], NULL);
+  return ey_pad_from_border(graph, x, before, after, borders[mode]);
 }
 
 enum { LOWER, UPPER };
@@ -145,25 +134,14 @@ static ey_node_t *import_triangle(ey_graph_t *graph, ey_aten_call_t *call) {
                     ey_select(graph, is_kept, ey_each(graph, x), ey_bits(graph, x->dtype, 0)));
 }
 
-// Both work on [images, channels, rows, columns], and give the leading axes back afterwards.
+// The variant is whether it is the inverse.
 static ey_node_t *import_pixel_shuffle(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_node_t *x = ey_aten_self(call);
   ey_require_rank(graph, x, 3, EY_MAX_AXES, "the image");
   ey_indices_t leading = ey_indices_part(x->shape, 0, ey_rank_of(x) - 3);
   ey_index_t factor = ey_aten_size(call, call->callee->parameters.items[1]);
   x = ey_merge_axes(graph, x, 0, leading.count);
-  bool is_inverse = call->variant;
-  for (int i = 0; i < 2; i++) {
-    int axis = is_inverse ? 3 - i : 1;
-    x = ey_split_axis(
-        graph, x, axis,
-        ey_exact_quotient(graph, x->shape.at[axis], factor, "the factor does not divide the size"));
-  }
-  x = is_inverse
-          ? ey_merge_axes(graph, ey_permute(graph, x, EY_INTS(0, 1, 3, 5, 2, 4)), 1, 4)
-          : ey_merge_axes(
-                graph, ey_merge_axes(graph, ey_permute(graph, x, EY_INTS(0, 1, 4, 2, 5, 3)), 4, 6),
-                2, 4);
+  x = (call->variant ? ey_space_to_depth : ey_depth_to_space)(graph, x, factor, true);
   return ey_reshape(graph, x, ey_indices_join(graph, leading, ey_indices_part(x->shape, 1, 4)));
 }
 

@@ -3,11 +3,6 @@
 
 #include "compiler/import/torch/operators/operators.h"
 
-static ey_node_t *scale_and_shift(ey_graph_t *graph, ey_node_t *x, ey_node_t *scale,
-                                  ey_node_t *shift) {
-  return ey_apply_onto(graph, EY_OP_add, ey_apply_onto(graph, EY_OP_mul, x, scale), shift);
-}
-
 static ey_axis_mask_t trailing_axes(ey_aten_call_t *call, const ey_node_t *x) {
   int count = ey_aten_list(call, "normalized_shape").count;
   ey_require_rank(call->graph, x, count, EY_MAX_AXES, "the input");
@@ -22,8 +17,8 @@ static ey_node_t *import_layer_norm(ey_graph_t *graph, ey_aten_call_t *call) {
     ey_aten_give(call, normalised.mean);
     ey_aten_give(call, normalised.inverse_deviation);
   }
-  return scale_and_shift(graph, normalised.result, ey_aten_optional(call, "weight"),
-                         ey_aten_optional(call, "bias"));
+  return ey_scale_and_shift(graph, normalised.result, ey_aten_optional(call, "weight"),
+                            ey_aten_optional(call, "bias"));
 }
 
 static ey_node_t *import_rms_norm(ey_graph_t *graph, ey_aten_call_t *call) {
@@ -44,7 +39,7 @@ static ey_node_t *per_channel(ey_aten_call_t *call, const char *name) {
 }
 
 static ey_node_t *scale_channels(ey_aten_call_t *call, ey_node_t *x) {
-  return scale_and_shift(call->graph, x, per_channel(call, "weight"), per_channel(call, "bias"));
+  return ey_scale_and_shift(call->graph, x, per_channel(call, "weight"), per_channel(call, "bias"));
 }
 
 static ey_node_t *with_channels(ey_aten_call_t *call) {
@@ -88,7 +83,7 @@ static ey_node_t *by_running_statistics(ey_graph_t *graph, ey_aten_call_t *call,
   ey_node_t *offset =
       ey_apply_unary(graph, EY_OP_neg, ey_apply_onto(graph, EY_OP_mul, mean, factor));
   offset = ey_apply_onto(graph, EY_OP_add, offset, per_channel(call, "bias"));
-  return scale_and_shift(graph, ey_widened(graph, x), factor, offset);
+  return ey_scale_and_shift(graph, ey_widened(graph, x), factor, offset);
 }
 
 // The functional form gives the new statistic as a result. The others write it in place.

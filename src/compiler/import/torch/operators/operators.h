@@ -22,6 +22,9 @@ ey_node_t *ey_aten_slice(ey_aten_call_t *call, ey_node_t *x);
 ey_node_t *ey_aten_select(ey_aten_call_t *call, ey_node_t *x);
 ey_node_t *ey_aten_diagonal(ey_aten_call_t *call, ey_node_t *x);
 
+// movement.c. The argument "tensors", which is not empty, in the result's type.
+ey_nodes_t ey_aten_tensors(ey_aten_call_t *call);
+
 // gathers.c
 // An argument of positions, among which a negative one is an error and does not count from the end.
 ey_node_t *ey_aten_positions(ey_aten_call_t *call, const char *name);

@@ -22,7 +22,7 @@ static ey_node_t *import_dequantise(ey_graph_t *graph, ey_aten_call_t *call) {
 static ey_node_t *import_quantise(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_node_t *x = ey_widened(graph, ey_aten_self(call)), *scale = ey_aten_tensor(call, "scale");
   ey_quantisation_t quantisation = quantisation_of(call, x, call->dtype);
-  scale = ey_compute(graph, scale->shape, ey_reciprocal(graph, ey_each(graph, scale)));
+  scale = ey_apply(graph, ey_reciprocal, scale);
   if (ey_aten_has(call, "axis"))
     scale = ey_along_axis(graph, scale, quantisation.axis, ey_rank_of(x));
   quantisation.scale = NULL;

@@ -21,9 +21,6 @@ static ey_node_t *gate(ey_graph_t *graph, ey_node_t *x, int number, int count) {
   return ey_slice(graph, x, last, ey_index_scale(graph, size, number), size);
 }
 
-static ey_node_t *logistic(ey_graph_t *graph, ey_node_t *x) {
-  return ey_compute(graph, x->shape, ey_sigmoid(graph, ey_each(graph, x)));
-}
 static ey_node_t *product(ey_graph_t *graph, ey_node_t *x, ey_node_t *y) {
   return ey_apply_onto(graph, EY_OP_mul, x, y);
 }
@@ -34,7 +31,7 @@ static ey_node_t *sum(ey_graph_t *graph, ey_node_t *x, ey_node_t *y) {
 // The gates are reset, update and new.
 static ey_node_t *step_gru(ey_graph_t *graph, ey_node_t *projected, ey_node_t *recurred,
                            ey_node_t *hidden) {
-  ey_node_t *opened = logistic(graph, sum(graph, recurred, projected));
+  ey_node_t *opened = ey_apply(graph, ey_sigmoid, sum(graph, recurred, projected));
   ey_node_t *recalled = product(graph, gate(graph, opened, 0, 3), gate(graph, recurred, 2, 3));
   ey_node_t *fresh =
       ey_apply_unary(graph, EY_OP_tanh, sum(graph, recalled, gate(graph, projected, 2, 3)));
@@ -46,11 +43,12 @@ static ey_node_t *step_gru(ey_graph_t *graph, ey_node_t *projected, ey_node_t *r
 // The gates are input, forget, cell and output.
 static void step_lstm(const cell_t *cell, ey_node_t *sums, ey_node_t **state) {
   ey_graph_t *graph = cell->graph;
-  ey_node_t *added = product(graph, logistic(graph, gate(graph, sums, 0, 4)),
+  ey_node_t *added = product(graph, ey_apply(graph, ey_sigmoid, gate(graph, sums, 0, 4)),
                              ey_apply_unary(graph, EY_OP_tanh, gate(graph, sums, 2, 4)));
-  state[MEMORY] =
-      sum(graph, product(graph, logistic(graph, gate(graph, sums, 1, 4)), state[MEMORY]), added);
-  state[HIDDEN] = product(graph, logistic(graph, gate(graph, sums, 3, 4)),
+  state[MEMORY] = sum(
+      graph, product(graph, ey_apply(graph, ey_sigmoid, gate(graph, sums, 1, 4)), state[MEMORY]),
+      added);
+  state[HIDDEN] = product(graph, ey_apply(graph, ey_sigmoid, gate(graph, sums, 3, 4)),
                           ey_apply_unary(graph, EY_OP_tanh, state[MEMORY]));
   if (cell->projection)
     state[HIDDEN] = ey_aten_linear(graph, state[HIDDEN], cell->projection, NULL);
@@ -68,7 +66,7 @@ static void step(const cell_t *cell, ey_node_t *projected, ey_node_t **state) {
   else if (cell->kind == GRU)
     state[HIDDEN] = step_gru(graph, projected, recurred, state[HIDDEN]);
   else if (cell->kind == RELU)
-    state[HIDDEN] = ey_compute(graph, sums->shape, ey_relu(graph, ey_each(graph, sums)));
+    state[HIDDEN] = ey_apply(graph, ey_relu, sums);
   else
     state[HIDDEN] = ey_apply_unary(graph, EY_OP_tanh, sums);
 }

@@ -107,7 +107,7 @@ static ey_node_t *import_position_of_extreme(ey_graph_t *graph, ey_aten_call_t *
   if (ey_aten_has(call, "dim"))
     return finish(call, ey_find_extreme(graph, op, x, ey_aten_axis(call, "dim", rank), false),
                   axes);
-  ey_node_t *position = ey_find_extreme(graph, op, ey_merge_axes(graph, x, 0, rank), 0, false);
+  ey_node_t *position = ey_find_extreme(graph, op, ey_as_vector(graph, x), 0, false);
   return finish(call, ey_reshape(graph, position, ey_indices_repeat(graph, 1, rank)), axes);
 }
 

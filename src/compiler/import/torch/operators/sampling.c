@@ -83,61 +83,14 @@ static ey_node_t *import_resize(ey_graph_t *graph, ey_aten_call_t *call) {
   return x;
 }
 
-// Folds a coordinate into the range from `low` to `low + span`.
-static ey_expr_t reflect(ey_graph_t *graph, ey_expr_t at, double low, ey_expr_t span) {
-  ey_expr_t period = ey_max(graph, ey_times(graph, span, 2), ey_number(graph, span, 1));
-  ey_expr_t phase =
-      ey_binary(graph, EY_OP_rem, ey_unary(graph, EY_OP_abs, ey_plus(graph, at, -low)), period);
-  return ey_plus(graph, ey_min(graph, phase, ey_sub(graph, period, phase)), low);
-}
-
-enum { ZEROS, BORDER, REFLECTION };
-
-static ey_taps_t grid_taps(ey_aten_call_t *call, ey_node_t *points, ey_index_t size) {
+static ey_node_t *import_grid_sample(ey_graph_t *graph, ey_aten_call_t *call) {
   static const ey_kernel_shape_t kernels[] = {EY_KERNEL_LINEAR, EY_KERNEL_NEAREST, EY_KERNEL_CUBIC};
-  ey_graph_t *graph = call->graph;
   int64_t mode = ey_aten_int(call, "interpolation_mode"),
           padding = ey_aten_int(call, "padding_mode");
-  if (mode < 0 || mode > 2 || padding < ZEROS || padding > REFLECTION)
+  if (mode < 0 || mode > 2 || padding < EY_GRID_ZEROS || padding > EY_GRID_REFLECTION)
     ey_fail(graph, EY_INVALID_ARGUMENT, "there is no such mode");
-  bool is_aligned = ey_aten_flag(call, "align_corners");
-  ey_outside_t mirror = is_aligned ? EY_OUTSIDE_MIRROR_CENTRES : EY_OUTSIDE_MIRROR_EDGES;
-  ey_interpolation_t interpolation = {kernels[mode],
-                                      padding == ZEROS    ? EY_OUTSIDE_ZERO
-                                      : padding == BORDER ? EY_OUTSIDE_EDGE
-                                                          : mirror,
-                                      -0.75};
-  ey_expr_t at = ey_plus(graph, ey_widen(graph, ey_each(graph, points)), 1);
-  ey_expr_t span = ey_index_as(graph, ey_index_offset(graph, size, -is_aligned), at->dtype);
-  double low = is_aligned ? 0 : -0.5;
-  at = ey_plus(graph, ey_mul(graph, at, ey_times(graph, span, 0.5)), low);
-  if (interpolation.kernel == EY_KERNEL_NEAREST)
-    at = ey_unary(graph, EY_OP_round_even,
-                  padding == REFLECTION ? reflect(graph, at, low, span) : at);
-  return ey_make_taps(graph, ey_compute(graph, points->shape, at), size, &interpolation);
-}
-
-// The grid's last axis has the coordinates of the input's last axis first.
-static ey_node_t *import_grid_sample(ey_graph_t *graph, ey_aten_call_t *call) {
-  ey_node_t *x = ey_aten_self(call), *grid = ey_aten_tensor(call, "grid");
-  ey_require_rank(graph, x, 4, 5, "the input");
-  int rank = ey_rank_of(x), count = rank - 2;
-  ey_require_rank(graph, grid, rank, rank, "the grid");
-  ey_require_equal(graph, grid->shape.at[0], x->shape.at[0], "the batch sizes differ");
-  ey_require_equal(graph, grid->shape.at[rank - 1], ey_int(graph, count),
-                   "the grid's points do not fit the input");
-  ey_indices_t shape =
-      ey_indices_insert(graph, ey_indices_part(grid->shape, 0, rank - 1), 1, x->shape.at[1]);
-  ey_indices_t axes = ey_axes(graph, shape);
-  ey_probe_t probes[3];
-  for (int i = 0; i < count; i++) {
-    ey_node_t *points = ey_take(graph, grid, rank - 1, ey_int(graph, count - 1 - i));
-    probes[i] = (ey_probe_t){2 + i, grid_taps(call, points, x->shape.at[2 + i]),
-                             ey_indices_pick(axes, ~ey_axis_bit(1))};
-  }
-  return ey_compute(
-      graph, shape,
-      ey_interpolate(graph, EY_OP_add, ey_stored_by_pixel(graph, x), axes, probes, count));
+  ey_grid_sampling_t how = {kernels[mode], padding, ey_aten_flag(call, "align_corners"), true};
+  return ey_sample_grid(graph, ey_aten_self(call), ey_aten_tensor(call, "grid"), how);
 }
 
 #define NEAREST(name, variant)                                                                    \

@@ -112,7 +112,7 @@ static ey_node_t *import_index_update(ey_graph_t *graph, ey_aten_call_t *call) {
     source =
         ey_apply_onto(graph, for_dtype(EY_OP_mul, x->dtype), source, ey_aten_real(call, "alpha"));
   int axis = ey_aten_axis(call, "dim", ey_rank_of(x));
-  positions = ey_merge_axes(graph, positions, 0, ey_rank_of(positions));
+  positions = ey_as_vector(graph, positions);
   ey_indices_t shape = ey_indices_with(x->shape, axis, positions->shape.at[0]);
   positions = ey_broadcast_to(graph, ey_along_axis(graph, positions, axis, shape.count), shape);
   return combine(call, x, (scatter_t){positions, ey_broadcast_to(graph, source, shape), axis});
@@ -123,8 +123,8 @@ static ey_node_t *import_masked_scatter(ey_graph_t *graph, ey_aten_call_t *call)
   ey_node_t *source = ey_aten_tensor(call, "source");
   ey_indices_t shape = ey_broadcast_shapes(graph, x->shape, mask->shape);
   mask = ey_broadcast_to(graph, mask, shape);
-  source = ey_merge_axes(graph, source, 0, ey_rank_of(source));
-  ey_node_t *counts = ey_convert(graph, ey_merge_axes(graph, mask, 0, shape.count), EY_I64);
+  source = ey_as_vector(graph, source);
+  ey_node_t *counts = ey_convert(graph, ey_as_vector(graph, mask), EY_I64);
   ey_expr_t taken = ey_each(graph, ey_reshape(graph, ey_sum_before(graph, counts, 0), shape)),
             is_set = ey_each(graph, mask);
   ey_index_t size = source->shape.at[0], at = ey_index_value(graph, taken, ey_int(graph, 0), size);

@@ -1,7 +1,7 @@
 // Operators that rest on finding values among sorted ones.
 #include "compiler/import/torch/operators/operators.h"
-#include "compiler/ops/compaction.h"
 #include "compiler/ops/selection.h"
+#include "compiler/ops/sequences.h"
 
 // How many of each row of `sorted` come before each value, by bisection. One row may serve all.
 static ey_node_t *search(ey_graph_t *graph, ey_node_t *sorted, ey_node_t *values,
@@ -40,7 +40,7 @@ static ey_node_t *import_search(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_dtype_t dtype = ey_aten_promoted_dtype(rows, ey_aten_value(call, "self"));
   if (ey_aten_has(call, "sorter"))
     sorted = ey_gather_elements(graph, sorted, ey_aten_positions(call, "sorter"),
-                                ey_aten_wrap_axis(graph, -1, ey_rank_of(sorted)));
+                                ey_wrap_axis(graph, -1, ey_rank_of(sorted)));
   return search(graph, ey_convert(graph, sorted, dtype), ey_convert(graph, values, dtype),
                 ey_aten_flag(call, "right") || ey_aten_choice(call, "side", "left|right"));
 }
@@ -59,49 +59,30 @@ static ey_node_t *repeated_positions(ey_graph_t *graph, ey_node_t *counts) {
 
 static ey_node_t *import_repeat(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_node_t *counts = ey_aten_real(call, "repeats");
-  counts = ey_merge_axes(graph, counts, 0, ey_rank_of(counts));
+  counts = ey_as_vector(graph, counts);
   if (!ey_aten_has(call, "self")) return repeated_positions(graph, counts);
   ey_node_t *x = ey_aten_self(call);
-  if (!ey_aten_has(call, "dim")) x = ey_merge_axes(graph, x, 0, ey_rank_of(x));
+  if (!ey_aten_has(call, "dim")) x = ey_as_vector(graph, x);
   int axis = ey_aten_has(call, "dim") ? ey_aten_axis(call, "dim", ey_rank_of(x)) : 0;
   counts = ey_broadcast_to(graph, counts, EY_INDICES(x->shape.at[axis]));
   return ey_gather(graph, x, repeated_positions(graph, counts), axis);
 }
 
-static ey_node_t *totals_at(ey_graph_t *graph, ey_node_t *positions, ey_node_t *weights,
-                            ey_index_t size) {
-  if (!weights) weights = ey_compute(graph, positions->shape, ey_integer(graph, EY_I64, 1));
-  return ey_scatter_elements(graph, EY_OP_add, ey_zeros(graph, weights->dtype, EY_INDICES(size)),
-                             positions, weights, 0);
-}
-
-// The variant is whether equal elements merge only if they are neighbours. A result that is not
-// asked for is empty.
+// The variant is the order. A result that is not asked for is empty.
 static ey_node_t *import_unique(ey_graph_t *graph, ey_aten_call_t *call) {
-  if (ey_aten_has(call, "dim")) ey_fail(graph, EY_UNIMPLEMENTED, "\"dim\" is not supported");
-  ey_node_t *whole = ey_aten_self(call), *x = ey_merge_axes(graph, whole, 0, ey_rank_of(whole));
+  ey_node_t *whole = ey_aten_self(call);
+  bool has_axis = ey_aten_has(call, "dim");
+  ey_node_t *x = has_axis ? whole : ey_as_vector(graph, whole);
   if (x->dtype == EY_BOOL) x = ey_convert(graph, x, EY_U8);
-  ey_node_t *order =
-      call->variant ? ey_iota(graph, EY_I64, x->shape, 0) : ey_argsort(graph, x, 0, false);
-  x = ey_gather(graph, x, order, 0);
-  ey_index_t at = ey_axes(graph, x->shape).at[0],
-             before = ey_index_positive_part(graph, ey_index_offset(graph, at, -1));
-  ey_expr_t differs =
-      ey_not(graph, ey_eq(graph, ey_each(graph, x), ey_load(graph, x, EY_INDICES(before))));
-  ey_node_t *is_first =
-      ey_compute(graph, x->shape, ey_or(graph, ey_at_most(graph, at, ey_int(graph, 0)), differs));
-  ey_node_t *distinct = ey_gather(graph, x, ey_true_positions(graph, is_first), 0);
-  ey_node_t *groups = ey_scan_along(graph, EY_OP_add, ey_convert(graph, is_first, EY_I64), 0);
-  groups = ey_compute(graph, x->shape, ey_plus(graph, ey_each(graph, groups), -1));
+  int axis = has_axis ? ey_aten_axis(call, "dim", ey_rank_of(x)) : 0;
+  ey_unique_t found = ey_unique(graph, x, axis, (ey_unique_order_t)call->variant, false);
+  if (!has_axis) found.inverse = ey_reshape(graph, found.inverse, whole->shape);
   ey_node_t *none = ey_zeros(graph, EY_I64, EY_INDICES(ey_int(graph, 0)));
-  ey_node_t *inverse = ey_scatter_elements(graph, EY_SCATTER_ASSIGN, groups, order, groups, 0);
   for (int i = 1; i < call->declared.count; i++) {
     bool is_empty = ey_same_indices(call->declared.items[i].shape, none->shape);
-    ey_aten_give(call, is_empty ? none
-                       : i == 1 ? ey_reshape(graph, inverse, whole->shape)
-                                : totals_at(graph, groups, NULL, distinct->shape.at[0]));
+    ey_aten_give(call, is_empty ? none : i == 1 ? found.inverse : found.counts);
   }
-  return distinct;
+  return ey_gather(graph, x, found.firsts, axis);
 }
 
 static ey_node_t *import_bin_count(ey_graph_t *graph, ey_aten_call_t *call) {
@@ -110,8 +91,11 @@ static ey_node_t *import_bin_count(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_expr_t last = ey_only_element(graph, ey_reduce_along(graph, EY_OP_max, bins, ey_axis_bit(0)));
   ey_expr_t size =
       ey_max(graph, ey_plus(graph, last, 1), ey_aten_scalar(call, "minlength", EY_I64));
-  return totals_at(graph, bins, weights ? ey_convert(graph, weights, call->dtype) : NULL,
-                   ey_size_from(graph, size, 0, INT32_MAX));
+  weights = weights ? ey_convert(graph, weights, call->dtype)
+                    : ey_compute(graph, bins->shape, ey_integer(graph, EY_I64, 1));
+  ey_indices_t shape = EY_INDICES(ey_size_from(graph, size, 0, INT32_MAX));
+  return ey_scatter_elements(graph, EY_OP_add, ey_zeros(graph, weights->dtype, shape), bins,
+                             weights, 0);
 }
 
 const ey_aten_row_t ey_aten_searches_rows[] = {
@@ -121,7 +105,9 @@ const ey_aten_row_t ey_aten_searches_rows[] = {
     {"repeat_interleave.Tensor", "repeats output_size", import_repeat},
     {"repeat_interleave.self_Tensor", "self repeats dim output_size", import_repeat},
     {"_unique _unique2", "self sorted=1 return_inverse=0 return_counts=0", import_unique},
-    {"unique_consecutive", "self return_inverse=0 return_counts=0 dim", import_unique, 0, true},
+    {"unique_dim", "self dim sorted=1 return_inverse=0 return_counts=0", import_unique},
+    {"unique_consecutive", "self return_inverse=0 return_counts=0 dim", import_unique, 0,
+     EY_UNIQUE_NEIGHBOURS},
     {"bincount", "self weights minlength=0", import_bin_count},
     {0},
 };

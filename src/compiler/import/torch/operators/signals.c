@@ -5,11 +5,6 @@
 
 enum { UNSCALED, BY_ROOT, BY_LENGTH };
 
-static ey_complex_t moved(ey_graph_t *graph, ey_complex_t x, int from, int to) {
-  return (ey_complex_t){ey_move_axis(graph, x.real, from, to),
-                        x.imaginary ? ey_move_axis(graph, x.imaginary, from, to) : NULL};
-}
-
 // Along the last axis. The shared inverse has already divided by the length.
 static ey_complex_t transform(ey_graph_t *graph, ey_complex_t x, bool is_inverse, int64_t scaling) {
   ey_complex_t y = ey_fourier_transform(graph, x, is_inverse);
@@ -19,14 +14,6 @@ static ey_complex_t transform(ey_graph_t *graph, ey_complex_t x, bool is_inverse
   ey_node_t *scale = ey_scalar(graph, ey_power(graph, length, ey_number(graph, length, power)));
   return (ey_complex_t){ey_apply_onto(graph, EY_OP_mul, y.real, scale),
                         ey_apply_onto(graph, EY_OP_mul, y.imaginary, scale)};
-}
-
-static ey_complex_t first_half(ey_graph_t *graph, ey_complex_t x) {
-  int last = ey_rank_of(x.real) - 1;
-  ey_index_t count =
-      ey_index_offset(graph, ey_index_div(graph, x.real->shape.at[last], ey_int(graph, 2)), 1);
-  return (ey_complex_t){ey_pad_to(graph, x.real, last, count, NULL),
-                        ey_pad_to(graph, x.imaginary, last, count, NULL)};
 }
 
 static ey_complex_t signal_of(ey_aten_call_t *call) {
@@ -45,12 +32,12 @@ static ey_node_t *import_transform(ey_graph_t *graph, ey_aten_call_t *call) {
   bool is_inverse = is_to_real || (ey_aten_has(call, "forward") && !ey_aten_flag(call, "forward"));
   for (int i = 0; i < axes.count; i++) {
     bool is_halved = i == axes.count - 1;
-    x = moved(graph, x, (int)axes.at[i], last);
+    x = ey_move_complex_axis(graph, x, (int)axes.at[i], last);
     if (is_halved && is_to_real)
       x = ey_mirror_spectrum(graph, x, ey_aten_extent(graph, ey_aten_size(call, "last_dim_size")));
     x = transform(graph, x, is_inverse, ey_aten_int(call, "normalization"));
-    if (is_halved && ey_aten_flag(call, "onesided")) x = first_half(graph, x);
-    x = moved(graph, x, last, (int)axes.at[i]);
+    if (is_halved && ey_aten_flag(call, "onesided")) x = ey_half_spectrum(graph, x);
+    x = ey_move_complex_axis(graph, x, last, (int)axes.at[i]);
   }
   return is_to_real ? x.real : ey_aten_give_complex(call, x);
 }
@@ -76,21 +63,19 @@ static ey_node_t *import_short_time(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_require_rank(graph, ey_aten_real(call, "self"), 1, 2, "the signal");
   if (ey_aten_flag(call, "align_to_window"))
     ey_fail(graph, EY_UNIMPLEMENTED, "align_to_window is not supported");
-  ey_window_t window = ey_window_of(graph, ey_aten_per_axis(call, "n_fft", 1));
+  ey_index_t size = ey_aten_per_axis(call, "n_fft", 1).at[0];
   int64_t hop = ey_aten_has(call, "hop_length") ? ey_aten_int(call, "hop_length")
                                                 : ey_aten_int(call, "n_fft") / 4;
-  window.at[0].stride = EY_MAX(hop, 1);
-  ey_sliding_t sliding = ey_slide(graph, x->shape, &window);
-  ey_indices_t axes = ey_indices_join(graph, ey_axes(graph, sliding.shape), sliding.offsets);
-  ey_node_t *frames = ey_compute_over(graph, axes, ey_load(graph, x, sliding.position));
-  frames = ey_apply_onto(graph, EY_OP_mul, frames,
-                         frame_window(graph, call, window.at[0].size, x->dtype));
+  int rank = ey_rank_of(x);
+  ey_node_t *frames =
+      ey_apply_onto(graph, EY_OP_mul, ey_unfold(graph, x, rank - 1, size, EY_MAX(hop, 1)),
+                    frame_window(graph, call, size, x->dtype));
   ey_complex_t y = transform(graph, (ey_complex_t){frames}, false,
                              ey_aten_flag(call, "normalized") ? BY_ROOT : UNSCALED);
-  if (ey_aten_flag(call, "onesided")) y = first_half(graph, y);
-  y = moved(graph, y, axes.count - 1, axes.count - 2);
+  if (ey_aten_flag(call, "onesided")) y = ey_half_spectrum(graph, y);
+  y = ey_move_complex_axis(graph, y, rank, rank - 1);
   return ey_aten_flag(call, "return_complex") ? ey_aten_give_complex(call, y)
-                                              : ey_aten_interleave(graph, y);
+                                              : ey_interleave(graph, y);
 }
 
 const ey_aten_row_t ey_aten_signals_rows[] = {

@@ -29,7 +29,7 @@ static ey_node_t *import_reshape(ey_graph_t *graph, ey_aten_call_t *call) {
 static ey_node_t *import_flatten(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_node_t *x = ey_aten_self_with_axis(call);
   int rank = ey_rank_of(x);
-  if (!ey_aten_has(call, "end_dim")) return ey_merge_axes(graph, x, 0, rank);
+  if (!ey_aten_has(call, "end_dim")) return ey_as_vector(graph, x);
   int first = ey_aten_axis(call, "start_dim", rank), last = ey_aten_axis(call, "end_dim", rank);
   if (first > last) ey_fail(graph, EY_INVALID_ARGUMENT, "start_dim comes after end_dim");
   return ey_merge_axes(graph, x, first, last + 1);
@@ -114,14 +114,9 @@ static ey_node_t *import_expand(ey_graph_t *graph, ey_aten_call_t *call) {
   return ey_broadcast_to(graph, x, shape);
 }
 
-static ey_index_t from_start(ey_graph_t *graph, ey_index_t position, ey_index_t size) {
-  return ey_index_add(graph, position,
-                      ey_index_mul(graph, ey_index_is_negative(graph, position), size));
-}
-
 static ey_index_t slice_bound(ey_graph_t *graph, ey_index_t bound, ey_index_t size) {
   if (bound->low >= EY_MAX_SIZE) return size;
-  return ey_index_clamp(graph, from_start(graph, bound, size), ey_int(graph, 0), size);
+  return ey_index_clamp(graph, ey_index_from_start(graph, bound, size), ey_int(graph, 0), size);
 }
 
 static ey_node_t *slice_between(ey_graph_t *graph, ey_node_t *x, int axis, ey_index_t start,
@@ -157,14 +152,14 @@ static ey_node_t *narrow(ey_graph_t *graph, ey_node_t *x, int axis, ey_index_t s
 static ey_node_t *import_narrow(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_node_t *x = ey_aten_self(call);
   int axis = ey_aten_axis(call, "dim", ey_rank_of(x));
-  ey_index_t start = from_start(graph, ey_aten_size(call, "start"), x->shape.at[axis]);
+  ey_index_t start = ey_index_from_start(graph, ey_aten_size(call, "start"), x->shape.at[axis]);
   return narrow(graph, x, axis, start, ey_aten_size(call, "length"));
 }
 
 ey_node_t *ey_aten_select(ey_aten_call_t *call, ey_node_t *x) {
   ey_graph_t *graph = call->graph;
   int axis = ey_aten_axis(call, "dim", ey_rank_of(x));
-  ey_index_t at = from_start(graph, ey_aten_size(call, "index"), x->shape.at[axis]);
+  ey_index_t at = ey_index_from_start(graph, ey_aten_size(call, "index"), x->shape.at[axis]);
   return ey_squeeze(graph, narrow(graph, x, axis, at, ey_int(graph, 1)), ey_axis_bit(axis));
 }
 
@@ -270,19 +265,9 @@ static ey_node_t *import_unbind(ey_graph_t *graph, ey_aten_call_t *call) {
 
 static ey_node_t *import_unfold(ey_graph_t *graph, ey_aten_call_t *call) {
   ey_node_t *x = ey_aten_self_with_axis(call);
-  int rank = ey_rank_of(x), axis = ey_aten_axis(call, "dimension", rank);
-  ey_index_t size = ey_aten_extent(graph, ey_aten_size(call, "size"));
-  ey_window_axis_t window = {size, ey_int(graph, 0), ey_int(graph, 0),
-                             EY_MAX(ey_aten_int(call, "step"), 1), 1};
-  ey_require_at_most(graph, size, x->shape.at[axis], "the window is longer than the dimension");
-  ey_indices_t shape =
-      ey_indices_with(x->shape, axis, ey_window_count(graph, &window, x->shape.at[axis]));
-  ey_append(graph, &shape, size);
-  ey_indices_t axes = ey_axes(graph, shape);
-  ey_index_t at =
-      ey_index_add(graph, ey_index_scale(graph, axes.at[axis], window.stride), axes.at[rank]);
-  ey_node_t *y = ey_compute(
-      graph, shape, ey_load(graph, x, ey_indices_with(ey_indices_part(axes, 0, rank), axis, at)));
+  ey_node_t *y = ey_unfold(graph, x, ey_aten_axis(call, "dimension", ey_rank_of(x)),
+                           ey_aten_extent(graph, ey_aten_size(call, "size")),
+                           EY_MAX(ey_aten_int(call, "step"), 1));
   return ey_rank_of(ey_aten_self(call)) ? y : ey_take(graph, y, 0, ey_int(graph, 0));
 }
 

@@ -49,7 +49,7 @@ static ey_node_t *import_convolution(ey_graph_t *graph, ey_aten_call_t *call) {
   for (int i = 2; i < rank; i++)
     ey_require_at_most(graph, ey_int(graph, !is_transposed), y->shape.at[i],
                        "the kernel is larger than the padded input");
-  if (bias) y = ey_apply_onto(graph, EY_OP_add, y, ey_along_axis(graph, bias, 1, rank));
+  y = ey_add_channel_bias(graph, y, bias);
   return ey_squeeze(graph, y, added);
 }
 

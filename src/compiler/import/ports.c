@@ -1,9 +1,21 @@
-#include "compiler/import/bindings.h"
+#include "compiler/import/ports.h"
 
 #include <string.h>
 
 #include "base/os/file.h"
+#include "base/text.h"
+#include "compiler/graph/print.h"
 #include "io/npy.h"
+
+void ey_add_port(ey_graph_t *graph, ey_ports_t *ports, const char *name, ey_dtype_t dtype) {
+  EY_PUSH(graph->arena, *ports,
+          {name && *name ? name : NULL, .complex_dtype = ey_dtype_is_complex(dtype) ? dtype : 0});
+}
+
+void ey_locate_port(ey_graph_t *graph, const char *path, const char *role, const char *name) {
+  graph->origin = name;
+  graph->location = ey_arena_format(graph->arena, "%s: %s \"%s\"", path, role, name);
+}
 
 static ey_node_t *read_constant(ey_graph_t *graph, const char *path) {
   ey_mapped_file_t *file = ey_file_map_in(graph->arena, path);
@@ -26,6 +38,12 @@ ey_node_t *ey_bound_input(ey_graph_t *graph, const ey_options_t *options, const 
   return path ? read_constant(graph, path) : NULL;
 }
 
+void ey_require_bound_type(ey_graph_t *graph, const ey_node_t *value, ey_dtype_t dtype) {
+  if (value->dtype != dtype || ey_dtype_is_complex(dtype))
+    ey_fail(graph, EY_INVALID_ARGUMENT, "--bind gives %s, and the model takes %s",
+            ey_type_text(graph, value), ey_dtype_name(dtype));
+}
+
 void ey_check_bindings_used(ey_graph_t *graph, const ey_options_t *options) {
   for (int i = 0; i < options->bound_inputs.count; i++)
     if (!options->bound_inputs.items[i].was_used)
@@ -44,6 +62,16 @@ int64_t ey_pinned_size(const ey_options_t *options, const char *name) {
   return size;
 }
 
+ey_index_t ey_named_size(ey_graph_t *graph, const ey_options_t *options, ey_map_t *sizes,
+                         const char *name, int64_t most) {
+  ey_index_t size = sizes ? ey_map_get_string(sizes, name) : NULL;
+  if (size) return size;
+  int64_t pinned = ey_pinned_size(options, name);
+  size = pinned >= 0 ? ey_int(graph, pinned) : ey_symbol(graph, name, 0, most);
+  if (sizes) ey_map_put_string(sizes, name, size);
+  return size;
+}
+
 const char *ey_given_shape(const ey_options_t *options, const char *name) {
   const char *text = NULL;
   for (int i = 0; i < options->given_shapes.count; i++) {
@@ -53,6 +81,22 @@ const char *ey_given_shape(const ey_options_t *options, const char *name) {
     text = shape->text;
   }
   return text;
+}
+
+ey_strings_t ey_read_shape(ey_graph_t *graph, const char **text, bool is_last) {
+  const char *start = *text, *end = start + 1 + (*start ? strcspn(start + 1, "[]") : 0);
+  bool is_valid = *start == '[' && *end == ']' && !(is_last && end[1]);
+  ey_strings_t words = {0};
+  if (is_valid && end > start + 1)
+    words = ey_split(graph->arena,
+                     ey_arena_string(graph->arena, start + 1, (size_t)(end - start - 1)), ',');
+  if (!is_valid || ey_position_of(words, "") >= 0)
+    ey_fail(graph, EY_INVALID_ARGUMENT,
+            "--shape takes a shape such as [batch,3,?], one for each item of a sequence, or none; "
+            "it cannot read '%s'",
+            start);
+  *text = end + 1;
+  return words;
 }
 
 void ey_check_shapes_used(ey_graph_t *graph, const ey_options_t *options) {
