@@ -41,10 +41,15 @@ typedef enum {
 // The room in a cache that is state is a multiple of this, and so may be read up to the next one.
 #define EY_CACHE_STEP 256
 
+// Whether the atom is of this kind, between a size that the host can work out and a constant.
+static inline bool ey_is_size_by_constant(const ey_atom_t *atom, ey_atom_kind_t kind) {
+  return atom->kind == kind && !atom->x->axes.count && !atom->x->has_values &&
+         ey_is_static(atom->y);
+}
+
 // A size so coarse that a recording of commands that depends on it stays good as a cache grows.
 static inline bool ey_is_coarse_size(const ey_atom_t *atom) {
-  return atom->kind == EY_ATOM_DIV && !atom->x->axes.count && !atom->x->has_values &&
-         ey_is_static(atom->y) && atom->y->constant >= EY_CACHE_STEP;
+  return ey_is_size_by_constant(atom, EY_ATOM_DIV) && atom->y->constant >= EY_CACHE_STEP;
 }
 
 typedef EY_LIST(ey_node_t *) ey_nodes_t;

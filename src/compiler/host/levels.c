@@ -18,7 +18,7 @@ static int compare(const void *first, const void *second) {
 // The entries of what a step reads, with NULL for what has none.
 static entry_t **find_inputs(ey_plan_t *plan, const ey_map_t *entries, const ey_step_t *step,
                              int *count) {
-  ey_nodes_t nodes = step->kernel ? ey_bindings_of(plan, step) : step->node->inputs;
+  ey_nodes_t nodes = step->kernel ? step->bindings : step->node->inputs;
   entry_t **inputs = EY_NEW_ARRAY(plan->graph->arena, entry_t *, *count = nodes.count);
   for (int i = 0; i < nodes.count; i++) inputs[i] = ey_map_get(entries, nodes.items[i]);
   return inputs;

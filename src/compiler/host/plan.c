@@ -5,6 +5,7 @@
 #include "compiler/host/kernel_reuse.h"
 #include "compiler/host/levels.h"
 #include "compiler/kernel/lower.h"
+#include "compiler/ops/sizes.h"
 #include "compiler/passes/common/overwrites.h"
 
 // A constant that is both larger than this and far larger than its sources is made at run time.
@@ -82,20 +83,10 @@ static void leave_loops(ey_step_t *step) {
     step->home = step->home->owner->home;
 }
 
-ey_nodes_t ey_bindings_of(const ey_plan_t *plan, const ey_step_t *step) {
-  ey_nodes_t all = {0};
-  for (const ey_kernel_t *kernel = step->kernel; kernel; kernel = kernel->alternative)
-    for (int i = 0; i < kernel->bindings.count; i++)
-      EY_PUSH(plan->graph->arena, all, kernel->bindings.items[i]);
-  return all;
-}
-
 // 1 where the condition holds and otherwise 0; or NULL unless it only compares indices.
 static ey_index_t condition_as_index(ey_graph_t *graph, ey_expr_t condition) {
-  if (condition->kind == EY_EXPR_CONDITION) {
-    ey_index_t capped = ey_index_min(graph, condition->indices[0], ey_int(graph, 0));
-    return ey_index_max(graph, ey_index_offset(graph, capped, 1), ey_int(graph, 0));
-  }
+  if (condition->kind == EY_EXPR_CONDITION)
+    return ey_flag_at_most(graph, ey_index_scale(graph, condition->indices[0], -1), 0);
   bool needs_both = ey_is_op(condition, EY_OP_and);
   if (!needs_both && !ey_is_op(condition, EY_OP_or)) return NULL;
   ey_index_t x = condition_as_index(graph, condition->operands[0]);
@@ -124,7 +115,10 @@ static void schedule_step(ey_plan_t *plan, const ey_target_t *target, const ey_m
   const ey_group_t *group = ey_map_get(groups, node);
   step->group = group ? *group : (ey_group_t){{&step->node, 1}};
   step->kernel = ey_schedule_or_reuse(plan->graph, target, &step->group, &plan->kernels);
-  need(plan, ey_bindings_of(plan, step), step->home);
+  for (const ey_kernel_t *kernel = step->kernel; kernel; kernel = kernel->alternative)
+    for (int i = 0; i < kernel->bindings.count; i++)
+      EY_PUSH(plan->graph->arena, step->bindings, kernel->bindings.items[i]);
+  need(plan, step->bindings, step->home);
   for (int i = 0; i < ey_state_count(node); i++)
     need(plan, (ey_nodes_t){&node->inputs.items[i], 1}, step->home);
 }
@@ -187,7 +181,7 @@ static void record_uses(ey_plan_t *plan, ey_nodes_t nodes, ey_sequence_t *where,
 
 static void record_reads(ey_plan_t *plan, const ey_step_t *step) {
   const ey_node_t *node = step->node;
-  if (step->kernel) record_uses(plan, ey_bindings_of(plan, step), step->home, step->position);
+  record_uses(plan, step->bindings, step->home, step->position);
   if (!step->kernel && !step->size_test && node->kind >= EY_NODE_ARGUMENT)
     record_uses(plan, node->inputs, step->home, step->position);
   // A state is filled only when its update runs.
@@ -224,7 +218,7 @@ static bool takes_over(ey_plan_t *plan, const ey_step_t *step, const ey_storage_
 // A state can take over its initial value if the update has no other use for that, and nor has
 // anything after it.
 static void plan_in_place(ey_plan_t *plan, const ey_step_t *step) {
-  ey_nodes_t inputs = step->node->inputs, bindings = ey_bindings_of(plan, step);
+  ey_nodes_t inputs = step->node->inputs, bindings = step->bindings;
   for (int i = 0; i < ey_state_count(step->node); i++) {
     ey_storage_t *state = ey_storage_of(plan, inputs.items[i]);
     ey_storage_t *initial = ey_storage_of(plan, inputs.items[i]->inputs.items[0]);
@@ -255,31 +249,37 @@ static ey_map_t group_nodes(ey_graph_t *graph, const ey_target_t *target, ey_ord
   return target->cpu ? ey_group_rows(graph, order) : ey_group_for_gpu(graph, target->gpu, order);
 }
 
+typedef EY_LIST(ey_step_t *) steps_t;
+
+// The first walk. It gives the steps in an order in which they can run.
+static steps_t schedule_steps(ey_plan_t *plan, const ey_target_t *target, ey_order_t order) {
+  ey_map_t groups = group_nodes(plan->graph, target, order);
+  int total = order.nodes.count;
+  steps_t steps = {EY_NEW_ARRAY(plan->graph->arena, ey_step_t *, total) + total};
+  for (int i = total - 1; i >= 0; i--) {
+    ey_step_t *step = ey_step_of(plan, order.nodes.items[i]);
+    if (!step) continue;
+    ey_progress(target->options, "scheduling", (size_t)(total - i), (size_t)total);
+    schedule_step(plan, target, &groups, step);
+    *--steps.items = step;
+    steps.count++;
+  }
+  if (target->gpu && target->gpu->overlaps_kernels)
+    ey_order_by_levels(plan, steps.items, steps.count);
+  return steps;
+}
+
 ey_plan_t *ey_plan_function(ey_graph_t *graph, const ey_target_t *target, ey_region_t *body) {
   ey_arena_t *arena = graph->arena;
   ey_plan_t *plan = EY_NEW(arena, ey_plan_t);
   *plan = (ey_plan_t){graph, {arena}, {arena}, .kernels = {arena}};
   ey_order_t order = ey_order_region(graph, body);
   order.nodes = ey_order_reads_first(graph, order.nodes);
-  ey_map_t groups = group_nodes(graph, target, order);
   ey_sequence_t *top = add_sequence(plan, body, NULL);
-  EY_LIST(ey_step_t *) steps = {0};
-  for (int i = order.nodes.count - 1; i >= 0; i--) {
-    ey_step_t *step = ey_step_of(plan, order.nodes.items[i]);
-    if (!step) continue;
-    ey_progress(target->options, "scheduling", (size_t)(order.nodes.count - i),
-                (size_t)order.nodes.count);
-    schedule_step(plan, target, &groups, step);
-    EY_PUSH(arena, steps, step);
-  }
-
-  ey_step_t **in_order = EY_NEW_ARRAY(arena, ey_step_t *, steps.count);
-  for (int i = 0; i < steps.count; i++) in_order[i] = steps.items[steps.count - 1 - i];
-  if (target->gpu && target->gpu->overlaps_kernels) ey_order_by_levels(plan, in_order, steps.count);
-
+  steps_t steps = schedule_steps(plan, target, order);
   ey_storages_t storages = {0};
   for (int i = 0; i < steps.count; i++) {
-    ey_step_t *step = steps.items[steps.count - 1 - i] = in_order[i];
+    ey_step_t *step = steps.items[i];
     step->position = step->home->steps.count;
     EY_PUSH(arena, step->home->steps, step);
     assign_storage(plan, step, &storages);

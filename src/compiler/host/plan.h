@@ -33,6 +33,7 @@ typedef struct {
   int position;
   ey_group_t group;
   ey_kernel_t *kernel;   // NULL if the host does the step itself
+  ey_nodes_t bindings;   // of the kernel and of all its alternatives
   ey_index_t size_test;  // 1 or 0, for an if whose condition the host can tell from sizes alone
   ey_storage_t *storage;
   ey_storages_t results;  // of a node that has several
@@ -66,5 +67,3 @@ static inline ey_step_t *ey_step_of(const ey_plan_t *plan, const ey_node_t *node
 static inline ey_sequence_t *ey_sequence_of(const ey_plan_t *plan, const ey_region_t *region) {
   return ey_map_get(&plan->sequences, region);
 }
-// Those of a step's kernel and of all its alternatives.
-ey_nodes_t ey_bindings_of(const ey_plan_t *plan, const ey_step_t *step);

@@ -37,8 +37,7 @@ static ey_value_t *lower_quotient(ey_lowering_t *lowering, const ey_atom_t *atom
 
 // A GPU's host also works out coarse and capped sizes, so that more dispatches are alike.
 static bool is_given(const ey_kernel_t *kernel, const ey_atom_t *atom) {
-  bool is_capped = atom->kind == EY_ATOM_MIN && ey_is_static(atom->y) && !atom->x->axes.count &&
-                   !atom->x->has_values;
+  bool is_capped = ey_is_size_by_constant(atom, EY_ATOM_MIN);
   return atom->kind == EY_ATOM_SYMBOL ||
          (kernel->threads && (is_capped || ey_is_coarse_size(atom)));
 }

@@ -73,6 +73,11 @@ ey_index_t ey_index_is_negative(ey_graph_t *graph, ey_index_t index) {
                         ey_int(graph, 1));
 }
 
+ey_index_t ey_flag_at_most(ey_graph_t *graph, ey_index_t x, int64_t y) {
+  if (x->high <= y || x->low > y) return ey_int(graph, x->high <= y);
+  return ey_index_is_negative(graph, ey_index_offset(graph, x, -y - 1));
+}
+
 ey_index_t ey_index_is_zero(ey_graph_t *graph, ey_index_t index) {
   ey_index_t magnitude = ey_index_max(graph, index, ey_index_scale(graph, index, -1));
   return ey_index_positive_part(graph, ey_index_sub(graph, ey_int(graph, 1), magnitude));

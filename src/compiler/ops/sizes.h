@@ -52,6 +52,8 @@ ey_indices_t ey_indices_repeat(ey_graph_t *graph, int64_t value, int count);
 // 1 if the index is negative, or zero, and otherwise 0. Multiplying by these selects among sizes.
 ey_index_t ey_index_is_negative(ey_graph_t *graph, ey_index_t index);
 ey_index_t ey_index_is_zero(ey_graph_t *graph, ey_index_t index);
+// The same for x <= y.
+ey_index_t ey_flag_at_most(ey_graph_t *graph, ey_index_t x, int64_t y);
 ey_index_t ey_index_clamp(ey_graph_t *graph, ey_index_t index, ey_index_t low, ey_index_t high);
 ey_index_t ey_index_positive_part(ey_graph_t *graph, ey_index_t index);
 // A position that counts from the end if it is negative, as one that counts from the start.

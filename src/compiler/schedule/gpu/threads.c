@@ -36,11 +36,6 @@ ey_kernel_t *ey_threads_finish(ey_threads_t *threads) {
   return kernel;
 }
 
-ey_index_t ey_flag_at_most(ey_graph_t *graph, ey_index_t x, int64_t y) {
-  if (x->high <= y || x->low > y) return ey_int(graph, x->high <= y);
-  return ey_index_is_negative(graph, ey_index_offset(graph, x, -y - 1));
-}
-
 void ey_set_thread_count(ey_threads_t *threads, int count) {
   threads->kernel->threads = count;
   threads->thread = ey_axis(threads->graph, ey_int(threads->graph, count));

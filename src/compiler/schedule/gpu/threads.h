@@ -5,6 +5,7 @@
 #pragma once
 
 #include "compiler/kernel/lower.h"
+#include "compiler/ops/sizes.h"
 #include "compiler/schedule/gpu/gpu.h"
 
 typedef struct ey_threads {
@@ -25,8 +26,6 @@ ey_threads_t *ey_threads_create(ey_graph_t *graph, const ey_gpu_t *gpu);
 ey_threads_t *ey_add_alternative(ey_threads_t *first, ey_index_t is_chosen);
 // Ends a kernel and its alternatives.
 ey_kernel_t *ey_threads_finish(ey_threads_t *threads);
-// 1 if x <= y, and otherwise 0.
-ey_index_t ey_flag_at_most(ey_graph_t *graph, ey_index_t x, int64_t y);
 // Sets the size of the workgroup, before anything is lowered.
 void ey_set_thread_count(ey_threads_t *threads, int count);
 // The thread's number divided by `stride`, modulo `count`.
