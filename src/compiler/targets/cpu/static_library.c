@@ -6,6 +6,7 @@
 
 #include "base/dtype.h"
 #include "base/os/file.h"
+#include "base/os/folder.h"
 #include "base/status.h"
 #include "compiler/fold/evaluate.h"
 #include "compiler/targets/cpu/dialect.h"
@@ -276,10 +277,12 @@ void ey_write_static_library(ey_module_builder_t *module, const char *path) {
   library_t library = {module, arena, identifier(arena, basename(stem)), {arena}, {arena}};
   check_self_contained(&library);
   print_source(&library);
-  // Neither is put in place until both are whole, since they must match.
+  // The two must match. So neither is put in place until both are whole, and the old header goes
+  // first: a process that is killed in between leaves no header, and never a wrong one.
   ey_output_file_t *source = write_aside(arena, path, library.source);
   ey_output_file_t *header =
       write_aside(arena, ey_arena_format(arena, "%s.h", stem), library.header);
+  ey_file_remove(header->path);
   ey_arena_check(arena, ey_output_commit(source));
   ey_arena_check(arena, ey_output_commit(header));
 }
