@@ -92,6 +92,7 @@ class Batch:
                 [[*row, *[_PADDING] * (width - len(row))] for row in chunks], np.int64
             )
             results = self._session(tokens, self._wanted)
-            chosen = sampling.choose(self._session, results, np.array(seeds, np.int64))
-            found |= {i: chosen[i] for i, chunk in enumerate(chunks) if chunk}
+            if ended := [i for i, row in enumerate(rows) if start < len(row) <= start + _CHUNK]:
+                chosen = sampling.choose(self._session, results, np.array(seeds, np.int64))
+                found |= {i: chosen[i] for i in ended}
         return found
