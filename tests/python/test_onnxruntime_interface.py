@@ -150,6 +150,12 @@ def test_options_are_kept_and_pin_sizes(ort, errors, tmp_path):
     np.testing.assert_array_equal(saved.run(["y"], {"x": X})[0], 2 * X)
 
 
+@pytest.mark.parametrize("kind", ["SessionOptions", "RunOptions"])
+def test_a_mistyped_option_is_an_error(ort, kind):
+    with pytest.raises(AttributeError, match="log_severity"):
+        getattr(ort, kind)().log_severity = 1
+
+
 def test_bytes_find_their_external_data_in_a_named_folder(ort, tmp_path):
     model = proto("g (float[999] x) => (float[999] y) { y = Add(x, w) }")
     model.graph.initializer.append(

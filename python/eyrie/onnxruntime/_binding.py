@@ -22,8 +22,8 @@ class IOBinding:
         self._inputs: dict[str, Any] = {}
         # A device's URI, or None for the host, stands for memory that a run allocates there.
         self._targets: dict[str, OrtValue | str | None] = {}
-        self._allocated: dict[str, OrtValue] = {}
-        self._outputs: list[OrtValue] = []
+        self._outputs: dict[str, OrtValue] = {}
+        self._handed_out: dict[str, OrtValue] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         self._inputs[name] = arr_on_cpu
@@ -56,7 +56,8 @@ class IOBinding:
         buffer_ptr: int | None = None,
     ) -> None:
         uri = device_of(device_type, device_id)
-        self._allocated.pop(name, None)
+        self._handed_out.pop(name, None)
+        self._outputs.pop(name, None)
         if buffer_ptr is None:
             self._targets[name] = uri
         elif element_type is None or shape is None:
@@ -65,17 +66,18 @@ class IOBinding:
             self._targets[name] = OrtValue(array_at(buffer_ptr, element_type, shape, uri))
 
     def get_outputs(self) -> list[OrtValue]:
-        return list(self._outputs)
+        self._handed_out |= self._outputs
+        return list(self._outputs.values())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [copy.deepcopy(placed(output._value, None)) for output in self._outputs]
+        return [copy.deepcopy(placed(output._value, None)) for output in self._outputs.values()]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
         self._targets.clear()
-        self._outputs = []
+        self._outputs = {}
 
     def synchronize_inputs(self) -> None:
         """A run is ordered after PyTorch's current stream and CUDA's default one."""
@@ -95,15 +97,15 @@ class IOBinding:
         for name, target in self._targets.items():
             if isinstance(target, OrtValue):
                 _check_fit(name, OrtValue(named[name])._tensor(), target._tensor())
-        self._outputs = [self._deliver(name, result) for name, result in named.items()]
+        self._outputs = {name: self._deliver(name, result) for name, result in named.items()}
 
     def _deliver(self, name: str, result: Any) -> OrtValue:
-        """As in ONNX Runtime, later runs write to the memory that an earlier one allocated."""
-        target, earlier = self._targets[name], self._allocated.get(name)
+        """As in ONNX Runtime, a run writes to memory that the caller got from an earlier one."""
+        target, earlier = self._targets[name], self._handed_out.get(name)
         if not isinstance(target, OrtValue):
             if not (earlier and _are_alike(earlier._value, result)):
-                self._allocated[name] = OrtValue(_writable(placed(result, target)))
-                return self._allocated[name]
+                self._handed_out.pop(name, None)
+                return OrtValue(_writable(placed(result, target)))
             target = earlier
         target.update_inplace(result)
         return target

@@ -52,6 +52,13 @@ class _Options:
     log_verbosity_level = 0
     logid = ""
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A mistyped option is an error. A program's own subclass may have any attribute."""
+        is_ours = type(self).__module__ == __name__
+        if is_ours and not name.startswith("_") and not hasattr(type(self), name):
+            raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+        super().__setattr__(name, value)
+
 
 class SessionOptions(_Options):
     intra_op_num_threads = 0
