@@ -130,6 +130,15 @@ def searches(x):
     return *found, x.flatten().repeat_interleave(counts), torch.bucketize(x, x[0].sort()[0])
 
 
+def orders(x):
+    tied, holed = x.round(), x.masked_fill(x > 1, torch.nan)
+    chosen = x.kthvalue(3, 0), tied.median(1), holed.median(0, True), holed.nanmedian(1)
+    running = tied.cummax(1), holed.cummin(0)
+    rows = torch.unique(tied[:, :1], dim=0, return_inverse=True, return_counts=True)
+    results = tree_leaves([chosen, running, rows, x.median(), tied.mode(0)])
+    return [result.nan_to_num(99) for result in results]
+
+
 def sizes_from_data(x):
     count = (x > 0).sum().item()
     torch._check(count >= 0)
@@ -147,7 +156,7 @@ def under_autocast(x):
 
 
 FUNCTIONS = [writes_through_views, branches, loops, sizes_from_data, rotates, under_autocast]
-FUNCTIONS += [steps, detects, quantises, searches]
+FUNCTIONS += [steps, detects, quantises, searches, orders]
 
 
 @pytest.mark.parametrize("is_decomposed", [False, True])

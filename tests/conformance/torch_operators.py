@@ -75,7 +75,11 @@ def ignoring_ties(operator, place):
     def call(x, *inputs, **named):
         values, positions = operator(x, *inputs, **named)
         axis = named.get("dim", inputs[place] if len(inputs) > place else -1)
-        return values, positions if named.get("stable") else x.gather(axis, positions)
+        if named.get("stable"):
+            return values, positions
+        return values, x.gather(
+            axis, positions if values.ndim == x.ndim else positions.unsqueeze(axis)
+        )
 
     return call
 
@@ -93,7 +97,7 @@ def compare(module, program, expected, flags):
 
 
 def outcome_of(info, samples, options):
-    place = {"sort": 0, "topk": 1}.get(info.name)
+    place = {"sort": 0, "topk": 1, "mode": 0, "kthvalue": 1}.get(info.name)
     module = Calls(info.op if place is None else ignoring_ties(info.op, place), samples)
     try:
         expected = module(*module.inputs())

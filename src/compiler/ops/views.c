@@ -91,9 +91,10 @@ ey_node_t *ey_split_axis(ey_graph_t *graph, ey_node_t *x, int axis, ey_index_t c
 }
 
 ey_node_t *ey_split_off(ey_graph_t *graph, ey_node_t *x, int axis, ey_index_t size) {
-  return ey_split_axis(
-      graph, x, axis,
-      ey_exact_quotient(graph, x->shape.at[axis], size, "a size does not divide into the blocks"));
+  ey_index_t count =
+      ey_exact_quotient(graph, x->shape.at[axis], size, "a size does not divide into the blocks");
+  ey_indices_t shape = ey_indices_with(x->shape, axis, size);
+  return ey_reshape(graph, x, ey_indices_insert(graph, shape, axis, count));
 }
 
 ey_node_t *ey_squeeze(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes) {

@@ -1,7 +1,6 @@
-// Reductions, running reductions, softmax and sorting.
+// Reductions, running reductions and softmax.
 #include "compiler/import/torch/operators/operators.h"
 #include "compiler/ops/attention.h"
-#include "compiler/ops/selection.h"
 
 // No dimensions, or an empty list of them, means all.
 static ey_axis_mask_t reduced_axes(ey_aten_call_t *call, const ey_node_t *x) {
@@ -135,22 +134,6 @@ static ey_node_t *import_softmax(ey_graph_t *graph, ey_aten_call_t *call) {
   return call->variant == SAFE ? ey_zero_masked_rows(graph, y, largest) : y;
 }
 
-// The variant is whether only the positions are wanted.
-static ey_node_t *import_sort(ey_graph_t *graph, ey_aten_call_t *call) {
-  ey_node_t *x = ordered(graph, ey_aten_self_with_axis(call));
-  int axis = ey_aten_axis(call, "dim", ey_rank_of(x));
-  ey_node_t *positions =
-      ey_aten_has(call, "k")
-          ? ey_top_positions(graph, x, axis, ey_aten_extent(graph, ey_aten_size(call, "k")),
-                             ey_aten_flag(call, "largest"))
-          : ey_argsort(graph, x, axis, ey_aten_flag(call, "descending"));
-  if (call->variant) return positions;
-  ey_aten_give(call, positions);
-  ey_index_t at = ey_position_within(graph, ey_each(graph, positions), x->shape.at[axis]);
-  return ey_compute(graph, positions->shape,
-                    ey_load(graph, x, ey_indices_with(ey_axes(graph, positions->shape), axis, at)));
-}
-
 const ey_aten_row_t ey_aten_reductions_rows[] = {
     {"sum", "self", import_reduction, EY_ATEN_PARTWISE, EY_OP_add},
     {"sum.dim_IntList", "self dim keepdim=0", import_reduction, EY_ATEN_PARTWISE, EY_OP_add},
@@ -185,10 +168,5 @@ const ey_aten_row_t ey_aten_reductions_rows[] = {
     {"softmax.int _softmax", "self dim", import_softmax, 0, PLAIN},
     {"log_softmax.int _log_softmax", "self dim", import_softmax, 0, LOGARITHMIC},
     {"_safe_softmax", "self dim", import_softmax, 0, SAFE},
-    {"sort", "self dim=-1 descending=0", import_sort},
-    {"sort.stable", "self stable dim=-1 descending=0", import_sort},
-    {"argsort", "self dim=-1 descending=0", import_sort, 0, true},
-    {"argsort.stable", "self stable dim=-1 descending=0", import_sort, 0, true},
-    {"topk", "self k dim=-1 largest=1 sorted=1", import_sort},
     {0},
 };
