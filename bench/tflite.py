@@ -2,8 +2,6 @@
 
 import argparse
 import os
-import re
-import statistics
 import tempfile
 from dataclasses import dataclass
 from importlib import metadata
@@ -12,10 +10,11 @@ from pathlib import Path
 import numpy as np
 
 import eyrie
-from bench import catalog, engines, machine, report
+from bench import catalog, engines, machine
 from bench.commands import Failure, compile_cold
 from bench.litert import LiteRT, fetch_mediapipe, reference_for
 from bench.peers import take_turns
+from bench.runner import Measurement, Runner, ratios
 
 PUBLISHED = Path(os.environ.get("EYRIE_TFLITE_MODELS", catalog.ROOT.parent / "shared" / "tflite"))
 PAGE = catalog.ROOT / "docs" / "tflite.md"
@@ -33,15 +32,6 @@ class Eyrie(engines.Engine):
 
     def result(self) -> np.ndarray:
         return self.results()[0]
-
-
-@dataclass
-class Measurement:
-    name: str
-    kind: str
-    compile_seconds: float
-    error: float
-    times: list[dict[str, float]]  # for each number of threads
 
 
 def worst_error(engine: Eyrie | LiteRT, reference: LiteRT) -> float:
@@ -65,7 +55,12 @@ def tolerance(path: Path, reference: LiteRT) -> float:
     return FLOAT_TOLERANCE if reference.kind() == "float" else 0.0
 
 
-def measure(path: Path, reference: LiteRT, arguments: argparse.Namespace) -> Measurement:
+def measure(path: Path, arguments: argparse.Namespace) -> Measurement | None:
+    try:
+        reference = reference_for(path)
+    except (RuntimeError, ValueError) as failure:
+        print(f"{path.stem} is left out, as LiteRT cannot run it: {str(failure).splitlines()[0]}")
+        return None
     with tempfile.TemporaryDirectory() as scratch:
         module = Path(scratch) / "model.eyr"
         seconds = compile_cold(path, module).seconds
@@ -74,44 +69,12 @@ def measure(path: Path, reference: LiteRT, arguments: argparse.Namespace) -> Mea
     error = worst_error(Eyrie(models[0], inputs), reference)
     if not error <= tolerance(path, reference):
         raise Failure(f"wrong result: the relative error is {error:.1e}")
-    row = Measurement(path.stem, reference.kind(), seconds, error, [])
+    row = Measurement([path.stem, reference.kind()], seconds, error)
     for threads, model in zip(arguments.threads, models, strict=True):
         contenders = {"eyrie": Eyrie(model, inputs), "litert": LiteRT(path, num_threads=threads)}
         row.times.append(take_turns(contenders, arguments.rounds))
-    print(f"{row.name}: {ratios(speeds(row))}; compiled in {seconds:.1f} s", flush=True)
+    print(f"{path.stem}: {ratios(row.speeds('litert'))}; compiled in {seconds:.1f} s", flush=True)
     return row
-
-
-def speeds(row: Measurement) -> list[float]:
-    return [times["litert"] / times["eyrie"] for times in row.times]
-
-
-def ratios(values: list[float]) -> str:
-    return " / ".join(f"{value:.2f}x" for value in values)
-
-
-def table(rows: list[Measurement], arguments: argparse.Namespace) -> str:
-    lines = [
-        [row.name, row.kind, " / ".join(f"{times['eyrie']:.3g}" for times in row.times)]
-        + [
-            ratios(speeds(row)),
-            f"{row.compile_seconds:.1f} s",
-            f"{row.error:.0e}" if row.error else "0",
-        ]
-        for row in rows
-    ]
-    columns = list(zip(*map(speeds, rows), strict=True))
-    for title, combine in ("Geometric mean", statistics.geometric_mean), ("Worst", min):
-        lines.append(
-            [f"**{title}**", "", "", f"**{ratios([combine(x) for x in columns])}**", "", ""]
-        )
-    heading = f"Model, {' / '.join(map(str, arguments.threads))} threads"
-    device = machine.device_info()
-    features, version = ", ".join(device["cpu_features"]), metadata.version("ai-edge-litert")
-    return (
-        f"Measured on {device['model']} ({device['cpu_uarch']}; {features}),\n"
-        f"beside LiteRT {version}. Medians of {arguments.rounds} rounds.\n\n"
-    ) + report.table([heading, "Kind", "Eyrie, ms", "Over LiteRT", "Cold compile", "Error"], lines)
 
 
 def find_models(folder: Path) -> list[Path]:
@@ -123,39 +86,16 @@ def find_models(folder: Path) -> list[Path]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m bench.tflite", description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
-    parser.add_argument(
-        "--folder",
-        type=Path,
-        default=catalog.DEFAULT_FOLDER / "tflite",
-        help="every model in it is timed",
+    runner = Runner("tflite", __doc__)
+    rows = runner.measure([(x.stem, x) for x in find_models(runner.options.folder)], measure)
+    table = runner.table(["Model", "Kind"], rows, {"litert": "Over LiteRT"})
+    device = machine.device_info()
+    features, version = ", ".join(device["cpu_features"]), metadata.version("ai-edge-litert")
+    method = (
+        f"Measured on {device['model']} ({device['cpu_uarch']}; {features}),\n"
+        f"beside LiteRT {version}. Medians of {runner.options.rounds} rounds."
     )
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--update-docs", action="store_true")
-    arguments = parser.parse_args()
-    if arguments.update_docs and arguments.pattern:
-        raise SystemExit("--update-docs needs a run of all the models")
-    rows, failures = [], []
-    for path in (x for x in find_models(arguments.folder) if re.search(arguments.pattern, x.stem)):
-        try:
-            reference = reference_for(path)
-        except (RuntimeError, ValueError) as failure:
-            print(
-                f"{path.stem} is left out, as LiteRT cannot run it: {str(failure).splitlines()[0]}"
-            )
-            continue
-        try:
-            rows.append(measure(path, reference, arguments))
-        except Failure as failure:
-            failures.append(f"{path.stem}: {failure}")
-    if rows:
-        print(table(rows, arguments))
-    if failures:
-        raise SystemExit("\n".join(["failed:", *failures]))
-    if arguments.update_docs:
-        report.replace_section(PAGE, "tflite", table(rows, arguments))
+    runner.finish(PAGE, f"{method}\n\n{table}")
 
 
 if __name__ == "__main__":
