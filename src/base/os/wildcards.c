@@ -1,3 +1,5 @@
+// Shell-style patterns on POSIX systems, whose C library has them.
+
 #include <fnmatch.h>
 
 #include "base/os/patterns.h"

@@ -168,7 +168,7 @@ static ey_indices_t column_source(ey_mlir_call_t *call, ey_indices_t axes, int r
 
 static void import_columns(ey_graph_t *graph, ey_mlir_call_t *call) {
   const ey_mlir_item_t *inputs = ey_mlir_find(call, "ins"),
-                       *filler = ey_mlir_find(call, "pad_value");
+                       *padding = ey_mlir_find(call, "pad_value");
   int input = inputs && inputs->first ? (int)inputs->first->integer : 0;
   ey_node_t *x = ey_mlir_tensor(call, input);
   ey_indices_t shape = ey_mlir_operand_shape(call, input + 1), axes = ey_axes(graph, shape),
@@ -191,7 +191,7 @@ static void import_columns(ey_graph_t *graph, ey_mlir_call_t *call) {
   }
   ey_expr_t element = ey_load_if(graph, x, position, is_inside);
   // The generic form has it as the last operand.
-  int fill = filler && filler->first               ? (int)filler->first->integer
+  int fill = padding && padding->first             ? (int)padding->first->integer
              : !inputs && call->operands.count > 2 ? call->operands.count - 1
                                                    : -1;
   if (fill >= 0) element = ey_select(graph, is_inside, element, ey_mlir_scalar(call, fill));
