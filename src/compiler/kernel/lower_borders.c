@@ -9,6 +9,7 @@ typedef struct {
   ey_index_t lane;
   ey_expr_t holds;  // what has been assumed so far
   int budget;       // as a tree, an index can be enormous
+  int extremes;     // how many minima and maxima lie around the current atom
 } interior_t;
 
 static ey_index_t interior_form(interior_t *interior, ey_index_t index);
@@ -32,12 +33,18 @@ static ey_index_t interior_atom(interior_t *interior, const ey_atom_t *atom) {
   if (atom->kind == EY_ATOM_AXIS || !ey_index_uses(atom->index, interior->lane)) return atom->index;
   if (atom->kind == EY_ATOM_DIV || atom->kind == EY_ATOM_VALUE || --interior->budget < 0)
     return NULL;
+  interior->extremes += atom->kind != EY_ATOM_MOD;
   ey_index_t x = interior_form(interior, atom->x), y = interior_form(interior, atom->y);
+  interior->extremes -= atom->kind != EY_ATOM_MOD;
   if (!x || !y) return NULL;
   if (atom->kind == EY_ATOM_MOD) {
     if (!counts_lanes(interior, x) || ey_index_uses(y, interior->lane)) return NULL;
-    ey_index_t first = ey_index_mod(graph, ey_index_sub(graph, x, interior->lane), y);
-    x = ey_index_add(graph, first, interior->lane);
+    // A mirror's interior is within its first period, which saves a division.
+    if (interior->extremes)
+      assume_at_most(interior, ey_int(graph, 0), x);
+    else
+      x = ey_index_add(graph, ey_index_mod(graph, ey_index_sub(graph, x, interior->lane), y),
+                       interior->lane);
     assume_at_most(interior, ey_index_offset(graph, x, 1), y);
     return x;
   }

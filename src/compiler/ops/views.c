@@ -313,9 +313,13 @@ static ey_index_t inside_border(ey_graph_t *graph, ey_index_t index, ey_index_t 
   if (border == EY_BORDER_WRAP) return ey_index_mod(graph, index, size);
   // A border narrower than the tensor is reflected only once, which needs no division.
   ey_index_t mirrored = ey_index_scale(graph, index, -1), twice = ey_index_scale(graph, last, 2);
+  ey_index_t once = ey_index_min(graph, ey_index_max(graph, index, mirrored),
+                                 ey_index_add(graph, twice, mirrored));
   if (ey_proves_at_most(graph, mirrored, last) && ey_proves_at_most(graph, index, twice))
-    return ey_index_min(graph, ey_index_max(graph, index, mirrored),
-                        ey_index_add(graph, twice, mirrored));
+    return once;
+  // So is a border of one element, unless the tensor too has only one.
+  if (index->low >= -1 && ey_proves_at_most(graph, index, size))
+    return ey_index_clamp(graph, once, ey_int(graph, 0), last);
   ey_index_t period = ey_index_max(graph, twice, ey_int(graph, 1));
   ey_index_t phase = ey_index_mod(graph, index, period);
   return ey_index_min(graph, phase, ey_index_sub(graph, period, phase));

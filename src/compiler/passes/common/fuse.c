@@ -14,9 +14,12 @@
 #define MAX_KERNEL_INPUTS 48
 // A constant up to this size is folded even if it is larger than what it is made from.
 #define SMALL_CONSTANT_BYTES (1 << 16)
+// So is one up to this size, if it would be costly to work out at each use.
+#define MOST_TABLE_BYTES (1 << 22)
 // Checking for padding is too slow unless this many steps of a contraction share each check.
 #define STEPS_PER_CHECK 16
 #define LEAST_TAPS 2
+#define MOST_GROWTH_BY_PADDING 4
 // In the units of ey_expr_cost: what a logarithm takes.
 #define COSTLY_EPILOGUE 20
 
@@ -30,10 +33,10 @@ typedef struct {
 // One way in which a kernel reads a node.
 typedef struct {
   root_t *root;
-  ey_expr_t load;  // in the root's axes
-  double count;    // how many times it is evaluated
-  int chain;       // how many substitutions lead to it
-  bool is_in_loop;
+  ey_expr_t load;         // in the root's axes
+  double count;           // how many times it is evaluated
+  int chain;              // how many substitutions lead to it
+  ey_expr_t loop;         // the innermost one around it, or NULL
   ey_expr_t contraction;  // the sum whose operand it is part of, if that reuses its data
 } use_t;
 
@@ -66,7 +69,7 @@ static void add_use(fusion_t *fusion, use_t use) {
   }
   known->count = EY_MAX(known->count, use.count);
   known->chain = EY_MAX(known->chain, use.chain);
-  known->is_in_loop |= use.is_in_loop;
+  if (!known->loop) known->loop = use.loop;
 }
 
 // Records the loads in `expr`, which is evaluated in the circumstances of `outer`.
@@ -80,7 +83,7 @@ static void add_uses(fusion_t *fusion, ey_expr_t expr, use_t outer) {
     ey_expr_t part = parts.items[i];
     if (part->kind != EY_EXPR_REDUCE && part->kind != EY_EXPR_FOLD) continue;
     use_t inner = outer;
-    inner.is_in_loop = true;
+    inner.loop = part;
     inner.count *= ey_estimate_steps(part);
     inner.contraction = is_contraction && part == found.sum ? part : NULL;
     for (int j = 0; j < part->operand_count; j++) add_uses(fusion, part->operands[j], inner);
@@ -127,36 +130,27 @@ static bool checks_padding_too_often(ey_graph_t *graph, const use_t *use) {
   return steps < STEPS_PER_CHECK;
 }
 
-// Mirrored, wrapped or repeated padding, which a convolution would work out again at every tap.
-static bool folds_window(ey_graph_t *graph, const use_t *use) {
-  ey_contraction_t found;
-  if (!use->contraction || !ey_find_contraction(graph, use->contraction, &found) ||
-      !found.rhs->is_constant)
-    return false;
-  ey_expr_t load = ey_inline_load(graph, use->load);
-  ey_atoms_t atoms = ey_expr_atoms(graph, &load, 1);
-  for (int i = 0; i < atoms.count; i++) {
-    const ey_atom_t *atom = atoms.items[i];
-    if (atom->kind < EY_ATOM_MOD || atom->kind > EY_ATOM_MAX || atom->index->axes.count < 2)
-      continue;
-    ey_indices_t steps = ey_expr_indices(use->contraction);
-    int taps = 0;
-    for (int j = 0; j < steps.count; j++) taps += ey_index_uses(atom->index, steps.at[j]);
-    if (taps && taps < atom->index->axes.count) return true;
-  }
-  return false;
+// Whether an index is a tap of a window: it moves with both the loop and the window's place.
+static bool is_tap(ey_index_t index, ey_expr_t loop) {
+  int steps = 0;
+  for (int i = 0; i < loop->index_count; i++) steps += ey_index_uses(index, loop->indices[i]);
+  return steps && steps < index->axes.count;
 }
 
-// Mirroring within an unknown size takes a division, which any window would repeat at each tap.
-static bool divides_at_each_tap(ey_graph_t *graph, const ey_node_t *node, const use_t *use) {
-  if (!use->is_in_loop || use->count < LEAST_TAPS * ey_estimate_product(node->shape)) return false;
-  ey_atoms_t atoms = ey_expr_atoms(graph, node->exprs.items, 1);
+// Mirrored, wrapped or repeated padding, which a window would work out again at every tap.
+static bool folds_window(ey_graph_t *graph, const ey_node_t *view, const use_t *use) {
+  double size = ey_estimate_product(view->shape);
+  if (!use->loop || view->is_constant || use->count < LEAST_TAPS * size ||
+      size > MOST_GROWTH_BY_PADDING * ey_estimate_product(viewed_load(ey_body(view))->node->shape))
+    return false;
+  ey_indices_t axes = ey_axes(graph, view->shape);
+  ey_atoms_t atoms = ey_expr_atoms(graph, view->exprs.items, 1);
   for (int i = 0; i < atoms.count; i++) {
-    const ey_atom_t *side =
-        atoms.items[i]->kind == EY_ATOM_MIN ? ey_as_atom(atoms.items[i]->x) : NULL;
-    if (!side && atoms.items[i]->kind == EY_ATOM_MIN) side = ey_as_atom(atoms.items[i]->y);
-    if (side && side->kind == EY_ATOM_MOD && side->index->axes.count && !ey_is_static(side->y))
-      return true;
+    if (atoms.items[i]->kind < EY_ATOM_MOD || atoms.items[i]->kind > EY_ATOM_MAX) continue;
+    for (int j = 0; j < axes.count; j++)
+      if (ey_index_uses(atoms.items[i]->index, axes.at[j]) &&
+          is_tap(use->load->indices[j], use->loop))
+        return true;
   }
   return false;
 }
@@ -166,7 +160,7 @@ static bool view_can_inline(ey_graph_t *graph, const ey_node_t *node, const plan
   for (int i = 0; i < plan->uses.count; i++) {
     const use_t *use = plan->uses.items[i];
     if (use->chain > MAX_VIEW_CHAIN || (is_padded && checks_padding_too_often(graph, use)) ||
-        (!node->is_constant && folds_window(graph, use)) || divides_at_each_tap(graph, node, use))
+        folds_window(graph, node, use))
       return false;
   }
   return true;
@@ -220,7 +214,7 @@ static bool fits_single_use(ey_graph_t *graph, const ey_node_t *node, const use_
       root->input_count + node->inputs.count > MAX_KERNEL_INPUTS)
     return false;
   if (!ey_body(node)->has_loop) return true;
-  return !root->has_loop && !use->is_in_loop && !ey_guard_of(use->load) &&
+  return !root->has_loop && !use->loop && !ey_guard_of(use->load) &&
          !reads_position_from_data(use->load) && root->node->kind == EY_NODE_COMPUTE &&
          !hides_matmul(graph, use->load) && !would_be_scalar(graph, node, root);
 }
@@ -244,6 +238,19 @@ static bool dequantises_weights(fusion_t *fusion, ey_node_t *node, const plan_t 
   return ey_map_get(&fusion->dequantisations, node);
 }
 
+// A costly constant that is read whole, such as the gathered bias of a window's attention.
+static bool is_worth_tabulating(ey_graph_t *graph, const ey_node_t *node, const plan_t *plan) {
+  ey_expr_t body = ey_body(node);
+  bool is_costly = ey_expr_cost(graph, body) >= ey_ops[EY_OP_exp].cost ||
+                   (body->kind == EY_EXPR_LOAD && reads_position_from_data(body));
+  if (!is_costly || is_operand_of_matmul(plan) ||
+      ey_byte_size(graph, node)->constant > MOST_TABLE_BYTES)
+    return false;
+  for (int i = 0; i < plan->uses.count; i++)
+    if (plan->uses.items[i]->count >= ey_estimate_product(node->shape)) return true;
+  return false;
+}
+
 static bool should_inline(fusion_t *fusion, ey_node_t *node, const plan_t *plan) {
   ey_graph_t *graph = fusion->graph;
   ey_expr_t body = ey_body(node);
@@ -254,7 +261,8 @@ static bool should_inline(fusion_t *fusion, ey_node_t *node, const plan_t *plan)
     is_used_at_run_time |= !plan->uses.items[i]->root->node->is_constant;
   }
   if (!body->has_loop && !node->inputs.count && ey_expr_cost(graph, body) <= 4) return true;
-  if (node->is_constant && is_used_at_run_time) return !body->has_loop && would_expand(graph, node);
+  if (node->is_constant && is_used_at_run_time)
+    return !body->has_loop && would_expand(graph, node) && !is_worth_tabulating(graph, node, plan);
   if (ey_map_get(&fusion->pinned, node)) return false;
   if (dequantises_weights(fusion, node, plan)) return true;
   if (ey_map_get(&fusion->masks, node) && !is_operand_of_matmul(plan)) return true;

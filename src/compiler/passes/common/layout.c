@@ -161,12 +161,13 @@ static bool reorder(chooser_t *chooser, const ey_node_t *node, ordering_t *order
   return !ey_same_indices(axes, ordering->axes);
 }
 
-// Takes apart the axes that a reshape has merged, as group normalisation's does.
-static ordering_t with_digits(ey_graph_t *graph, ordering_t whole) {
+// Takes apart the axes that a reshape has merged, as group normalisation's does, except `kept`.
+static ordering_t with_digits(ey_graph_t *graph, ordering_t whole, ey_indices_t kept) {
   ordering_t split = {whole.body};
   for (int i = 0; i < whole.axes.count; i++) {
     ey_indices_t digits = {1, {whole.axes.at[i]}};
-    if (!ey_is_int(ey_extent(digits.at[0]), 1)) ey_split_axes(graph, &digits, &split.body);
+    if (!ey_is_int(ey_extent(digits.at[0]), 1) && ey_find(&kept, digits.at[0]) < 0)
+      ey_split_axes(graph, &digits, &split.body);
     ey_indices_t position = ey_unravel(graph, whole.axes.at[i], ey_extents(digits));
     if (split.axes.count + digits.count > EY_MAX_RANK) return whole;
     for (int j = 0; j < digits.count; j++) {
@@ -178,9 +179,15 @@ static ordering_t with_digits(ey_graph_t *graph, ordering_t whole) {
 }
 
 // Rows are grouped only if their leading axes match one for one. Exporters merge heads with the
-// batch, and add or drop axes of one element, from step to step of an attention.
-static ordering_t with_plain_axes(ey_graph_t *graph, ordering_t whole) {
-  ordering_t split = with_digits(graph, whole), plain = {split.body};
+// batch, and add or drop axes of one element, from step to step of an attention. On a CPU an axis
+// that the scores have whole stays so, even if several heads share their values.
+static ordering_t with_plain_axes(const chooser_t *chooser, ordering_t whole) {
+  ey_graph_t *graph = chooser->graph;
+  ey_exprs_t loads = ey_parts_of_kind(graph, whole.body, EY_EXPR_LOAD);
+  ey_indices_t kept = {0};
+  for (int i = 0; i < loads.count && chooser->cpu; i++)
+    if (ey_map_get(&chooser->scores, loads.items[i]->node)) kept = ey_expr_indices(loads.items[i]);
+  ordering_t split = with_digits(graph, whole, kept), plain = {split.body};
   for (int i = 0; i < split.axes.count; i++) {
     if (ey_is_int(ey_extent(split.axes.at[i]), 1)) continue;
     ey_append(graph, &plain.axes, split.axes.at[i]);
@@ -262,7 +269,7 @@ static ordering_t choose(chooser_t *chooser, const ey_node_t *node, ey_expr_t bo
   ey_indices_t axes = ey_axes(chooser->graph, node->shape);
   ordering_t whole = {body, axes, axes}, split = whole;
   if (ey_map_get(&chooser->scores, node) || ey_reads_scores(&chooser->scores, node)) {
-    ordering_t plain = with_plain_axes(chooser->graph, whole);
+    ordering_t plain = with_plain_axes(chooser, whole);
     reorder(chooser, node, &plain);
     put_depth_last(chooser, node, &plain);
     return plain;
@@ -270,7 +277,7 @@ static ordering_t choose(chooser_t *chooser, const ey_node_t *node, ey_expr_t bo
   if (node->is_constant || stays_channels_first(chooser, node, body)) return whole;
   bool needs_digits = hides_columns(chooser->graph, &whole);
   if (reorder(chooser, node, &whole) && !needs_digits) return whole;
-  split = with_digits(chooser->graph, split);
+  split = with_digits(chooser->graph, split, (ey_indices_t){0});
   return split.axes.count > axes.count && reorder(chooser, node, &split) ? split : whole;
 }
 

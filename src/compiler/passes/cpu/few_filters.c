@@ -5,6 +5,12 @@
 //   planes[h, c, w] = x[h, w, c]
 //   rows[h, o, w] = sum over c, i, j of planes[h + i, c, w + j] * filter[o, c, i, j]
 //   y[h, w, o] = rows[h, o, w]
+//
+// If those few are the filters of one group among many, as with a channel multiplier, each gets a
+// copy of its group's channels, and the convolution is then depthwise:
+//
+//   y[h, w, o] = sum over c, i, j of x[h + i, w + j, o / filters * channels + c] * filter[o, c, i,
+//   j] becomes  copies[h, w, c, o] = x[h, w, o / filters * channels + c],  and so on
 #include "compiler/analysis/contraction.h"
 #include "compiler/passes/passes.h"
 
@@ -54,6 +60,48 @@ static ey_expr_t along_rows(ey_graph_t *graph, void *cpu, ey_node_t *node, ey_ex
                  axes);
 }
 
+// The filters in each group, if `channel` divides the axis `filter` by that; else 0.
+static int64_t filters_per_group(ey_graph_t *graph, ey_index_t channel, ey_index_t filter) {
+  ey_atoms_t atoms = ey_expr_atoms(graph, &(ey_expr_t){ey_from_index(graph, channel)}, 1);
+  for (int i = 0; i < atoms.count; i++)
+    if (atoms.items[i]->kind == EY_ATOM_DIV && atoms.items[i]->x == filter &&
+        ey_is_static(atoms.items[i]->y))
+      return atoms.items[i]->y->constant;
+  return 0;
+}
+
+static ey_expr_t as_depthwise(ey_graph_t *graph, void *context, ey_node_t *node, ey_expr_t body) {
+  const ey_cpu_t *cpu = context;
+  ey_contraction_t found;
+  if (node->is_constant || !node->shape.count || !ey_find_contraction(graph, body, &found) ||
+      found.lhs->kind != EY_EXPR_LOAD || found.lhs->index_count < 2)
+    return body;
+  ey_index_t filter = ey_axes(graph, node->shape).at[node->shape.count - 1];
+  ey_indices_t position = ey_expr_indices(found.lhs),
+               axes = ey_new_axes(graph, found.lhs->node->shape);
+  ey_index_t channel = position.at[--position.count];
+  int64_t filters = filters_per_group(graph, channel, filter);
+  if (!filters || filters >= cpu->lanes / 2 || channel->axes.count > 2 || channel->has_values ||
+      ey_estimate_steps(found.sum) < LEAST_USES ||
+      !ey_is_bits(ey_within(graph, channel, ey_extent(axes.at[position.count])), true))
+    return body;
+  ey_indices_t source = axes;
+  source.at[--axes.count] = channel;
+  for (int i = 0; i < channel->axes.count; i++) {
+    ey_index_t step = channel->axes.items[i];
+    if (step == filter) continue;
+    if (ey_expr_uses(found.sum, step)) return body;
+    ey_append(graph, &axes, step);
+    ey_append(graph, &position, step);
+  }
+  ey_append(graph, &axes, filter);
+  ey_append(graph, &position, filter);
+  ey_node_t *copies = ey_compute_over(graph, axes, ey_load(graph, found.lhs->node, source));
+  return ey_replace(graph, body, found.lhs,
+                    ey_load_if(graph, copies, position, ey_guard_of(found.lhs)));
+}
+
 void ey_pass_few_filters(ey_pass_context_t *context) {
+  ey_rebuild_graph(context->graph, as_depthwise, (void *)context->cpu);
   ey_rebuild_graph(context->graph, along_rows, (void *)context->cpu);
 }
