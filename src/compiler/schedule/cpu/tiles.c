@@ -7,6 +7,9 @@
 
 #define LINE_BITS 512
 
+// In the units of ey_expr_cost: any elementary function takes more.
+#define LONG_EPILOGUE 16
+#define LONG_SUM 96  // steps
 #define ROWS_PER_REPEATED_ROW 150
 #define RARE_SHARE 5  // one tile in this many
 
@@ -31,12 +34,18 @@ static void add_copies(const tile_t *tile, ey_expr_t store, ey_exprs_t *copies) 
   }
 }
 
+// The columns of one of a panel's vectors.
+static ey_index_t lanes_of_vector(const ey_tiling_t *tiling, int vector) {
+  ey_graph_t *graph = tiling->lowering->graph;
+  ey_index_t lane = tiling->lanes > 1 ? tiling->lowering->lane : ey_int(graph, 0);
+  return ey_index_offset(graph, lane, (int64_t)vector * tiling->lanes);
+}
+
 static ey_exprs_t unroll_tile(const tile_t *tile, ey_expr_t store, ey_index_t panel, int vectors) {
   const ey_tiling_t *tiling = tile->tiling;
   ey_graph_t *graph = tiling->lowering->graph;
   ey_indices_t axes = tiling->rows;
   ey_append(graph, &axes, tiling->within);
-  ey_index_t lane = tiling->lanes > 1 ? tiling->lowering->lane : ey_int(graph, 0);
   store = ey_substitute_one(graph, store, tiling->panel, panel);
   ey_exprs_t copies = {0};
   for (int i = 0; i < tile->row_count; i++) {
@@ -45,7 +54,7 @@ static ey_exprs_t unroll_tile(const tile_t *tile, ey_expr_t store, ey_index_t pa
       row = ey_index_min(graph, row, ey_index_offset(graph, tiling->row_count, -1));
     for (int j = 0; j < vectors; j++) {
       ey_indices_t position = ey_unravel(graph, row, ey_extents(tiling->rows));
-      ey_append(graph, &position, ey_index_offset(graph, lane, (int64_t)j * tiling->lanes));
+      ey_append(graph, &position, lanes_of_vector(tiling, j));
       add_copies(tile, ey_substitute(graph, store, axes, position), &copies);
     }
   }
@@ -149,10 +158,55 @@ static void emit_loops(const tile_t *tile, ey_exprs_t copies, ey_index_t panel) 
   lowering->is_in_tile = false;
 }
 
-static void emit_copies(const tile_t *tile, ey_exprs_t copies, ey_index_t panel) {
-  ey_lowering_t *lowering = tile->tiling->lowering;
-  emit_loops(tile, copies, panel);
+// The tile's one reduction, if what follows it is too long to repeat for each row; or NULL.
+static ey_expr_t sum_before_long_epilogue(const tile_t *tile, ey_expr_t store) {
+  ey_graph_t *graph = tile->tiling->lowering->graph;
+  ey_exprs_t sums = ey_parts_of_kind(graph, store, EY_EXPR_REDUCE);
+  if (tile->row_count < 2 || tile->tiling->unrolled.count || sums.count != 1 ||
+      ey_dtype_bits(sums.items[0]->dtype) != 32 ||
+      ey_parts_of_kind(graph, store, EY_EXPR_FOLD).count)
+    return NULL;
+  // After a short sum, the loop would cost the usual body a few percent.
+  if (!tile->is_rare && store == tile->store && ey_estimate_steps(sums.items[0]) < LONG_SUM)
+    return NULL;
+  int cost = ey_expr_cost(graph, store) - ey_expr_cost(graph, sums.items[0]);
+  return cost > LONG_EPILOGUE ? sums.items[0] : NULL;
+}
+
+// Passes the sums through scratch, to a loop over the rows that holds one copy of the epilogue.
+static void emit_epilogue_loop(const tile_t *tile, ey_expr_t store, ey_expr_t sum, ey_index_t panel,
+                               int vectors) {
+  const ey_tiling_t *tiling = tile->tiling;
+  ey_lowering_t *lowering = tiling->lowering;
+  ey_graph_t *graph = lowering->graph;
+  ey_index_t rows = ey_int(graph, tile->row_count);
+  ey_node_t *saved =
+      ey_lower_scratch(lowering, sum->dtype, (ey_indices_t){2, {rows, ey_extent(tiling->within)}});
+  ey_exprs_t sums = unroll_tile(tile, sum, panel, vectors);
+  for (int i = 0; i < sums.count; i++) {
+    ey_indices_t place = {2, {ey_int(graph, i / vectors), lanes_of_vector(tiling, i % vectors)}};
+    sums.items[i] = ey_store(graph, saved, place, sums.items[i], NULL);
+  }
+  ey_lower_stores(lowering, sums.items, sums.count, false);
+  if (tile->repeats_last_row)
+    rows = ey_index_min(graph, rows, ey_index_sub(graph, tiling->row_count, tile->first_row));
+  ey_index_t counter = ey_lower_loop(lowering, rows);
+  tile_t row = {tiling, .first_row = ey_index_add(graph, tile->first_row, counter), .row_count = 1};
+  store = ey_replace(graph, store, sum,
+                     ey_load(graph, saved, (ey_indices_t){2, {counter, tiling->within}}));
+  ey_exprs_t copies = unroll_tile(&row, store, panel, vectors);
   ey_lower_stores(lowering, copies.items, copies.count, false);
+  ey_lower_end_loop(lowering, counter);
+}
+
+static void emit_copies(const tile_t *tile, ey_expr_t store, ey_index_t panel, int vectors) {
+  ey_exprs_t copies = unroll_tile(tile, store, panel, vectors);
+  emit_loops(tile, copies, panel);
+  ey_expr_t sum = sum_before_long_epilogue(tile, store);
+  if (sum)
+    emit_epilogue_loop(tile, store, sum, panel, vectors);
+  else
+    ey_lower_stores(tile->tiling->lowering, copies.items, copies.count, false);
 }
 
 static bool reductions_need_no_mask(const tile_t *tile) {
@@ -179,21 +233,22 @@ static void emit_panel(const tile_t *tile, ey_index_t panel) {
   if (tiling->sum && 2 * tile->row_count * vectors > tiling->cpu->registers)
     ey_k_emit(lowering->kernel, (ey_value_t){EY_K_FREE_REGISTERS});
   if (ey_is_int(rest, 0)) {
-    emit_copies(tile, unroll_tile(tile, tile->store, panel, vectors), panel);
+    emit_copies(tile, tile->store, panel, vectors);
     return;
   }
-  ey_exprs_t whole = unroll_tile(tile, tile->store, panel, vectors);
   int tail_vectors = vectors_for(tiling, rest);
   bool shares_loops = tail_vectors == vectors && reductions_need_no_mask(tile);
-  if (shares_loops) emit_loops(tile, whole, panel);
+  if (shares_loops) emit_loops(tile, unroll_tile(tile, tile->store, panel, vectors), panel);
   ey_index_t last = ey_is_static(rest) && !shares_loops ? whole_panels : panel;
   if (!ey_is_int(whole_panels, 0)) {
     ey_k_if(lowering->kernel,
             ey_lower(lowering, ey_at_most(graph, ey_index_offset(graph, panel, 1), whole_panels)));
-    emit_copies(tile, whole, panel);
+    emit_copies(tile, tile->store, panel, vectors);
     ey_k_else(lowering->kernel);
   }
-  emit_copies(tile, unroll_tile(tile, tile->masked_store, last, tail_vectors), last);
+  tile_t edge = *tile;
+  edge.is_rare |= whole_panels->low >= RARE_SHARE;
+  emit_copies(&edge, tile->masked_store, last, tail_vectors);
   if (!ey_is_int(whole_panels, 0)) ey_k_end(lowering->kernel);
 }
 
@@ -210,11 +265,11 @@ static void emit_plain_panels(const tile_t *tile) {
     ey_index_t counter =
         ey_lower_loop(lowering, ey_index_min(graph, whole, tile->macro.panel_count));
     ey_index_t panel = ey_index_add(graph, first, counter);
-    emit_copies(tile, unroll_tile(tile, tile->store, panel, tiling->tile_vectors), panel);
+    emit_copies(tile, tile->store, panel, tiling->tile_vectors);
     ey_lower_end_loop(lowering, counter);
   }
   ey_k_if(lowering->kernel, ey_lower(lowering, ey_within(graph, whole, tile->macro.panel_count)));
-  emit_copies(tile, unroll_tile(tile, tile->masked_store, last, vectors_for(tiling, rest)), last);
+  emit_copies(tile, tile->masked_store, last, vectors_for(tiling, rest));
   ey_k_end(lowering->kernel);
 }
 

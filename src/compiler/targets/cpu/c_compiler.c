@@ -13,11 +13,13 @@
 #include "compiler/targets/toolchain/process.h"
 #include "compiler/targets/toolchain/wheels.h"
 
-// The schedule has already unrolled and vectorised, so the compiler is spared trying.
+// The schedule has already unrolled and vectorised, so the compiler is spared trying. gcc's choice
+// of induction variables is quadratic in a loop's addresses unless it is bounded.
 #define COMPILE_FLAGS                                                                            \
   "-std=gnu11 -O2 -w -Wno-psabi -fPIC -ffreestanding -fwrapv -ffp-contract=off -fno-math-errno " \
   "-fno-tree-vectorize -fno-unroll-loops -fno-stack-protector -fno-asynchronous-unwind-tables "  \
-  "-fno-tree-ter -fno-ident -pipe"
+  "-fno-tree-ter -fno-ident -pipe --param iv-consider-all-candidates-bound=4 "                   \
+  "--param iv-always-prune-cand-set-bound=2"
 #define LINK_FLAGS "-shared -nostdlib -s -Wl,-z,defs -Wl,--hash-style=sysv -Wl,--build-id=none"
 // The same, for a linker that is run directly.
 #define LLD_FLAGS "-shared -s -z defs --hash-style=sysv --build-id=none"

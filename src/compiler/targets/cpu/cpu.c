@@ -51,7 +51,7 @@ static ey_text_t link_kernels(const ey_target_t *target, const ey_text_t *kernel
   if (options->is_static_library)
     return ey_print_static_kernels(options->arena, level->cpu.lanes, level->flags, kernels, count);
   ey_text_t prelude = {options->arena};
-  ey_print_c_prelude(&prelude, level->cpu.lanes);
+  ey_print_c_prelude(&prelude, level->cpu.lanes, kernels, count);
   dump_source(target, prelude, kernels, count);
   const char *flags =
       ey_arena_format(options->arena, "%s %s", level->flags, ey_select_cpu_system(options)->flags);

@@ -5,6 +5,7 @@
 #include "compiler/targets/cpu/dialect.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "compiler/print/c_scalar.h"
 #include "compiler/targets/cpu/polling.h"
@@ -217,14 +218,28 @@ ey_text_t ey_print_c(const ey_kernel_t *kernel) {
   return printer.text;
 }
 
-void ey_print_c_prelude(ey_text_t *unit, int lanes) {
+// The functions that go by way of f64, which are the costliest, are a quarter of the prelude's
+// time.
+static bool calls_wide_math(ey_text_t kernel) {
+  for (size_t i = 0; i < EY_OP_COUNT; i++) {
+    if (ey_ops[i].cost < ey_ops[EY_OP_rem].cost) continue;
+    const char *name = ey_arena_format(kernel.arena, "ey_%s_vf32", ey_ops[i].name);
+    if (memmem(kernel.data, kernel.length, name, strlen(name))) return true;
+  }
+  return false;
+}
+
+void ey_print_c_prelude(ey_text_t *unit, int lanes, const ey_text_t *kernels, int count) {
   static const char *const parts[] = {
-      ey_prelude_gcc_passes, ey_prelude_scalar,       ey_prelude_cpu_types, ey_prelude_arm,
-      ey_prelude_riscv,      ey_prelude_wasm,         ey_prelude_cpu,       ey_prelude_cpu_wide,
-      ey_prelude_cpu_math,   ey_prelude_cpu_math_wide};
+      ey_prelude_gcc_passes, ey_prelude_scalar,   ey_prelude_cpu_types,
+      ey_prelude_arm,        ey_prelude_riscv,    ey_prelude_wasm,
+      ey_prelude_cpu,        ey_prelude_cpu_wide, ey_prelude_cpu_math};
   ey_text_printf(unit, "#define EY_LANES %d\n#define EY_ZERO_ELEMENTS %d\n", lanes,
                  EY_ZERO_ELEMENTS);
   for (size_t i = 0; i < EY_COUNT_OF(parts); i++) ey_text_printf(unit, "%s", parts[i]);
+  bool is_wanted = false;
+  for (int i = 0; i < count && !is_wanted; i++) is_wanted = calls_wide_math(kernels[i]);
+  if (is_wanted) ey_text_printf(unit, "%s", ey_prelude_cpu_math_wide);
 }
 
 void ey_print_c_function(ey_text_t *unit, int ordinal, ey_text_t printed) {

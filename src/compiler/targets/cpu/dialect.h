@@ -6,7 +6,7 @@
 // The function's parameters and body. Kernels that do the same work give the same text.
 ey_text_t ey_print_c(const ey_kernel_t *kernel);
 // Starts a translation unit for kernels with this many lanes.
-void ey_print_c_prelude(ey_text_t *unit, int lanes);
+void ey_print_c_prelude(ey_text_t *unit, int lanes, const ey_text_t *kernels, int count);
 void ey_print_c_function(ey_text_t *unit, int ordinal, ey_text_t printed);
 
 // An expression for a vector load or operation, or a statement for a vector store; NULL if it has

@@ -78,7 +78,7 @@ ey_text_t ey_print_static_kernels(ey_arena_t *arena, int lanes, const char *comp
                  "// -std=gnu11 -O2 -w -fwrapv -ffp-contract=off -fno-math-errno %s\n"
                  "#define EY_STATIC_LIBRARY\n",
                  compiler_flags);
-  ey_print_c_prelude(&text, lanes);
+  ey_print_c_prelude(&text, lanes, kernels, count);
   for (int i = 0; i < count; i++) {
     ey_text_printf(&text, "\nstatic");
     ey_print_c_function(&text, i, kernels[i]);

@@ -1,5 +1,5 @@
 // Kernels arrive with their common values shared and their addresses hoisted, so these passes of
-// gcc take a fifth of its time to find nothing. This comes first, as it applies to what follows it.
+// gcc take a third of its time to find nothing. This comes first, as it applies to what follows it.
 #if !defined(__clang__)
 // Before version 12, gcc forgets its command line at such a pragma.
 #pragma GCC optimize("wrapv", "fp-contract=off", "no-math-errno", "no-stack-protector")
@@ -8,4 +8,12 @@
 #pragma GCC optimize("no-tree-pre", "no-code-hoisting", "no-tree-vrp", "no-tree-bit-ccp")
 #pragma GCC optimize("no-thread-jumps", "no-tree-dominator-opts", "no-tree-sink", "no-tree-slsr")
 #pragma GCC optimize("no-tree-pta", "no-tree-dse", "no-dse", "no-tree-reassoc", "no-ipa-pure-const")
+#pragma GCC optimize("no-gcse", "no-tree-copy-prop", "no-tree-scev-cprop", "no-move-loop-stores")
+#pragma GCC optimize("no-crossjumping", "no-tree-tail-merge", "no-store-merging", "no-peephole2")
+#pragma GCC optimize("no-ipa-icf", "no-ipa-modref", "no-ipa-ra", "no-ipa-cp", "no-ipa-sra")
+#pragma GCC optimize("no-ipa-bit-cp", "no-ipa-vrp", "no-partial-inlining", "no-optimize-strlen")
+#pragma GCC optimize("no-isolate-erroneous-paths-dereference", "no-compare-elim", "no-shrink-wrap")
+#if defined(__x86_64__)  // whose processors reorder instructions themselves
+#pragma GCC optimize("no-schedule-insns2")
+#endif
 #endif
