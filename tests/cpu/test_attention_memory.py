@@ -24,6 +24,15 @@ SPELLINGS = {
         """s = Einsum <equation = "hqd,hkd->qhk"> (q, k)  p = Softmax(s)
            y = Einsum <equation = "hkd,qhk->hqd"> (v, p)""",
     ),
+    "heads that share values": (
+        (4,),
+        """t = Transpose <perm = [0, 2, 1]> (k)  s = MatMul(q, t)  p = Softmax(s)
+           zero = Constant <value = int64[1] {0}> ()  one = Constant <value = int64[1] {1}> ()
+           two = Constant <value = int64[1] {2}> ()  few = Slice(v, zero, two)
+           apart = Unsqueeze(few, one)  times = Constant <value = int64[4] {1, 2, 1, 1}> ()
+           repeated = Expand(apart, times)  size = Shape(v)  shared = Reshape(repeated, size)
+           y = MatMul(p, shared)""",
+    ),
     "two layers of an operator": (
         (1,),
         """a = com.microsoft.MultiHeadAttention <num_heads = 1, unidirectional = 1> (q, k, v)

@@ -297,3 +297,36 @@ def test_gathering_from_an_empty_table_touches_no_memory(eyrie, target):
     module = eyrie.compile(model, f"--target={target}")
     message = eyrie.error("run", f"--module={module}", f"--input=0x{1 << 22}xf32", "--input=2xi64")
     assert "an empty axis cannot be indexed" in message
+
+
+@pytest.mark.parametrize(("channels", "filters"), [(1, 2), (2, 3)])
+def test_groups_with_few_filters_become_depthwise(eyrie, channels, filters):
+    model = with_constants(
+        """g (float[1, 4, h, w] x) => (float[1, ?, ?, ?] y) { a = Conv(x, first)
+        y = Conv <group = 10, pads = [1, 1, 1, 1], strides = [2, 1]> (a, second) }""",
+        first=floats(10 * channels, 4, 1, 1),
+        second=floats(10 * filters, channels, 3, 3),
+    )
+    assert f"filter_DxDx{10 * filters}x{9 * channels}" in eyrie("dump", eyrie.compile(model)).stdout
+    check(eyrie, model, [floats(1, 4, 1, 1)], [floats(1, 4, 9, 14)], targets=["cpu"])
+
+
+def test_a_long_epilogue_is_emitted_once_for_all_rows(eyrie):
+    model = with_constants(
+        "g (float[n, 200] x) => (float[n, 43] y) { p = MatMul(x, w)  y = Erf(p) }",
+        w=floats(200, 43) / 10,
+    )
+    kernel = eyrie.generated_c(model, "--iree-llvmcpu-target-cpu=x86-64-v3").split("ey_kernel_0")[1]
+    assert kernel.count("ey_erf_vf32") <= 12
+    check(eyrie, model, *([floats(rows, 200)] for rows in [1, 2, 5, 13]), targets=["cpu"])
+
+
+def test_a_gathered_bias_is_worked_out_while_compiling(eyrie):
+    model = with_constants(
+        """g (float[n, 64, 64, 8] x) => (float[n, 64, 64, 8] y) {
+        g = Gather(table, places)  b = Sigmoid(g)  y = Add(x, b) }""",
+        table=floats(99, 8),
+        places=np.arange(64 * 64).reshape(64, 64) % 99,
+    )
+    assert "ey_exp" not in eyrie.generated_c(model).split("ey_kernel_0")[1]
+    check(eyrie, model, [floats(2, 64, 64, 8)], targets=["cpu"])

@@ -129,3 +129,36 @@ def test_sampling_is_the_same_in_either_layout(eyrie, channels):
     check(eyrie, *one_node("GridSample", Given(image), Given(floats(2, 11, 19, 2))))
     regions = Given(corners.reshape(5, 4)), Given(integers(0, 2, 5))
     check(eyrie, *one_node("RoiAlign", Given(image), *regions, output_height=3, output_width=4))
+
+
+@pytest.mark.parametrize("columns", [1, 3, 7, 45, 1100])
+def test_a_running_sum_down_any_number_of_columns(eyrie, columns):
+    model, _ = one_node("CumSum", Given(np.zeros((2, 1, columns), np.int32), 1), np.int64(1))
+    module = eyrie.compile(model)
+    for length in [0, 1, 2, 50]:
+        x = integers(-99, 99, 2, length, columns, dtype=np.int32)
+        expect(eyrie, module, [x], x.cumsum(1, dtype=np.int32))
+
+
+@for_each_level
+def test_a_quotient_of_i64_is_exact_at_any_size(eyrie, level):
+    divisors = np.int64([1, 2, 3, 7, 1000, 2**26 + 1, 2**50 - 1, 2**51]).repeat(16)
+    multiples = (2**51 - 1) // divisors * divisors
+    x = np.concatenate([multiples, np.abs(multiples - 1), 2**62 - divisors, -multiples])
+    y = np.tile(divisors, 4)
+    model, inputs = one_node("Div", Given(x), Given(y))
+    expect(eyrie, eyrie.compile(model, level), inputs, np.sign(x) * (np.abs(x) // y))
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect"])
+def test_a_window_over_a_border_of_one_element(eyrie, mode):
+    model = with_constants(
+        f"""g (float[1, 1, h, w] x) => (float[1, 1, h, w] y) {{
+        p = Pad <mode = "{mode}"> (x, pads)  y = MaxPool <kernel_shape = [3, 3]> (p) }}""",
+        pads=np.int64([0, 0, 1, 1] * 2),
+    )
+    module = eyrie.compile(model)
+    for shape in [(1, 1), (2, 1), (1, 2), (5, 37)]:
+        x = floats(*shape)
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, 1, mode), (3, 3))
+        expect(eyrie, module, [x[None, None]], windows.max((2, 3))[None, None])
