@@ -155,24 +155,38 @@ def test_a_flattened_image_follows_weights_that_come_at_run_time(after):
     assert re.search(r"<\[576\]\(mul\(%\d+\[i2\], %1\[i1,i2\]\)\)", after("layout", model))
 
 
-def test_a_long_scan_is_split_into_two(after):
+def test_a_long_scan_goes_through_the_totals_of_its_chunks(after):
     model = onnx_text("g (float[65536] x) => (float[65536] y) <int64 a = {0}> { y = CumSum(x, a) }")
-    text = after("split-scans", model, *CUDA)
-    assert re.findall(r"= state (\S+)", text) == ["f32[32,2048]", "f32[32]"]
+    text = after("spread-scans", model, *CUDA)
+    assert sorted(re.findall(r"= state (\S+)", text)) == ["f32[32]", "f32[32]", "f32[65536]"]
 
 
-def test_a_long_sort_becomes_merges_of_four_runs(after):
-    model = onnx_text("""g (float[1000] x) => (float[1000] y, int64[1000] order)
-        <int64[1] k = {1000}> { y, order = TopK(x, k) }""")
-    text = after("spread-sorts", model, *CUDA)
-    assert text.count("= update") == 5
+SORT = onnx_text("""g (float[7000] x) => (float[7000] y, int64[7000] order)
+    <int64[1] k = {7000}> { y, order = TopK(x, k) }""")
+
+
+def test_a_long_sort_becomes_a_sort_of_four_tiles_and_two_merges(after):
+    text = after("spread-composites", SORT, *CUDA)
+    assert text.count("= update") == 1 + 2
     assert "while" not in text
+
+
+def test_a_cpu_keeps_the_value_of_a_composite(after):
+    assert "composite" in after("import", SORT)
+    text = after("decompose", SORT)
+    assert "composite" not in text
+    assert "while" in text
+
+
+def test_a_sort_makes_its_keys_as_it_loads_them(after):
+    assert "compute i32[1,7000]" in after("spread-scatters", SORT, *CUDA)
+    assert "compute i32[1,7000]" not in after("fuse-sources", SORT, *CUDA)
 
 
 def test_a_long_scatter_sorts_its_steps(after):
     model = onnx_text("""g (float[9] x, int64[256] places, float[256] terms) => (float[9] y)
         { y = ScatterElements<reduction = "add">(x, places, terms) }""")
-    assert after("spread-scatters", model, *CUDA).count("= update") == 4 + 1
+    assert after("spread-scatters", model, *CUDA).count("= update") == 1 + 1
 
 
 def test_precision_rounds_the_operands_and_not_the_sum(after):

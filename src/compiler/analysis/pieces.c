@@ -73,13 +73,14 @@ static ey_nodes_t find_alike(const cutter_t *cutter, int first, ey_index_t axis)
   return sources;
 }
 
-static ey_piece_t cut_piece(const cutter_t *cutter, int first) {
+static ey_piece_t cut_piece(const cutter_t *cutter, int first, bool may_share) {
   ey_graph_t *graph = cutter->graph;
   const ey_cuts_t *cuts = &cutter->cuts;
   ey_index_t length = ey_length_of_piece(graph, cuts, first);
   ey_indices_t axes = cutter->axes;
   ey_index_t axis = axes.at[ey_find(&axes, cuts->axis)] = ey_axis(graph, length);
-  ey_piece_t piece = {.sources = find_alike(cutter, first, axis)};
+  ey_piece_t piece = {0};
+  if (may_share) piece.sources = find_alike(cutter, first, axis);
   ey_expr_t store = NULL;
   if (piece.sources.count > 1) {
     ey_expr_t load = within_piece(cutter, cuts->choice, first, axis);
@@ -101,13 +102,13 @@ static ey_piece_t cut_piece(const cutter_t *cutter, int first) {
   return piece;
 }
 
-ey_pieces_t ey_pieces_of_node(ey_graph_t *graph, ey_node_t *node) {
+ey_pieces_t ey_pieces_of_node(ey_graph_t *graph, ey_node_t *node, bool may_share) {
   ey_pieces_t pieces = {0};
   cutter_t cutter = {graph, ey_cuts_of_node(graph, node), ey_axes(graph, node->shape)};
   cutter.store = ey_store(graph, node, cutter.axes, ey_body(node), NULL);
   if (!cutter.cuts.count) EY_PUSH(graph->arena, pieces, {ey_nest_of_node(graph, node)});
   for (int i = 0; i < cutter.cuts.count;
        i += EY_MAX(pieces.items[pieces.count - 1].sources.count, 1))
-    EY_PUSH(graph->arena, pieces, cut_piece(&cutter, i));
+    EY_PUSH(graph->arena, pieces, cut_piece(&cutter, i, may_share));
   return pieces;
 }

@@ -31,4 +31,5 @@ typedef struct {
 
 typedef EY_LIST(ey_piece_t) ey_pieces_t;
 
-ey_pieces_t ey_pieces_of_node(ey_graph_t *graph, ey_node_t *node);
+// Unless `may_share`, each piece has a nest of its own.
+ey_pieces_t ey_pieces_of_node(ey_graph_t *graph, ey_node_t *node, bool may_share);

@@ -31,7 +31,7 @@ static bool has_input(const ey_node_t *node, const ey_node_t *input) {
 
 static void verify_access(const verifier_t *verifier, ey_expr_t access) {
   const ey_node_t *tensor = access->node;
-  bool is_state = tensor->kind == EY_NODE_STATE;
+  bool is_state = tensor->kind == EY_NODE_STATE || tensor->kind == EY_NODE_SHARED;
   require(verifier, has_input(verifier->node, tensor), "reads a tensor that is not its input");
   require(verifier, access->dtype == tensor->dtype, "accesses a tensor as another type");
   require(verifier, access->index_count == (access->is_flat ? 1 : tensor->shape.count),

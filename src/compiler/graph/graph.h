@@ -21,6 +21,8 @@ typedef enum {
   EY_NODE_UPDATE,
   EY_NODE_RESULT,
   EY_NODE_BARRIER,
+  EY_NODE_COMPOSITE,
+  EY_NODE_SHARED,  // a tensor in a workgroup's memory: see schedule/gpu/workgroups.h
   EY_NODE_ARGUMENT,
   // The rest are effects.
   EY_NODE_CHECK,
@@ -37,6 +39,16 @@ typedef enum {
   EY_NODE_TRANSFER,
   EY_NODE_CALL_PART,
 } ey_node_kind_t;
+
+// What a composite stands for. Its operands are listed where each is made, in ops/.
+typedef enum {
+  EY_ALGORITHM_KEY_SORT,
+  EY_ALGORITHM_COMPARATOR_SORT,
+  EY_ALGORITHM_COMPACTION,
+  EY_ALGORITHM_SUPPRESSION,
+  EY_ALGORITHM_FOURIER,
+  EY_ALGORITHM_DETERMINANT,
+} ey_algorithm_t;
 
 // The room in a cache that is state is a multiple of this, and so may be read up to the next one.
 #define EY_CACHE_STEP 256
@@ -93,7 +105,7 @@ struct ey_node {
   EY_LIST(ey_expr_t) exprs;  // the body of a computed node or check; an update's stores
   const void *data;          // a constant's elements, which need not be aligned
   // A result's position; a global's number; how many of an update's axes are parallel; whether a
-  // requirement is equality.
+  // requirement is equality; a composite's algorithm.
   int number;
   bool is_exclusive;  // a global load whose memory only the global refers to, and may be written
   bool is_explicit_cast;  // the source itself asks for this rounding
@@ -108,7 +120,8 @@ struct ey_node {
   bool is_scan;  // an update that ey_scan_along made, with these two arguments
   ey_op_t scan_op;
   int scan_axis;
-  bool is_sort;              // the update of ey_sort_order, or the loop of ey_radix_order
+  bool is_counted;                         // a loop that is sure to end
+  const struct ey_statements *statements;  // of an update that a workgroup's threads do together
   bool holds_centred_bytes;  // an i16 tensor of quantised activations, less their zero point
   int unrolled_axes;    // a bit for each axis of a computed node that a CPU should unroll fully
   ey_index_t sizes[2];  // the two sides of a requirement; the symbols that a node defines
@@ -222,6 +235,13 @@ static inline ey_type_t ey_type_of(const ey_node_t *node) {
 ey_node_t *ey_barrier(ey_graph_t *graph, ey_node_t *value);
 // The same tensor on one of the flags' devices, where what is computed from it then runs.
 ey_node_t *ey_place(ey_graph_t *graph, ey_node_t *value, int device);
+// The same tensor, marked as the result of an algorithm on some operands. A target that has a
+// better way to run that algorithm builds it from the operands, and any other keeps `value`.
+ey_node_t *ey_composite(ey_graph_t *graph, ey_algorithm_t algorithm, ey_node_t *value,
+                        ey_node_t *const *operands, int operand_count);
+static inline ey_node_t *ey_operand(const ey_node_t *composite, int position) {
+  return composite->inputs.items[1 + position];
+}
 
 // An update changes tensors in place, which gives scatter, scan, sort and the like.
 //
@@ -230,6 +250,8 @@ ey_node_t *ey_place(ey_graph_t *graph, ey_node_t *value, int device);
 // every part of every store, in which loads of a state see its current contents, and then assigns
 // them in order. Parallel points must not touch an element that another one writes.
 ey_node_t *ey_state(ey_graph_t *graph, ey_node_t *initial);
+// A state that starts with no contents, and so is not filled. Only a target's passes make these.
+ey_node_t *ey_blank_state(ey_graph_t *graph, ey_dtype_t dtype, ey_indices_t shape);
 ey_node_t *ey_update(ey_graph_t *graph, ey_indices_t parallel, ey_indices_t sequential,
                      const ey_expr_t *stores, int store_count);
 static inline int ey_state_count(const ey_node_t *node) {
@@ -239,6 +261,11 @@ static inline int ey_state_count(const ey_node_t *node) {
 }
 // What the update leaves in one of its states.
 ey_node_t *ey_updated(ey_graph_t *graph, ey_node_t *update, ey_node_t *state);
+// The update of which `node` is a result, or NULL.
+static inline const ey_node_t *ey_update_behind(const ey_node_t *node) {
+  bool has_one = node->kind == EY_NODE_RESULT && node->inputs.items[0]->kind == EY_NODE_UPDATE;
+  return has_one ? node->inputs.items[0] : NULL;
+}
 
 // Fails the call with OUT_OF_RANGE unless `condition` holds at every point of ey_axes(shape). Later
 // kernels may still run, so positions that come from data must be clamped as well.

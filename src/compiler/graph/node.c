@@ -218,6 +218,19 @@ ey_node_t *ey_place(ey_graph_t *graph, ey_node_t *value, int device) {
   return node;
 }
 
+ey_node_t *ey_composite(ey_graph_t *graph, ey_algorithm_t algorithm, ey_node_t *value,
+                        ey_node_t *const *operands, int operand_count) {
+  if (value->is_constant) return value;
+  ey_node_t *node = wrap(graph, EY_NODE_COMPOSITE, value);
+  node->number = (int)algorithm;
+  for (int i = 0; i < operand_count; i++) EY_PUSH(graph->arena, node->inputs, operands[i]);
+  return node;
+}
+
+ey_node_t *ey_blank_state(ey_graph_t *graph, ey_dtype_t dtype, ey_indices_t shape) {
+  return ey_node_add(graph, &(ey_node_t){EY_NODE_STATE, .dtype = dtype, .shape = shape});
+}
+
 ey_node_t *ey_state(ey_graph_t *graph, ey_node_t *initial) {
   return wrap(graph, EY_NODE_STATE, initial);
 }

@@ -168,9 +168,10 @@ static void print_region(printer_t *printer, const ey_region_t *region) {
 
 static void print_node(printer_t *printer, const ey_node_t *node) {
   static const char *const kinds[] = {
-      "constant",     "parameter", "compute", "state",      "update",   "result",   "barrier",
-      "argument",     "check",     "require", "read_size",  "if",       "while",    "global_load",
-      "global_store", "host_call", "rank",    "collective", "transfer", "call_part"};
+      "constant",  "parameter",  "compute",  "state",       "update",       "result",
+      "barrier",   "composite",  "shared",   "argument",    "check",        "require",
+      "read_size", "if",         "while",    "global_load", "global_store", "host_call",
+      "rank",      "collective", "transfer", "call_part"};
   printer->expr_start = printer->text.length;
   PRINT("  %%%d = %s", number_of(&printer->nodes, node), kinds[node->kind]);
   if (node->dtype != EY_DTYPE_NONE) {

@@ -80,3 +80,21 @@ void ey_rebuild(ey_graph_t *graph, ey_order_t order, ey_map_t *replacements, ey_
 void ey_rebuild_graph(ey_graph_t *graph, ey_body_hook_t hook, void *context) {
   ey_rebuild(graph, ey_order_graph(graph), &(ey_map_t){graph->arena}, hook, context);
 }
+
+void ey_replace_nodes(ey_graph_t *graph, ey_node_hook_t hook, const void *context) {
+  ey_order_t order = ey_order_graph(graph);
+  ey_map_t replacements = {graph->arena};
+  ey_rewriter_t loads = ey_load_redirector(graph, &replacements);
+  for (int i = 0; i < order.nodes.count; i++) {
+    ey_node_t *node = order.nodes.items[i], *replacement;
+    if (node->kind == EY_NODE_COMPUTE) {
+      replacement = replacements.count ? ey_recompute(&loads, node) : NULL;
+    } else {
+      if (replacements.count) ey_retarget_node(&loads, &replacements, node);
+      ey_derive_from(graph, node);
+      replacement = hook(graph, context, node);
+    }
+    if (replacement && replacement != node) ey_map_put(&replacements, node, replacement);
+  }
+  ey_retarget_results(&replacements, order);
+}

@@ -13,6 +13,9 @@ void ey_rebuild(ey_graph_t *graph, ey_order_t order, ey_map_t *replacements, ey_
                 void *context);
 // The same for the whole graph.
 void ey_rebuild_graph(ey_graph_t *graph, ey_body_hook_t hook, void *context);
+// What takes the place of a node that is not computed, or NULL. Its inputs are already replaced.
+typedef ey_node_t *(*ey_node_hook_t)(ey_graph_t *graph, const void *context, const ey_node_t *node);
+void ey_replace_nodes(ey_graph_t *graph, ey_node_hook_t hook, const void *context);
 // The nodes that something other than an expression refers to, which must exist as they are.
 ey_map_t ey_find_pinned(ey_graph_t *graph, ey_order_t order);
 // Points a node that is not computed at the replacements of its inputs.

@@ -140,10 +140,10 @@ static void add_range(block_t *block, ey_node_t *node, ey_words_t *words) {
 static void fill_states(block_t *block, const ey_node_t *update) {
   ey_plan_t *plan = block->program->plan;
   for (int i = 0; i < ey_state_count(update); i++) {
-    ey_node_t *state = update->inputs.items[i], *initial = state->inputs.items[0];
-    if (ey_storage_of(plan, state)->predecessor) continue;
+    ey_node_t *state = update->inputs.items[i];
+    if (!state->inputs.count || ey_storage_of(plan, state)->predecessor) continue;
     ey_words_t words = {0};
-    add_range(block, initial, &words);
+    add_range(block, state->inputs.items[0], &words);
     add_range(block, state, &words);
     ey_instruction(block->assembler, EY_VM_COPY, words.items, words.count);
     block->assembler->module->statistics.copies++;

@@ -29,6 +29,7 @@ static entry_t **find_inputs(ey_plan_t *plan, const ey_map_t *entries, const ey_
 static int least_for_update(const ey_map_t *entries, const ey_node_t *update, int highest) {
   int least = 0;
   for (int i = 0; i < ey_state_count(update); i++) {
+    if (!update->inputs.items[i]->inputs.count) continue;
     const ey_node_t *state = update->inputs.items[i], *initial = state->inputs.items[0];
     const entry_t *own = ey_map_get(entries, state), *source = ey_map_get(entries, initial);
     if (!initial->is_exclusive || !source || !own) return highest;

@@ -220,6 +220,7 @@ static bool takes_over(ey_plan_t *plan, const ey_step_t *step, const ey_storage_
 static void plan_in_place(ey_plan_t *plan, const ey_step_t *step) {
   ey_nodes_t inputs = step->node->inputs, bindings = step->bindings;
   for (int i = 0; i < ey_state_count(step->node); i++) {
+    if (!inputs.items[i]->inputs.count) continue;
     ey_storage_t *state = ey_storage_of(plan, inputs.items[i]);
     ey_storage_t *initial = ey_storage_of(plan, inputs.items[i]->inputs.items[0]);
     bool is_free = is_last_read(initial, step) && !takes_over(plan, step, initial);

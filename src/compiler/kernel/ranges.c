@@ -57,8 +57,14 @@ static range_t product_range(range_t x, range_t y) {
   return range;
 }
 
+static bool is_widened_word(const ey_value_t *value) {
+  return ey_k_is_op(value, EY_OP_cast) && value->operands[0]->dtype == EY_I32 &&
+         !has_range(value->operands[0]);
+}
+
 static range_t op_range(const analysis_t *analysis, const ey_value_t *value) {
   range_t x = range_of(analysis, value->operands[0]), y = range_of(analysis, value->operands[1]);
+  if (is_widened_word(value)) return (range_t){INT32_MIN, INT32_MAX};
   if (value->op == EY_OP_cast) return x;
   // An unsigned value of unknown range may be beyond that of a signed one.
   if (value->dtype == EY_U64 && (x.low < 0 || y.low < 0)) return any_value;
@@ -95,11 +101,12 @@ static range_t find_range(const analysis_t *analysis, const ey_value_t *value) {
   }
 }
 
-static bool has_narrow_operands(const analysis_t *analysis, const ey_value_t *value) {
-  if (value->kind != EY_K_OP || value->op == EY_OP_cast || value->op == EY_OP_min ||
-      value->op == EY_OP_max)
-    return true;
-  return fits_i32(range_of(analysis, value->operands[0])) &&
+// An i32 that is clamped to be a position stays in 32 bits, though it may start at either limit.
+static bool can_narrow(const analysis_t *analysis, const ey_value_t *value, range_t range) {
+  if (is_widened_word(value) || ey_k_is_op(value, EY_OP_min) || ey_k_is_op(value, EY_OP_max))
+    return range.low >= INT32_MIN && range.high <= INT32_MAX;
+  if (value->kind != EY_K_OP || value->op == EY_OP_cast) return fits_i32(range);
+  return fits_i32(range) && fits_i32(range_of(analysis, value->operands[0])) &&
          fits_i32(range_of(analysis, value->operands[1]));
 }
 
@@ -112,8 +119,7 @@ static void range_scope(analysis_t *analysis, const ey_scope_t *scope) {
         range = any_value;
       ey_map_put(&analysis->ranges, value,
                  EY_COPY_ARRAY(analysis->ranges.arena, range_t, &range, 1));
-      if (fits_i32(range) && has_narrow_operands(analysis, value))
-        ey_map_put(&analysis->narrow, value, value);
+      if (can_narrow(analysis, value, range)) ey_map_put(&analysis->narrow, value, value);
     }
     for (int j = 0; j < 2 && value->bodies[j]; j++) range_scope(analysis, value->bodies[j]);
   }

@@ -37,7 +37,7 @@ static ey_index_t most_in_a_row(ey_graph_t *graph, ey_node_t *counts, ey_index_t
 }
 
 static ey_node_t *write_positions(ey_graph_t *graph, ey_node_t *words, ey_node_t *counts,
-                                  ey_index_t most) {
+                                  ey_node_t *starts, ey_index_t most) {
   ey_indices_t block = ey_new_axes(graph, words->shape);
   ey_index_t size = ey_int(graph, BLOCK_LENGTH), step = ey_axis(graph, size);
   ey_node_t *left = ey_state(graph, words);
@@ -46,8 +46,7 @@ static ey_node_t *write_positions(ey_graph_t *graph, ey_node_t *words, ey_node_t
   ey_expr_t word = ey_load(graph, left, block), less_one = ey_plus(graph, word, -1);
   ey_expr_t bit = ey_unary(graph, EY_OP_popcount, ey_and(graph, less_one, ey_not(graph, word)));
   ey_expr_t first = ey_from_index(graph, position_of(graph, block.at[1], ey_int(graph, 0)));
-  ey_expr_t slot = ey_add(graph, ey_load(graph, ey_sum_before(graph, counts, 1), block),
-                          ey_from_index(graph, step));
+  ey_expr_t slot = ey_add(graph, ey_load(graph, starts, block), ey_from_index(graph, step));
   ey_expr_t has_more = ey_within(
       graph, step, ey_index_value(graph, ey_load(graph, counts, block), ey_int(graph, 0), size));
   ey_expr_t stores[] = {
@@ -62,7 +61,9 @@ ey_node_t *ey_compact_rows(ey_graph_t *graph, ey_node_t *mask) {
   ey_node_t *counts = ey_convert(graph, ey_apply_unary(graph, EY_OP_popcount, words), EY_I64);
   ey_index_t most = most_in_a_row(graph, counts, mask->shape.at[1]);
   if (ey_is_int(most, 0)) return ey_zeros(graph, EY_I64, EY_INDICES(mask->shape.at[0], most));
-  return write_positions(graph, words, counts, most);
+  ey_node_t *operands[] = {words, ey_sum_before(graph, counts, 1)};
+  return ey_composite(graph, EY_ALGORITHM_COMPACTION,
+                      write_positions(graph, words, counts, operands[1], most), operands, 2);
 }
 
 ey_node_t *ey_true_positions(ey_graph_t *graph, ey_node_t *mask) {

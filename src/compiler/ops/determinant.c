@@ -74,8 +74,8 @@ ey_node_t *ey_determinant(ey_graph_t *graph, ey_node_t *x) {
   if (ey_is_int(size, 0)) return ey_compute(graph, batch, one);
   ey_index_t count = ey_product(graph, batch);
   ey_indices_t shape = EY_INDICES(count, size), axes = ey_axes(graph, shape);
-  ey_node_t *values[] = {ey_reshape(graph, x, EY_INDICES(count, size, size)),
-                         ey_compute(graph, shape, ey_bits(graph, EY_BOOL, true)),
+  ey_node_t *matrices = ey_reshape(graph, x, EY_INDICES(count, size, size));
+  ey_node_t *values[] = {matrices, ey_compute(graph, shape, ey_bits(graph, EY_BOOL, true)),
                          ey_compute(graph, EY_INDICES(count), one)};
   ey_loop_t loop = ey_loop_begin(graph, size, values, 3);
   ey_node_t *rows = pivot_rows(graph, values[0], loop.step, ey_each(graph, values[1]));
@@ -88,7 +88,8 @@ ey_node_t *ey_determinant(ey_graph_t *graph, ey_node_t *x) {
   ey_expr_t pivots = signed_pivots(graph, ey_take(graph, pivot_row, 1, loop.step), rows, values[1]);
   values[2] = ey_compute(graph, rows->shape, ey_mul(graph, ey_each(graph, values[2]), pivots));
   ey_loop_end(graph, &loop, values);
-  return ey_reshape(graph, values[2], batch);
+  return ey_reshape(graph, ey_composite(graph, EY_ALGORITHM_DETERMINANT, values[2], &matrices, 1),
+                    batch);
 }
 
 // Makes column `step` that of the identity, in rows whose pivot is already in place.

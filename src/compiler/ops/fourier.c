@@ -1,4 +1,5 @@
-// Signals here are [rows, length]. `sign` is that of the exponent: -1 forward and 1 back.
+// Signals here are [rows, length], though short ones may have more axes of rows.
+// `sign` is that of the exponent: -1 forward and 1 back.
 #include "compiler/ops/fourier.h"
 
 #include <math.h>
@@ -7,8 +8,12 @@
 
 // Up to this length a transform is a product with a matrix, which runs at the speed of matmul.
 enum { LONGEST_DIRECT = 64 };
+// A table of twiddles up to this long becomes a constant.
+enum { LONGEST_FOLDED = 16384 };
 
 static ey_complex_t transform(ey_graph_t *graph, ey_complex_t x, int sign);
+
+static ey_index_t length_of(ey_complex_t x) { return x.real->shape.at[ey_rank_of(x.real) - 1]; }
 
 // exp(sign * 2 pi i * turns / period) for integer expressions, worked out in f64.
 static ey_complex_t phasors(ey_graph_t *graph, ey_type_t type, ey_expr_t turns, ey_expr_t period,
@@ -71,7 +76,7 @@ static ey_complex_t divide(ey_graph_t *graph, ey_complex_t x, ey_index_t count) 
 }
 
 static ey_complex_t transform_directly(ey_graph_t *graph, ey_complex_t x, int sign) {
-  ey_index_t length = x.real->shape.at[ey_rank_of(x.real) - 1];
+  ey_index_t length = length_of(x);
   return multiply(graph, x,
                   twiddles(graph, x.real->dtype, EY_INDICES(length, length), length, sign),
                   ey_matmul);
@@ -84,9 +89,12 @@ static ey_complex_t transform_by_factor(ey_graph_t *graph, ey_complex_t x, int64
   ey_index_t rows = shape.at[0], length = shape.at[1];
   ey_index_t radix = ey_int(graph, factor), rest = ey_int(graph, length->constant / factor);
   x = transpose(graph, reshape(graph, x, EY_INDICES(rows, radix, rest)));
-  x = transform_directly(graph, x, sign);
-  x = multiply(graph, x, twiddles(graph, x.real->dtype, EY_INDICES(rest, radix), length, sign),
-               multiply_elements);
+  x = transform(graph, x, sign);
+  ey_complex_t factors = twiddles(graph, x.real->dtype, EY_INDICES(rest, radix), length, sign);
+  // Fusion would work a large table out again for each row.
+  if (length->constant > LONGEST_FOLDED && !x.real->is_constant)
+    factors = (ey_complex_t){ey_barrier(graph, factors.real), ey_barrier(graph, factors.imaginary)};
+  x = multiply(graph, x, factors, multiply_elements);
   x = reshape(graph, transpose(graph, x), EY_INDICES(ey_index_mul(graph, rows, radix), rest));
   x = reshape(graph, transform(graph, x, sign), EY_INDICES(rows, radix, rest));
   return reshape(graph, transpose(graph, x), shape);
@@ -167,19 +175,58 @@ static int64_t choose_factor(int64_t length) {
   return chosen;
 }
 
-static ey_complex_t transform(ey_graph_t *graph, ey_complex_t x, int sign) {
-  ey_index_t length = x.real->shape.at[1];
+static ey_complex_t transform_by_length(ey_graph_t *graph, ey_complex_t x, int sign) {
+  ey_index_t length = length_of(x);
   if (length->high <= LONGEST_DIRECT) return transform_directly(graph, x, sign);
   int64_t factor = ey_is_static(length) ? choose_factor(length->constant) : 0;
   return factor ? transform_by_factor(graph, x, factor, sign) : transform_by_chirp(graph, x, sign);
 }
 
-ey_complex_t ey_fourier_transform(ey_graph_t *graph, ey_complex_t x, bool is_inverse) {
+// The first `bins` of the transform over `divisor`, as [..., bins, 2]. It is a composite whose
+// operands are the parts that `x` has, and whose sizes are the sign and the divisor.
+static ey_node_t *interleaved_transform(ey_graph_t *graph, ey_complex_t x, int sign,
+                                        ey_index_t divisor, ey_index_t bins) {
+  ey_complex_t y = transform_by_length(graph, x, sign);
+  y = fit_length(graph, ey_is_int(divisor, 1) ? y : divide(graph, y, divisor), bins);
+  ey_node_t *value = ey_stack(graph, (ey_node_t *[]){y.real, y.imaginary}, 2, ey_rank_of(y.real));
+  ey_node_t *node = ey_composite(graph, EY_ALGORITHM_FOURIER, value,
+                                 (ey_node_t *[]){x.real, x.imaginary}, x.imaginary ? 2 : 1);
+  if (node != value) node->sizes[0] = ey_int(graph, sign), node->sizes[1] = divisor;
+  return node;
+}
+
+static ey_complex_t parts_of(ey_graph_t *graph, ey_node_t *interleaved) {
+  int last = ey_rank_of(interleaved) - 1;
+  ey_node_t *real = ey_take(graph, interleaved, last, ey_int(graph, 0));
+  return (ey_complex_t){real, ey_take(graph, interleaved, last, ey_int(graph, 1))};
+}
+
+static ey_complex_t transform(ey_graph_t *graph, ey_complex_t x, int sign) {
+  if (x.real->is_constant && (!x.imaginary || x.imaginary->is_constant))
+    return transform_by_length(graph, x, sign);
+  return parts_of(graph, interleaved_transform(graph, x, sign, ey_int(graph, 1), length_of(x)));
+}
+
+static ey_node_t *transform_rows(ey_graph_t *graph, ey_complex_t x, bool is_inverse,
+                                 ey_index_t bins) {
   ey_indices_t shape = x.real->shape;
   ey_index_t rows = ey_product(graph, ey_indices_part(shape, 0, shape.count - 1));
   ey_index_t length = shape.at[shape.count - 1];
-  x = transform(graph, reshape(graph, x, EY_INDICES(rows, length)), is_inverse ? 1 : -1);
-  return reshape(graph, is_inverse ? divide(graph, x, length) : x, shape);
+  return interleaved_transform(graph, reshape(graph, x, EY_INDICES(rows, length)),
+                               is_inverse ? 1 : -1, is_inverse ? length : ey_int(graph, 1), bins);
+}
+
+ey_complex_t ey_fourier_transform(ey_graph_t *graph, ey_complex_t x, bool is_inverse) {
+  ey_indices_t shape = x.real->shape;
+  ey_node_t *bins = transform_rows(graph, x, is_inverse, shape.at[shape.count - 1]);
+  return reshape(graph, parts_of(graph, bins), shape);
+}
+
+ey_node_t *ey_interleaved_spectrum(ey_graph_t *graph, ey_complex_t x, bool is_inverse,
+                                   ey_index_t bins) {
+  ey_indices_t shape = ey_indices_with(x.real->shape, ey_rank_of(x.real) - 1, bins);
+  ey_append(graph, &shape, ey_int(graph, 2));
+  return ey_reshape(graph, transform_rows(graph, x, is_inverse, bins), shape);
 }
 
 ey_complex_t ey_mirror_spectrum(ey_graph_t *graph, ey_complex_t half, ey_index_t length) {

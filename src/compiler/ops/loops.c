@@ -35,5 +35,6 @@ void ey_loop_end(ey_graph_t *graph, const ey_loop_t *loop, ey_node_t **values) {
   for (int i = 0; i < value_count; i++) EY_PUSH(graph->arena, next, values[i]);
   ey_region_end(graph, next.items, next.count);
   ey_node_t *node = ey_while(graph, loop->initial.items, loop->body);
+  node->is_counted = true;
   for (int i = 0; i < value_count; i++) values[i] = ey_result(graph, node, FIRST_VALUE + i);
 }

@@ -94,11 +94,7 @@ static ey_index_t count_passes(ey_graph_t *graph, ey_node_t **keys) {
                       bits / DIGIT_BITS);
 }
 
-ey_node_t *ey_radix_keys(const ey_node_t *loop) {
-  return loop->inputs.items[loop->inputs.count - CARRIED + KEYS];
-}
-
-ey_node_t *ey_radix_order(ey_graph_t *graph, ey_node_t *keys) {
+static ey_node_t *sort_by_digits(ey_graph_t *graph, ey_node_t *keys) {
   ey_index_t length = keys->shape.at[1];
   ey_index_t passes = count_passes(graph, &keys);
   ey_node_t *carried[] = {keys, ey_iota(graph, ey_position_dtype(length), keys->shape, 1)};
@@ -107,6 +103,10 @@ ey_node_t *ey_radix_order(ey_graph_t *graph, ey_node_t *keys) {
   visit_t visit = visit_digits(graph, carried[KEYS], shift);
   sort_by_digit(graph, carried, &visit);
   ey_loop_end(graph, &loop, carried);
-  carried[POSITIONS]->inputs.items[0]->is_sort = true;
-  return ey_convert(graph, carried[POSITIONS], EY_I64);
+  return carried[POSITIONS];
+}
+
+ey_node_t *ey_radix_order(ey_graph_t *graph, ey_node_t *keys) {
+  ey_node_t *order = sort_by_digits(graph, keys);
+  return ey_convert(graph, ey_composite(graph, EY_ALGORITHM_KEY_SORT, order, &keys, 1), EY_I64);
 }

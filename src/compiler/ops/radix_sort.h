@@ -6,5 +6,3 @@
 // For i32 or i64 keys [rows, length], each row's i64 positions from its greatest key to its least.
 // Equal keys keep their order.
 ey_node_t *ey_radix_order(ey_graph_t *graph, ey_node_t *keys);
-// The keys of the loop that that made. Only its result of positions is used.
-ey_node_t *ey_radix_keys(const ey_node_t *loop);

@@ -77,10 +77,13 @@ static ey_node_t *run_lengths(ey_graph_t *graph, ey_node_t *starts, ey_index_t t
   return ey_apply_onto(graph, EY_OP_sub, ends, starts);
 }
 
-// The vector whose element order[i] is values[i].
+// The vector whose element order[i] is values[i]. No two elements go to one place.
 static ey_node_t *unsort(ey_graph_t *graph, ey_node_t *values, ey_node_t *order) {
-  return ey_scatter_elements(graph, EY_SCATTER_ASSIGN, ey_zeros(graph, EY_I64, order->shape), order,
-                             values, 0);
+  ey_node_t *state = ey_state(graph, ey_zeros(graph, EY_I64, order->shape));
+  ey_indices_t at = ey_new_axes(graph, order->shape);
+  ey_index_t place = ey_position_within(graph, ey_load(graph, order, at), order->shape.at[0]);
+  ey_expr_t store = ey_store(graph, state, EY_INDICES(place), ey_load(graph, values, at), NULL);
+  return ey_updated(graph, ey_update(graph, at, EY_NO_INDICES, &store, 1), state);
 }
 
 static ey_node_t *order_of_rows(ey_graph_t *graph, ey_node_t *rows) {

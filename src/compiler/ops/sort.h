@@ -10,9 +10,19 @@ typedef ey_expr_t (*ey_precedes_t)(ey_graph_t *graph, void *context, ey_indices_
 // The i64 positions along `axis` that put a tensor of this shape in order.
 ey_node_t *ey_sort_order(ey_graph_t *graph, ey_indices_t shape, int axis, ey_precedes_t precedes,
                          void *context);
-// Whether, for the update that that made, the element at the position `later` of a row precedes the
-// one at `earlier`. The update's first store is to [row..., 2, length], and the order is in a half.
-ey_expr_t ey_sort_overtakes(ey_graph_t *graph, const ey_node_t *update, ey_indices_t row,
-                            ey_expr_t later, ey_expr_t earlier);
+
+// A comparator as nodes, which passes can rewrite. `precedes` has an element for each row. It
+// compares the two positions in `pair`, which only stands for those that ey_compare is given.
+typedef struct {
+  ey_node_t *precedes, *pair;
+} ey_comparator_t;
+
+// Whether the element at the position `first` of a row belongs strictly before that at `second`.
+ey_expr_t ey_compare(ey_graph_t *graph, ey_comparator_t comparator, ey_indices_t row,
+                     ey_expr_t first, ey_expr_t second);
+// The order as [rows..., length], with one thread to a row. It keeps every element whatever the
+// comparator does. Unless `is_wanted` is NULL, only the rows where that is true are sorted.
+ey_node_t *ey_sort_serially(ey_graph_t *graph, ey_comparator_t comparator, ey_index_t length,
+                            ey_node_t *is_wanted);
 // x < y, where a NaN is the greatest.
 ey_expr_t ey_sorts_below(ey_graph_t *graph, ey_expr_t x, ey_expr_t y);

@@ -12,11 +12,7 @@
 #include "compiler/ops/selection.h"
 
 // A box's measures. Each bound has one for each of the two axes.
-enum { LOW = 0, HIGH = 2, AREA = 4, MEASURES };
-
-typedef struct {
-  ey_expr_t at[MEASURES];
-} box_t;
+enum { LOW = 0, HIGH = 2, AREA = 4 };
 
 // Unlike min and max, these cost one instruction, since they need not pass on a NaN.
 static ey_expr_t lesser(ey_graph_t *graph, ey_expr_t x, ey_expr_t y) {
@@ -27,18 +23,18 @@ static ey_expr_t greater(ey_graph_t *graph, ey_expr_t x, ey_expr_t y) {
   return ey_select(graph, ey_lt(graph, y, x), x, y);
 }
 
-static ey_expr_t area_of(ey_graph_t *graph, const box_t *box) {
+static ey_expr_t area_of(ey_graph_t *graph, const ey_box_t *box) {
   ey_expr_t lengths[2], zero = ey_number(graph, box->at[LOW], 0);
   for (int i = 0; i < 2; i++)
     lengths[i] = greater(graph, ey_sub(graph, box->at[HIGH + i], box->at[LOW + i]), zero);
   return ey_mul(graph, lengths[0], lengths[1]);
 }
 
-static box_t read_box(ey_graph_t *graph, const ey_suppression_t *task, ey_index_t image,
-                      ey_expr_t number) {
+static ey_box_t read_box(ey_graph_t *graph, const ey_suppression_t *task, ey_index_t image,
+                         ey_expr_t number) {
   ey_node_t *boxes = ey_widened(graph, task->boxes);
   ey_index_t position = ey_position_within(graph, number, boxes->shape.at[1]);
-  box_t box;
+  ey_box_t box;
   for (int i = 0; i < 2; i++) {
     ey_expr_t first = ey_load(graph, boxes, EY_INDICES(image, position, ey_int(graph, i)));
     ey_expr_t second = ey_load(graph, boxes, EY_INDICES(image, position, ey_int(graph, i + 2)));
@@ -56,17 +52,23 @@ static box_t read_box(ey_graph_t *graph, const ey_suppression_t *task, ey_index_
   return box;
 }
 
-static ey_expr_t overlaps(ey_graph_t *graph, const ey_suppression_t *task, const box_t *x,
-                          const box_t *y) {
-  box_t common;
+ey_expr_t ey_boxes_overlap(ey_graph_t *graph, ey_expr_t most_overlap, const ey_box_t *x,
+                           const ey_box_t *y, bool spares_zero) {
+  ey_box_t common;
   for (int i = 0; i < 2; i++) {
     common.at[LOW + i] = greater(graph, x->at[LOW + i], y->at[LOW + i]);
     common.at[HIGH + i] = lesser(graph, x->at[HIGH + i], y->at[HIGH + i]);
   }
   ey_expr_t both = area_of(graph, &common);
   ey_expr_t either = ey_sub(graph, ey_add(graph, x->at[AREA], y->at[AREA]), both);
-  return ey_lt(graph, ey_cast(graph, task->most_overlap, either->dtype),
-               ey_div(graph, both, either));
+  ey_expr_t most = ey_cast(graph, most_overlap, either->dtype), zero = ey_number(graph, both, 0);
+  if (!spares_zero) return ey_lt(graph, most, ey_div(graph, both, either));
+  ey_expr_t are_apart = ey_eq(graph, both, zero);
+  ey_expr_t ratio =
+      ey_div(graph, ey_select(graph, are_apart, ey_number(graph, both, 1), both), either);
+  ey_expr_t has_ratio = ey_lt(graph, zero, either);
+  return ey_select(graph, are_apart, ey_and(graph, ey_lt(graph, most, zero), has_ratio),
+                   ey_lt(graph, most, ratio));
 }
 
 // The boxes that pass the score threshold, best first, as [images, classes, most]. The rest are -1.
@@ -85,16 +87,17 @@ static ey_indices_t measure_at(ey_graph_t *graph, ey_indices_t row, int measure,
 }
 
 // Whether `box` overlaps any of the row's first `count` boxes.
-static ey_expr_t overlaps_any(ey_graph_t *graph, const ey_suppression_t *task, const box_t *box,
+static ey_expr_t overlaps_any(ey_graph_t *graph, const ey_suppression_t *task, const ey_box_t *box,
                               ey_node_t *measures, ey_indices_t row, ey_expr_t count) {
   ey_index_t room = measures->shape.at[3], slot = ey_axis(graph, room);
-  box_t rival;
-  for (int i = 0; i < MEASURES; i++)
+  ey_box_t rival;
+  for (int i = 0; i < EY_BOX_MEASURES; i++)
     rival.at[i] = ey_load(graph, measures, measure_at(graph, row, i, slot));
   ey_expr_t is_filled =
       ey_within(graph, slot, ey_index_value(graph, count, ey_int(graph, 0), room));
-  return ey_reduce(graph, EY_OP_or, EY_INDICES(slot),
-                   ey_and(graph, is_filled, overlaps(graph, task, box, &rival)));
+  return ey_reduce(
+      graph, EY_OP_or, EY_INDICES(slot),
+      ey_and(graph, is_filled, ey_boxes_overlap(graph, task->most_overlap, box, &rival, false)));
 }
 
 // The boxes that are kept, as [images, classes, room]. The rest are -1.
@@ -105,12 +108,12 @@ static ey_node_t *select_boxes(ey_graph_t *graph, const ey_suppression_t *task,
   ey_index_t step = ey_axis(graph, ey_index_mul(graph, candidates->shape.at[2],
                                                 ey_index_min(graph, room, ey_int(graph, 1))));
   ey_expr_t candidate = ey_load(graph, candidates, ey_indices_insert(graph, row, 2, step));
-  box_t box = read_box(graph, task, row.at[0], candidate);
+  ey_box_t box = read_box(graph, task, row.at[0], candidate);
   ey_node_t *kept = ey_state(graph, ey_compute(graph, ey_indices_insert(graph, rows, 2, room),
                                                ey_integer(graph, EY_I64, -1)));
   ey_node_t *counts = ey_state(graph, ey_zeros(graph, EY_I64, rows));
   ey_node_t *measures = ey_state(
-      graph, ey_zeros(graph, box.at[AREA]->dtype, measure_at(graph, rows, MEASURES, room)));
+      graph, ey_zeros(graph, box.at[AREA]->dtype, measure_at(graph, rows, EY_BOX_MEASURES, room)));
 
   ey_expr_t count = ey_load(graph, counts, row);
   ey_expr_t may_be_kept = ey_and(graph, ey_not(graph, ey_is_negative(graph, candidate)),
@@ -119,12 +122,24 @@ static ey_node_t *select_boxes(ey_graph_t *graph, const ey_suppression_t *task,
   ey_expr_t is_kept = ey_and(graph, may_be_kept,
                              ey_not(graph, overlaps_any(graph, task, &box, measures, row, rivals)));
   ey_index_t slot = ey_position_within(graph, count, room);
-  ey_expr_t stores[2 + MEASURES] = {
+  ey_expr_t stores[2 + EY_BOX_MEASURES] = {
       ey_store(graph, kept, ey_indices_insert(graph, row, 2, slot), candidate, is_kept),
       ey_store(graph, counts, row, ey_plus(graph, count, 1), is_kept)};
-  for (int i = 0; i < MEASURES; i++)
+  for (int i = 0; i < EY_BOX_MEASURES; i++)
     stores[2 + i] = ey_store(graph, measures, measure_at(graph, row, i, slot), box.at[i], is_kept);
-  return ey_updated(graph, ey_update(graph, row, EY_INDICES(step), stores, 2 + MEASURES), kept);
+  return ey_updated(graph, ey_update(graph, row, EY_INDICES(step), stores, 2 + EY_BOX_MEASURES),
+                    kept);
+}
+
+// The operands are the candidates, the greatest overlap, and each measure of the candidates.
+static ey_node_t *as_composite(ey_graph_t *graph, const ey_suppression_t *task,
+                               ey_node_t *candidates, ey_node_t *kept) {
+  ey_node_t *operands[2 + EY_BOX_MEASURES] = {candidates, ey_scalar(graph, task->most_overlap)};
+  ey_box_t box =
+      read_box(graph, task, ey_axes(graph, candidates->shape).at[0], ey_each(graph, candidates));
+  for (int i = 0; i < EY_BOX_MEASURES; i++)
+    operands[2 + i] = ey_compute(graph, candidates->shape, box.at[i]);
+  return ey_composite(graph, EY_ALGORITHM_SUPPRESSION, kept, operands, 2 + EY_BOX_MEASURES);
 }
 
 ey_node_t *ey_suppress_overlaps(ey_graph_t *graph, const ey_suppression_t *task) {
@@ -136,7 +151,8 @@ ey_node_t *ey_suppress_overlaps(ey_graph_t *graph, const ey_suppression_t *task)
   ey_expr_t limit = ey_clamp_between(graph, task->most_boxes, 0, EY_MAX_SIZE);
   ey_index_t room =
       ey_index_min(graph, ey_size_from(graph, limit, 0, EY_MAX_SIZE), candidates->shape.at[2]);
-  ey_node_t *kept = select_boxes(graph, task, candidates, room);
+  ey_node_t *kept =
+      as_composite(graph, task, candidates, select_boxes(graph, task, candidates, room));
   ey_node_t *columns[] = {ey_iota(graph, EY_I64, kept->shape, 0),
                           ey_iota(graph, EY_I64, kept->shape, 1), kept};
   ey_node_t *is_kept =

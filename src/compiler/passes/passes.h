@@ -47,6 +47,8 @@ void ey_pass_parameters(ey_pass_context_t *context);
 
 // ---- For any target ----
 
+// Puts each composite's own value in its place.
+void ey_pass_decompose(ey_pass_context_t *context);
 // Has the f16 nodes of a graph that `has_wide_halves` pass f32 values to one another. The second
 // form still rounds the operands of matmuls to f16, as matrix units need.
 void ey_pass_widen_halves(ey_pass_context_t *context);

@@ -19,14 +19,15 @@ static void multiply_bytes_on_matrix_units(ey_pass_context_t *context) {
 }
 
 const ey_pass_t ey_gpu_passes[] = {
+    {"spread-composites", ey_pass_spread_composites},
+    {"decompose", ey_pass_decompose, .is_required = true},
     {"widen-halves", ey_pass_widen_halves_but_operands, .is_required = true},
-    {"split-scans",
-     ey_pass_split_scans},  // before fusion, which joins its steps to their neighbours
-    {"spread-sorts", ey_pass_spread_sorts},
+    {"spread-scans", ey_pass_spread_scans},
     {"isolate-reads", ey_pass_isolate_reads},
     {"fuse", ey_pass_fuse},
     {"spread-scatters",
      ey_pass_spread_scatters},  // after fusion, which shows what places depend on
+    {"fuse-sources", ey_pass_fuse_sources},
     {"layout", ey_pass_layout},
     {"quantise-weights", ey_pass_quantise_weights},
     {"int8-contraction", multiply_bytes_on_matrix_units},

@@ -47,7 +47,8 @@ static ey_nodes_t overwritten_by(ey_graph_t *graph, const ey_node_t *node) {
   ey_nodes_t tensors = {0};
   for (int i = 0; i < node->inputs.count; i++) {
     ey_node_t *input = node->inputs.items[i];
-    if (input->kind == EY_NODE_STATE && is_small(ey_extents(node->shape), input))
+    if (input->kind == EY_NODE_STATE && input->inputs.count &&
+        is_small(ey_extents(node->shape), input))
       add_if_large(graph, &tensors, input->inputs.items[0]);
     if (node->kind == EY_NODE_WHILE && node->loop_depth) add_if_large(graph, &tensors, input);
   }

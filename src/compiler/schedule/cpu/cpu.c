@@ -182,7 +182,7 @@ ey_kernel_t *ey_schedule_cpu(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_gr
   if (group->stages.count > 1)
     distribute_group(&lowering, cpu, group);
   else if (node->kind == EY_NODE_COMPUTE && !ey_dtype_is_packed(node->dtype))
-    distribute_pieces(&lowering, cpu, ey_pieces_of_node(graph, node));
+    distribute_pieces(&lowering, cpu, ey_pieces_of_node(graph, node, true));
   else if (node->kind == EY_NODE_CHECK && !ey_body(node)->has_loop)
     ey_schedule_check(&lowering, cpu, node);
   else if (ey_is_plain_update(graph, node))

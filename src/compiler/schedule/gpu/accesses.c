@@ -17,7 +17,7 @@ bool ey_is_run(ey_graph_t *graph, const ey_expr_t *accesses, int count) {
 // How many of these accesses, from the first on, one wide access can do; else 1.
 static int run_length(ey_graph_t *graph, const ey_expr_t *accesses, int available) {
   int bits = ey_dtype_bits(accesses[0]->dtype);
-  if (bits > WORD_BITS) return 1;
+  if (bits > WORD_BITS && accesses[0]->kind != EY_EXPR_STORE) return 1;
   for (int count = EY_WIDEST_ACCESS_BITS / bits; count > 1 && count * bits >= WORD_BITS; count /= 2)
     if (count <= available && ey_is_run(graph, accesses, count)) return count;
   return 1;
@@ -205,9 +205,19 @@ static ey_value_t *pack_word(ey_threads_t *threads, const ey_expr_t *values, int
   return word;
 }
 
+static void split_in_words(ey_threads_t *threads, ey_expr_t value, ey_value_t *words[2]) {
+  ey_kernel_t *kernel = threads->kernel;
+  ey_value_t *bits = reinterpret(kernel, ey_lower(threads->lowering, value), EY_U64);
+  words[0] = ey_k_cast(kernel, bits, EY_U32);
+  bits = ey_k_binary(kernel, EY_OP_shr, bits, ey_k_constant(kernel, EY_U64, WORD_BITS));
+  words[1] = ey_k_cast(kernel, bits, EY_U32);
+}
+
 void ey_pack_words(ey_threads_t *threads, const ey_expr_t *values, int count, ey_value_t **words) {
   int in_word = WORD_BITS / ey_dtype_bits(values[0]->dtype);
-  for (int i = 0; i < count; i += in_word) *words++ = pack_word(threads, values + i, in_word);
+  for (int i = 0; !in_word && i < count; i++) split_in_words(threads, values[i], words + 2 * i);
+  for (int i = 0; in_word && i < count; i += in_word)
+    *words++ = pack_word(threads, values + i, in_word);
 }
 
 void ey_store_words(ey_threads_t *threads, ey_expr_t place, ey_value_t **words, int count) {

@@ -107,6 +107,10 @@ ey_distribution_t ey_plan_distribution(ey_threads_t *threads, ey_nest_t nest, in
   if (nest.axes.count && !lies_along)
     distribution.width = widest_run(graph, nest.axes.at[nest.axes.count - 1], nest.store->dtype,
                                     count / wanted_threads * (longest ? 1 : 2));
+  if (distribution.width > 2 && ey_dtype_bits(nest.store->dtype) == 64 &&
+      !ey_is_multiple(graph, ey_extent(nest.axes.at[nest.axes.count - 1]),
+                      distribution.width * MIN_NEIGHBOURS))
+    distribution.width = 2;
   distribution.runs = ey_index_div(graph, points, ey_int(graph, distribution.width));
   double parts = wanted_threads * distribution.width / count;
   int max_parts = group_size;
@@ -285,14 +289,14 @@ static ey_indices_t place_run(ey_threads_t *threads, const ey_distribution_t *di
   return position;
 }
 
-// A run's member along the last axis. No access takes several 64-bit elements, so neighbouring
-// threads take turns with those.
+// A run's member along the last axis. No access takes more than two 64-bit elements, so
+// neighbouring threads take turns in longer runs of those.
 static ey_index_t member_of_run(const ey_threads_t *threads, const ey_distribution_t *distribution,
                                 ey_index_t run, int member) {
   ey_graph_t *graph = threads->graph;
   const ey_nest_t *nest = &distribution->nest;
   int64_t turn = threads->gpu->tuning.coalescing_threads, width = distribution->width;
-  if (ey_dtype_bits(nest->store->dtype) < 64) turn = 1;
+  if (ey_dtype_bits(nest->store->dtype) < 64 || width <= 2) turn = 1;
   while (!ey_is_multiple(graph, ey_extent(nest->axes.at[nest->axes.count - 1]), turn * width))
     turn /= 2;
   ey_index_t first = ey_index_step(graph, ey_index_div(graph, run, ey_int(graph, turn)),

@@ -44,7 +44,5 @@ void ey_emit_distribution(ey_threads_t *threads, const ey_distribution_t *distri
 void ey_schedule_rows(ey_threads_t *threads, const ey_group_t *group);
 // The whole kernel for a depthwise convolution or for pooling, unless the nest has no such window.
 bool ey_schedule_window(ey_threads_t *threads, const ey_nest_t *nest);
-// The whole kernel for an update whose steps each have a long reduction, unless it is no such one.
-bool ey_schedule_steps(ey_threads_t *threads, const ey_node_t *node);
 // The whole kernel for a concatenation of many tensors, unless the node is no such one.
 bool ey_schedule_pieces(ey_threads_t *threads, ey_node_t *node);

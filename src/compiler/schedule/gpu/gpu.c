@@ -6,15 +6,14 @@
 //   a depthwise convolution, or pooling           windows.c
 //   a concatenation of many tensors               pieces.c
 //   any other computed tensor, or plain update    distribution.c
-//   a scan                                        scan.c
-//   an update with a long reduction in each step  steps.c
+//   an update that threads do together            workgroups.c
 //   checks, other updates and 4-bit results       here
 #include "compiler/schedule/gpu/gpu.h"
 
 #include "compiler/kernel/pointwise.h"
 #include "compiler/schedule/gpu/attention/attention.h"
 #include "compiler/schedule/gpu/distribution.h"
-#include "compiler/schedule/gpu/scan.h"
+#include "compiler/schedule/gpu/workgroups.h"
 
 #define POINTWISE_WORKGROUP 128
 #define CHECKS_PER_THREAD 8
@@ -103,7 +102,6 @@ ey_map_t ey_group_for_gpu(ey_graph_t *graph, const ey_gpu_t *gpu, ey_order_t ord
 ey_kernel_t *ey_schedule_gpu(ey_graph_t *graph, const ey_gpu_t *gpu, const ey_group_t *group) {
   ey_node_t *node = group->stages.items[group->stages.count - 1];
   ey_threads_t *threads = ey_threads_create(graph, gpu);
-  ey_scan_t scan;
   if (is_empty(graph, node))
     threads->kernel->workgroups = ey_int(graph, 0);
   else if (group->stages.count > 1 && !group->row_rank)
@@ -114,11 +112,11 @@ ey_kernel_t *ey_schedule_gpu(ey_graph_t *graph, const ey_gpu_t *gpu, const ey_gr
     schedule_computed(threads, node);
   else if (node->kind == EY_NODE_CHECK)
     schedule_check(threads, node);
-  else if (ey_plan_scan(graph, gpu, node, &scan))
-    ey_emit_scan(threads, &scan);
+  else if (node->statements)
+    ey_schedule_workgroups(threads, node);
   else if (ey_is_plain_update(graph, node))
     schedule_nest(threads, ey_make_nest(graph, node->shape, (ey_indices_t){0}, ey_body(node)));
-  else if (!ey_schedule_steps(threads, node))
+  else
     schedule_points(threads, node);
   return ey_threads_finish(threads);
 }

@@ -1,138 +1,228 @@
-// Plans and builds the loop nest that scan.h shows.
-#include "compiler/schedule/gpu/scan.h"
-
+// Scans, such as a cumulative sum. Several threads share each row:
+//
+//   for each row, in parallel, on `parts` threads:
+//     for each tile of `parts` runs:
+//       each thread combines its own run
+//       for distance = 1, 4, 16...:  add to total[part] those 1, 2 and 3 distances before it
+//       each thread scans its run, adds total[part - 1] and that of the earlier tiles, and stores
+//       it
+//
+// Workgroups cannot wait for one another, so a few long rows are cut into chunks. One kernel finds
+// each chunk's total, those are scanned, and a last kernel starts each chunk from the one before.
+// The chunks depend only on the shapes, so every run gives the same bits.
+#include "compiler/analysis/contraction.h"
 #include "compiler/ops/reductions.h"
-#include "compiler/schedule/gpu/accesses.h"
+#include "compiler/schedule/gpu/splitting.h"
+#include "compiler/schedule/gpu/workgroups.h"
 
 #define WORKGROUP 256
+#define RUN 8
+#define MIN_CHUNK 256
+#define MIN_CHUNKS 8
 
-bool ey_plan_scan(ey_graph_t *graph, const ey_gpu_t *gpu, const ey_node_t *node, ey_scan_t *scan) {
-  if (!node->is_scan || ey_dtype_is_packed(ey_body(node)->dtype)) return false;
-  *scan = (ey_scan_t){node->scan_op, ey_body(node)->node, node->scan_axis};
-  ey_indices_t shape = scan->state->shape;
-  scan->rows = ey_product(graph, ey_indices_pick(shape, ~ey_axis_bit(scan->axis)));
-  scan->length = shape.at[scan->axis];
-  // Neighbouring threads take whichever lie together in memory: the runs of a row, or else rows.
-  double stride = ey_estimate_product(ey_indices_part(shape, scan->axis + 1, shape.count));
-  double parts = (double)gpu->compute_units * gpu->tuning.busy_threads /
-                 (double)EY_MAX(ey_estimate(scan->rows), 1);
-  if (stride <= 1) parts = EY_MAX(parts, gpu->tuning.coalescing_threads);
-  scan->parts =
-      ey_power_of_two(EY_MIN(parts, (double)scan->length->high / EY_SCAN_RUN),
-                      WORKGROUP / ey_power_of_two(stride, gpu->tuning.coalescing_threads));
-  scan->slots = WORKGROUP / scan->parts;
-  scan->part_stride = stride <= 1 ? 1 : scan->slots;
-  return true;
-}
-
-// One thread's view of the scan.
 typedef struct {
-  ey_threads_t *threads;
-  const ey_scan_t *scan;
-  ey_index_t part;
+  ey_graph_t *graph;
+  ey_op_t op;
+  ey_node_t *x;
+  int axis;
+  ey_index_t rows, length;
+  int parts, part_stride;    // threads that share a row, and the distance between their numbers
+  int slots;                 // rows in a workgroup
+  ey_index_t chunks, tiles;  // in a row, and in a chunk
+} scan_t;
+
+// One thread's view of a kernel.
+typedef struct {
+  const scan_t *scan;
+  ey_workgroup_t *group;
+  ey_index_t part, slot, chunk;
   ey_indices_t position;  // of its row's first element
   ey_expr_t has_row;
-  int exchanges;  // so far
+  ey_node_t *carries;  // shared: each row's total before the tile
 } scanner_t;
 
-static ey_expr_t evaluated(const scanner_t *scanner, ey_expr_t expr) {
-  return ey_stand_in(scanner->threads, ey_lower(scanner->threads->lowering, expr));
+static void choose_chunks(scan_t *scan, const ey_gpu_t *gpu) {
+  ey_graph_t *graph = scan->graph;
+  int64_t tile = (int64_t)scan->parts * RUN, size = EY_MAX(tile, MIN_CHUNK);
+  bool is_long = ey_estimate(scan->length) >= MIN_CHUNKS * size;
+  bool leaves_idle =
+      ey_estimate(ey_count_runs(graph, scan->rows, scan->slots)) <= gpu->compute_units / 2;
+  if (!(is_long && leaves_idle) && !ey_may_be_long(scan->rows, scan->length)) return;
+  scan->chunks = ey_count_runs(graph, scan->length, size);
+  scan->tiles = ey_int(graph, size / tile);
+}
+
+static scan_t plan_scan(ey_graph_t *graph, const ey_gpu_t *gpu, ey_op_t op, ey_node_t *x,
+                        int axis) {
+  ey_indices_t shape = x->shape;
+  scan_t scan = {
+      graph,         op, x, axis, ey_product(graph, ey_indices_pick(shape, ~ey_axis_bit(axis))),
+      shape.at[axis]};
+  // Neighbouring threads take whichever lie together in memory: the runs of a row, or else rows.
+  double stride = ey_estimate_product(ey_indices_part(shape, axis + 1, shape.count));
+  double parts = (double)gpu->compute_units * gpu->tuning.busy_threads /
+                 (double)EY_MAX(ey_estimate(scan.rows), 1);
+  if (stride <= 1) parts = EY_MAX(parts, gpu->tuning.coalescing_threads);
+  scan.parts = ey_power_of_two(EY_MIN(parts, (double)scan.length->high / RUN),
+                               WORKGROUP / ey_power_of_two(stride, gpu->tuning.coalescing_threads));
+  scan.slots = WORKGROUP / scan.parts;
+  scan.part_stride = stride <= 1 ? 1 : scan.slots;
+  scan.chunks = ey_int(graph, 1);
+  scan.tiles = ey_count_runs(graph, scan.length, (int64_t)scan.parts * RUN);
+  return scan;
+}
+
+static ey_index_t thread_digit(const ey_workgroup_t *group, int stride, int count) {
+  ey_graph_t *graph = group->graph;
+  return ey_index_mod(graph, ey_index_div(graph, group->thread, ey_int(graph, stride)),
+                      ey_int(graph, count));
+}
+
+static scanner_t begin_kernel(const scan_t *scan) {
+  ey_graph_t *graph = scan->graph;
+  ey_workgroup_t *group = ey_begin_workgroups(
+      graph, EY_INDICES(ey_count_runs(graph, scan->rows, scan->slots), scan->chunks), WORKGROUP);
+  ey_index_t slot = thread_digit(group, scan->part_stride == 1 ? scan->parts : 1, scan->slots);
+  ey_index_t row = ey_index_step(graph, group->position.at[0], scan->slots, slot);
+  ey_indices_t shape = ey_indices_with(scan->x->shape, scan->axis, ey_int(graph, 1));
+  return (scanner_t){scan,
+                     group,
+                     thread_digit(group, scan->part_stride, scan->parts),
+                     slot,
+                     group->position.at[1],
+                     ey_unravel(graph, row, shape),
+                     ey_within(graph, row, scan->rows),
+                     ey_new_shared(graph, ey_shared_dtype(scan->x->dtype),
+                                   EY_INDICES(ey_int(graph, scan->slots)))};
 }
 
 // earlier + value where `condition` holds, and otherwise `value`. No operation needs an identity.
-static ey_expr_t step_if(const scanner_t *scanner, ey_expr_t condition, ey_expr_t earlier,
+static ey_expr_t step_if(const scan_t *scan, ey_expr_t condition, ey_expr_t earlier,
                          ey_expr_t value) {
-  ey_graph_t *graph = scanner->threads->graph;
-  ey_expr_t combined = ey_scan_step(graph, scanner->scan->op, earlier, value);
-  return evaluated(scanner, ey_select(graph, condition, combined, value));
+  ey_graph_t *graph = scan->graph;
+  return ey_select(graph, condition,
+                   ey_scan_step(graph, scan->op, ey_cast(graph, earlier, value->dtype), value),
+                   value);
 }
 
-// Puts each thread's value in shared memory. Two buffers take turns, so one barrier is enough.
-static ey_node_t *publish(scanner_t *scanner, ey_expr_t value) {
-  ey_threads_t *threads = scanner->threads;
-  if (scanner->exchanges++ % 2 == 0) threads->shared_used = 0;
-  value = ey_cast(threads->graph, value, ey_shared_dtype(value->dtype));
-  ey_node_t *values = ey_shared_tensor(threads, value->dtype, WORKGROUP);
-  ey_expr_t store =
-      ey_flat_access(threads->graph, EY_EXPR_STORE, values, threads->thread, &value, 1);
-  ey_store_together(threads, &store, 1);
-  ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_WORKGROUP);
-  return values;
+static ey_expr_t is_later(ey_graph_t *graph, ey_index_t number) {
+  return ey_at_most(graph, ey_int(graph, 1), number);
 }
 
-// What another part of the thread's row has published. A number below 0 stands for the first.
-static ey_expr_t value_of_part(const scanner_t *scanner, ey_node_t *values, ey_index_t part) {
-  ey_graph_t *graph = scanner->threads->graph;
-  part = ey_index_max(graph, part, ey_int(graph, 0));
-  ey_index_t thread = ey_index_step(graph, ey_index_sub(graph, part, scanner->part),
-                                    scanner->scan->part_stride, scanner->threads->thread);
-  return ey_cast(graph, ey_flat_access(graph, EY_EXPR_LOAD, values, thread, NULL, 0),
-                 scanner->scan->state->dtype);
+// The total of an earlier part of the thread's row. Before the first, it is that of the first.
+static ey_expr_t total_before(const scanner_t *scanner, ey_node_t *totals, int distance) {
+  ey_graph_t *graph = scanner->scan->graph;
+  ey_index_t back = ey_index_min(graph, scanner->part, ey_int(graph, distance));
+  ey_index_t thread =
+      ey_index_step(graph, back, -scanner->scan->part_stride, scanner->group->thread);
+  return ey_cast(graph,
+                 ey_load(graph, totals,
+                         EY_INDICES(ey_position_within(graph, ey_from_index(graph, thread),
+                                                       totals->shape.at[0]))),
+                 scanner->scan->x->dtype);
 }
 
-// Adds the earlier parts' totals to each element of the thread's run. Returns the tile's total.
-static ey_expr_t scan_across_parts(scanner_t *scanner, ey_expr_t run[EY_SCAN_RUN]) {
-  ey_graph_t *graph = scanner->threads->graph;
-  ey_index_t part = scanner->part;
-  ey_expr_t total = run[EY_SCAN_RUN - 1];
-  if (scanner->scan->parts == 1) return total;
-  ey_node_t *totals = publish(scanner, total);
-  for (int distance = 1; distance < scanner->scan->parts; distance *= 2) {
-    total = step_if(scanner, ey_at_most(graph, ey_int(graph, distance), part),
-                    value_of_part(scanner, totals, ey_index_offset(graph, part, -distance)), total);
-    totals = publish(scanner, total);
+// Gives each part's total together with those before it. Two tensors take turns to hold them.
+static ey_node_t *scan_across_parts(const scanner_t *scanner, ey_expr_t total) {
+  const scan_t *scan = scanner->scan;
+  ey_graph_t *graph = scan->graph;
+  ey_node_t *totals[2];
+  for (int i = 0; i < 2; i++)
+    totals[i] = ey_new_shared(graph, scanner->carries->dtype, EY_INDICES(ey_int(graph, WORKGROUP)));
+  for (int distance = 1, turn = 0;; distance *= 4, turn = !turn) {
+    ey_put(scanner->group, totals[turn], EY_INDICES(scanner->group->thread), total, NULL);
+    ey_end_step(scanner->group);
+    if (distance >= scan->parts) return totals[turn];
+    total = total_before(scanner, totals[turn], 0);
+    for (int back = distance; back < 4 * distance; back += distance)
+      total = step_if(scan, ey_at_most(graph, ey_int(graph, back), scanner->part),
+                      total_before(scanner, totals[turn], back), total);
   }
-  ey_expr_t before = value_of_part(scanner, totals, ey_index_offset(graph, part, -1));
-  for (int i = 0; i < EY_SCAN_RUN; i++)
-    run[i] = step_if(scanner, ey_at_most(graph, ey_int(graph, 1), part), before, run[i]);
-  total =
-      evaluated(scanner, value_of_part(scanner, totals, ey_int(graph, scanner->scan->parts - 1)));
-  ey_emit_marker(scanner->threads, EY_K_BARRIER, EY_BARRIER_WORKGROUP);
-  return total;
 }
 
-static void scan_tile(scanner_t *scanner, ey_index_t tile, ey_value_t *carry) {
-  ey_threads_t *threads = scanner->threads;
-  ey_graph_t *graph = threads->graph;
-  const ey_scan_t *scan = scanner->scan;
+// Scans a tile into `result`, if there is one. `has_carry` says whether a total comes before it.
+static void scan_tile(const scanner_t *scanner, ey_index_t tile, ey_expr_t has_carry,
+                      ey_node_t *result) {
+  const scan_t *scan = scanner->scan;
+  ey_graph_t *graph = scan->graph;
   ey_index_t number = ey_index_step(graph, tile, scan->parts, scanner->part);
-  ey_indices_t positions[EY_SCAN_RUN];
-  ey_expr_t exists[EY_SCAN_RUN], run[EY_SCAN_RUN];
-  for (int i = 0; i < EY_SCAN_RUN; i++) {
-    ey_index_t element = ey_index_step(graph, number, EY_SCAN_RUN, ey_int(graph, i));
+  ey_indices_t positions[RUN], own = EY_INDICES(scanner->slot);
+  ey_expr_t exists[RUN], run[RUN];
+  for (int i = 0; i < RUN; i++) {
+    ey_index_t element = ey_index_step(graph, number, RUN, ey_int(graph, i));
     positions[i] = ey_indices_with(scanner->position, scan->axis, element);
     exists[i] = ey_and(graph, scanner->has_row, ey_within_in_runs(graph, element, scan->length));
-    run[i] = ey_flatten(graph, ey_load_if(graph, scan->state, positions[i], exists[i]));
+    run[i] = ey_load_if(graph, scan->x, positions[i], exists[i]);
+    if (i) run[i] = ey_scan_step(graph, scan->op, run[i - 1], run[i]);
   }
-  ey_preload(threads, run, EY_SCAN_RUN);
-  ey_expr_t takes_carry = ey_and(graph, ey_at_most(graph, ey_int(graph, 1), tile),
-                                 ey_at_most(graph, scanner->part, ey_int(graph, 0)));
-  ey_expr_t carried = ey_stand_in(threads, ey_k_read(threads->kernel, carry));
-  run[0] = step_if(scanner, takes_carry, carried, run[0]);
-  for (int i = 1; i < EY_SCAN_RUN; i++)
-    run[i] = evaluated(scanner, ey_scan_step(graph, scan->op, run[i - 1], run[i]));
-  ey_k_assign(threads->kernel, carry, ey_lower(threads->lowering, scan_across_parts(scanner, run)));
-  for (int i = 0; i < EY_SCAN_RUN; i++)
-    run[i] = ey_flatten(graph, ey_store(graph, scan->state, positions[i], run[i], exists[i]));
-  ey_store_together(threads, run, EY_SCAN_RUN);
+  ey_expr_t before = ey_cast(graph, ey_load(graph, scanner->carries, own), scan->x->dtype),
+            has_before = has_carry;
+  if (scan->parts > 1) {
+    ey_expr_t earlier = total_before(scanner, scan_across_parts(scanner, run[RUN - 1]), 1);
+    before = ey_select(graph, is_later(graph, scanner->part),
+                       step_if(scan, has_carry, before, earlier), before);
+    has_before = ey_or(graph, has_carry, is_later(graph, scanner->part));
+  }
+  for (int i = 0; i < RUN && result; i++)
+    ey_put(scanner->group, result, positions[i], step_if(scan, has_before, before, run[i]),
+           exists[i]);
+  ey_put(scanner->group, scanner->carries, own, step_if(scan, has_before, before, run[RUN - 1]),
+         ey_at_most(graph, ey_int(graph, scan->parts - 1), scanner->part));
 }
 
-void ey_emit_scan(ey_threads_t *threads, const ey_scan_t *scan) {
-  ey_graph_t *graph = threads->graph;
-  ey_set_thread_count(threads, WORKGROUP);
-  ey_index_t workgroup =
-      ey_lower_workgroup(threads->lowering, ey_count_runs(graph, scan->rows, scan->slots));
-  ey_index_t slot = ey_thread_digit(threads, scan->part_stride == 1 ? scan->parts : 1, scan->slots);
-  ey_index_t row = ey_index_step(graph, workgroup, scan->slots, slot);
-  ey_indices_t shape = ey_indices_with(scan->state->shape, scan->axis, ey_int(graph, 1));
-  scanner_t scanner = {threads, scan, ey_thread_digit(threads, scan->part_stride, scan->parts),
-                       ey_unravel(graph, ey_clamp_index(threads, row, scan->rows), shape),
-                       ey_within(graph, row, scan->rows)};
-  ey_emit_marker(threads, EY_K_AWAIT_PREVIOUS_KERNEL, 0);
-  ey_value_t *carry =
-      ey_k_variable(threads->kernel, ey_k_constant(threads->kernel, scan->state->dtype, 0));
-  ey_index_t tile = ey_lower_loop(
-      threads->lowering, ey_count_runs(graph, scan->length, (int64_t)scan->parts * EY_SCAN_RUN));
-  scan_tile(&scanner, tile, carry);
-  ey_lower_end_loop(threads->lowering, tile);
+static void scan_chunk(const scanner_t *scanner, ey_expr_t has_start, ey_node_t *result) {
+  ey_graph_t *graph = scanner->scan->graph;
+  ey_index_t tiles = scanner->scan->tiles, tile = ey_begin_steps(scanner->group, tiles, NULL);
+  scan_tile(scanner, ey_index_add(graph, ey_index_mul(graph, scanner->chunk, tiles), tile),
+            ey_or(graph, has_start, is_later(graph, tile)), result);
+  ey_end_steps(scanner->group);
+}
+
+static ey_expr_t is_leader(const scanner_t *scanner) {
+  ey_graph_t *graph = scanner->scan->graph;
+  return ey_and(graph, scanner->has_row, ey_not(graph, is_later(graph, scanner->part)));
+}
+
+// The last chunk's total includes padding, but nothing reads it.
+static ey_node_t *chunk_totals(const scan_t *scan) {
+  ey_graph_t *graph = scan->graph;
+  scanner_t scanner = begin_kernel(scan);
+  scan_chunk(&scanner, ey_bits(graph, EY_BOOL, false), NULL);
+  ey_node_t *totals = ey_blank_state(graph, scan->x->dtype,
+                                     ey_indices_with(scan->x->shape, scan->axis, scan->chunks));
+  ey_put(scanner.group, totals, ey_indices_with(scanner.position, scan->axis, scanner.chunk),
+         ey_load(graph, scanner.carries, EY_INDICES(scanner.slot)), is_leader(&scanner));
+  return ey_updated(graph, ey_end_workgroups(scanner.group), totals);
+}
+
+// `ends` has the scan's value at the end of each chunk, or is NULL if there is one chunk.
+static ey_node_t *scan_chunks(const scan_t *scan, ey_node_t *ends) {
+  ey_graph_t *graph = scan->graph;
+  scanner_t scanner = begin_kernel(scan);
+  ey_expr_t has_start = is_later(graph, scanner.chunk);
+  if (ends) {
+    ey_indices_t previous =
+        ey_indices_with(scanner.position, scan->axis, ey_index_offset(graph, scanner.chunk, -1));
+    ey_put(scanner.group, scanner.carries, EY_INDICES(scanner.slot),
+           ey_load_if(graph, ends, previous, ey_and(graph, scanner.has_row, has_start)),
+           is_leader(&scanner));
+  }
+  ey_node_t *result = ey_blank_state(graph, scan->x->dtype, scan->x->shape);
+  scan_chunk(&scanner, has_start, result);
+  return ey_updated(graph, ey_end_workgroups(scanner.group), result);
+}
+
+static ey_node_t *spread_scan(ey_graph_t *graph, const void *gpu, const ey_node_t *result) {
+  const ey_node_t *update = ey_update_behind(result);
+  if (!update || !update->is_scan || ey_dtype_is_packed(result->dtype)) return NULL;
+  scan_t scan = plan_scan(graph, gpu, update->scan_op, ey_body(update)->node->inputs.items[0],
+                          update->scan_axis);
+  choose_chunks(&scan, gpu);
+  if (ey_is_int(scan.chunks, 1)) return scan_chunks(&scan, NULL);
+  scan_t of_totals = plan_scan(graph, gpu, scan.op, chunk_totals(&scan), scan.axis);
+  return scan_chunks(&scan, scan_chunks(&of_totals, NULL));
+}
+
+void ey_pass_spread_scans(ey_pass_context_t *context) {
+  ey_replace_nodes(context->graph, spread_scan, context->gpu);
 }

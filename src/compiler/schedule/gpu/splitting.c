@@ -1,16 +1,14 @@
-// Two passes that spread long reductions and scans over the device. Workgroups cannot wait for one
-// another, so the work is cut into chunks, and a later kernel combines those:
+// Spreads a long reduction over the device. Workgroups cannot wait for one another, so the work is
+// cut into chunks, and a later kernel combines those:
 //
-//   reduction   partial[c] = reduce(chunk c)       result = reduce(partial)
-//   scan        local[c]   = scan(chunk c)         before = scan(each chunk's last element)
-//                                                  result[c] = before[c - 1] + local[c]
+//   partial[c] = reduce(chunk c)
+//   result = reduce(partial)
 //
 // The chunks depend only on the shapes, and nothing is atomic, so every run gives the same bits.
 #include "compiler/schedule/gpu/splitting.h"
 
 #include "compiler/ops/reductions.h"
 #include "compiler/schedule/gpu/distribution.h"
-#include "compiler/schedule/gpu/scan.h"
 
 // A second kernel takes as long as one workgroup does for about this many terms.
 #define MIN_SPLIT_TERMS 65536
@@ -20,16 +18,12 @@
 // A matmul is cut up if it has this many terms for each of its results, and they are this long.
 #define DEEP_MATMUL 8
 #define MATMUL_CHUNK 1024
-#define MIN_SCAN_CHUNK 256
-#define MIN_SCAN_CHUNKS 8
 // A length that is unknown is taken to be long if there are no more results, or rows, than this.
 #define FEW_RESULTS 4
 
-static bool may_be_long(ey_index_t results, ey_index_t length) {
+bool ey_may_be_long(ey_index_t results, ey_index_t length) {
   return results->high <= FEW_RESULTS && !ey_is_static(length) && length->high >= MIN_SPLIT_TERMS;
 }
-
-// ---- Reductions ----
 
 // How many terms each chunk of a node's reduction should have; 0 if it is better left whole.
 static int64_t choose_chunk_terms(ey_threads_t *threads, ey_node_t *node, ey_expr_t reduction) {
@@ -37,7 +31,7 @@ static int64_t choose_chunk_terms(ey_threads_t *threads, ey_node_t *node, ey_exp
   ey_index_t length = ey_product(graph, ey_extents(ey_expr_indices(reduction)));
   ey_index_t results = ey_product(graph, node->shape);
   bool may_be_few = !ey_is_static(results) && results->low <= threads->gpu->compute_units / 2;
-  if (may_be_long(results, length) || (may_be_few && length->low >= MIN_SPLIT_TERMS))
+  if (ey_may_be_long(results, length) || (may_be_few && length->low >= MIN_SPLIT_TERMS))
     return CHUNK_TERMS;
   if (!ey_is_static(length) || length->constant < MIN_SPLIT_TERMS / threads->gpu->max_threads)
     return 0;
@@ -86,18 +80,23 @@ static ey_expr_t reduce_in_chunks(ey_graph_t *graph, ey_expr_t reduction, int64_
   return ey_reduce(graph, reduction->op, EY_INDICES(axes.at[0]), ey_load(graph, partial, axes));
 }
 
+// Whether a matmul has so few results for its depth that tiles of them would leave the device idle.
+static bool is_deep_matmul(ey_graph_t *graph, const ey_node_t *node, ey_expr_t body,
+                           ey_expr_t sum) {
+  double least = DEEP_MATMUL * EY_MAX(ey_estimate_product(node->shape), 4 * MATMUL_CHUNK);
+  return ey_estimate_steps(sum) >= least &&
+         ey_parts_of_kind(graph, body, EY_EXPR_REDUCE).count == 1 &&
+         !ey_parts_of_kind(graph, body, EY_EXPR_FOLD).count;
+}
+
 static ey_expr_t split_reductions(ey_graph_t *graph, void *gpu, ey_node_t *node, ey_expr_t body) {
   if (node->is_constant) return body;
   ey_contraction_t matmul;
-  if (ey_find_matmul(graph, body, &matmul)) {
-    double least = DEEP_MATMUL * EY_MAX(ey_estimate_product(node->shape), 4 * MATMUL_CHUNK);
-    return ey_estimate_steps(matmul.sum) < least ||
-                   ey_parts_of_kind(graph, body, EY_EXPR_REDUCE).count > 1 ||
-                   ey_parts_of_kind(graph, body, EY_EXPR_FOLD).count
-               ? body
-               : ey_replace(graph, body, matmul.sum,
-                            reduce_in_chunks(graph, matmul.sum, MATMUL_CHUNK));
-  }
+  if (ey_find_matmul(graph, body, &matmul))
+    return is_deep_matmul(graph, node, body, matmul.sum)
+               ? ey_replace(graph, body, matmul.sum,
+                            reduce_in_chunks(graph, matmul.sum, MATMUL_CHUNK))
+               : body;
   ey_exprs_t reductions = ey_outer_reductions(graph, &body, 1);
   for (int i = 0; i < reductions.count; i++) {
     ey_expr_t reduction = reductions.items[i];
@@ -110,73 +109,4 @@ static ey_expr_t split_reductions(ey_graph_t *graph, void *gpu, ey_node_t *node,
 
 void ey_pass_split_reductions(ey_pass_context_t *context) {
   ey_rebuild_graph(context->graph, split_reductions, (void *)context->gpu);
-}
-
-// ---- Scans ----
-
-// How long each chunk of a scan should be; 0 if it is better left whole.
-static int64_t choose_scan_chunk(ey_graph_t *graph, const ey_gpu_t *gpu, const ey_scan_t *scan) {
-  int64_t size = EY_MAX(scan->parts * EY_SCAN_RUN, MIN_SCAN_CHUNK);
-  if (may_be_long(scan->rows, scan->length)) return size;
-  int64_t workgroups = ey_estimate(ey_count_runs(graph, scan->rows, scan->slots));
-  bool is_long = ey_estimate(scan->length) >= MIN_SCAN_CHUNKS * size;
-  return is_long && workgroups <= gpu->compute_units / 2 ? size : 0;
-}
-
-// Splits an axis into chunks, the last of which is padded. A scan never reads back from there.
-static ey_node_t *cut_into_chunks(ey_graph_t *graph, ey_node_t *x, int axis, int64_t size) {
-  ey_index_t length = x->shape.at[axis];
-  ey_indices_t shape = ey_indices_insert(graph, x->shape, axis, ey_count_runs(graph, length, size));
-  shape.at[axis + 1] = ey_int(graph, size);
-  ey_indices_t axes = ey_axes(graph, shape), position = ey_indices_pick(axes, ~ey_axis_bit(axis));
-  position.at[axis] = ey_index_step(graph, axes.at[axis], size, axes.at[axis + 1]);
-  ey_expr_t exists = ey_within_in_runs(graph, position.at[axis], length);
-  return ey_compute(graph, shape, ey_load_if(graph, x, position, exists));
-}
-
-static ey_node_t *scan_in_chunks(ey_graph_t *graph, ey_op_t op, ey_node_t *x, int axis,
-                                 int64_t size) {
-  ey_node_t *local = ey_scan_along(graph, op, cut_into_chunks(graph, x, axis, size), axis + 1);
-  ey_node_t *totals = ey_take(graph, local, axis + 1, ey_int(graph, size - 1));
-  ey_node_t *before = ey_scan_along(graph, op, totals, axis);
-
-  ey_indices_t axes = ey_axes(graph, x->shape);
-  ey_index_t chunk = ey_index_div(graph, axes.at[axis], ey_int(graph, size));
-  ey_indices_t position = ey_indices_insert(graph, axes, axis, chunk);
-  position.at[axis + 1] = ey_index_mod(graph, axes.at[axis], ey_int(graph, size));
-  ey_expr_t own = ey_load(graph, local, position);
-  ey_expr_t is_later = ey_at_most(graph, ey_int(graph, 1), chunk);
-  ey_expr_t carried = ey_load_if(
-      graph, before, ey_indices_with(axes, axis, ey_index_offset(graph, chunk, -1)), is_later);
-  return ey_compute(graph, x->shape,
-                    ey_select(graph, is_later, ey_scan_step(graph, op, carried, own), own));
-}
-
-static ey_node_t *split_scan(ey_graph_t *graph, const ey_gpu_t *gpu, const ey_node_t *source) {
-  ey_scan_t scan;
-  if (!ey_plan_scan(graph, gpu, source, &scan)) return NULL;
-  int64_t size = choose_scan_chunk(graph, gpu, &scan);
-  return size ? scan_in_chunks(graph, scan.op, scan.state->inputs.items[0], scan.axis, size) : NULL;
-}
-
-void ey_pass_split_scans(ey_pass_context_t *context) { ey_replace_results(context, split_scan); }
-
-void ey_replace_results(ey_pass_context_t *context, ey_result_hook_t hook) {
-  ey_graph_t *graph = context->graph;
-  ey_order_t order = ey_order_graph(graph);
-  ey_map_t replacements = {graph->arena};
-  ey_rewriter_t loads = ey_load_redirector(graph, &replacements);
-  for (int i = 0; i < order.nodes.count; i++) {
-    ey_node_t *node = order.nodes.items[i], *replacement = NULL;
-    if (node->kind == EY_NODE_COMPUTE)
-      replacement = ey_recompute(&loads, node);
-    else
-      ey_retarget_node(&loads, &replacements, node);
-    if (node->kind == EY_NODE_RESULT) {
-      ey_derive_from(graph, node->inputs.items[0]);
-      replacement = hook(graph, context->gpu, node->inputs.items[0]);
-    }
-    if (replacement && replacement != node) ey_map_put(&replacements, node, replacement);
-  }
-  ey_retarget_results(&replacements, order);
 }

@@ -4,12 +4,13 @@
 #include "compiler/passes/passes.h"
 #include "compiler/schedule/gpu/gpu.h"
 
-void ey_pass_split_scans(ey_pass_context_t *context);
-void ey_pass_split_reductions(ey_pass_context_t *context);
-void ey_pass_spread_sorts(ey_pass_context_t *context);
+// Gives each composite the GPU's own algorithm, where that suits its sizes: see algorithms.h.
+void ey_pass_spread_composites(ey_pass_context_t *context);
+void ey_pass_spread_scans(ey_pass_context_t *context);
 void ey_pass_spread_scatters(ey_pass_context_t *context);
+// Computes a tensor where a workgroup reads it, if nothing else does and that repeats little work.
+void ey_pass_fuse_sources(ey_pass_context_t *context);
+void ey_pass_split_reductions(ey_pass_context_t *context);
 
-// What takes the place of the one result of `source` that is used, or NULL.
-typedef ey_node_t *(*ey_result_hook_t)(ey_graph_t *graph, const ey_gpu_t *gpu,
-                                       const ey_node_t *source);
-void ey_replace_results(ey_pass_context_t *context, ey_result_hook_t hook);
+// Whether an unknown length is taken to be long, for a reduction or a scan with so many results.
+bool ey_may_be_long(ey_index_t results, ey_index_t length);

@@ -10,6 +10,7 @@
 #include "format/kernel_abi.h"
 
 static const ey_pass_t passes[] = {
+    {"decompose", ey_pass_decompose, .is_required = true},
     {"widen-halves", ey_pass_widen_halves, .is_required = true},
     {"isolate-reads", ey_pass_isolate_reads},
     {"fuse", ey_pass_fuse},

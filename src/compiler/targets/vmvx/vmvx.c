@@ -3,6 +3,7 @@
 #include "compiler/targets/targets.h"
 
 static const ey_pass_t passes[] = {
+    {"decompose", ey_pass_decompose, .is_required = true},
     {"widen-halves", ey_pass_widen_halves, .is_required = true},
     {"isolate-reads", ey_pass_isolate_reads},
     {"fuse", ey_pass_fuse},

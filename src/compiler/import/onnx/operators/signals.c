@@ -16,8 +16,9 @@ static ey_complex_t split_parts(ey_graph_t *graph, ey_node_t *x) {
 
 // The spectrum of [..., samples, parts], as [..., bins, 2].
 static ey_node_t *spectrum(ey_graph_t *graph, ey_node_t *x, bool is_inverse, bool is_one_sided) {
-  ey_complex_t bins = ey_fourier_transform(graph, split_parts(graph, x), is_inverse);
-  return ey_interleave(graph, is_one_sided ? ey_half_spectrum(graph, bins) : bins);
+  ey_index_t bins = x->shape.at[ey_rank_of(x) - 2];
+  if (is_one_sided) bins = ey_index_offset(graph, ey_index_div(graph, bins, ey_int(graph, 2)), 1);
+  return ey_interleaved_spectrum(graph, split_parts(graph, x), is_inverse, bins);
 }
 
 // The real signal, as [..., samples, 1], of which [..., bins, parts] is half the spectrum.
