@@ -167,7 +167,24 @@ ey_value_t *ey_lower_sum(ey_lowering_t *lowering, ey_value_t *accumulator, ey_ex
                                 .operands = {left, right, accumulator}});
 }
 
+// "0 <= x and x < size" as one unsigned comparison, or NULL if `expr` is no such test of a scalar.
+static ey_value_t *lower_range_test(ey_lowering_t *lowering, ey_expr_t expr) {
+  ey_graph_t *graph = lowering->graph;
+  ey_kernel_t *kernel = lowering->kernel;
+  if (!lowering->cpu || expr->op != EY_OP_and || expr->operands[0]->kind != EY_EXPR_CONDITION ||
+      expr->operands[1]->kind != EY_EXPR_CONDITION || ey_expr_uses(expr, lowering->lane))
+    return NULL;
+  ey_index_t x = expr->operands[0]->indices[0];
+  ey_index_t size = ey_index_offset(graph, ey_index_add(graph, x, expr->operands[1]->indices[0]), 1);
+  if (size->axes.count || x->has_values || size->has_values || size->low < 0) return NULL;
+  ey_value_t *position = ey_k_cast(kernel, ey_lower_index(lowering, x), EY_U64);
+  return ey_k_binary(kernel, EY_OP_lt, position,
+                     ey_k_cast(kernel, ey_lower_index(lowering, size), EY_U64));
+}
+
 static ey_value_t *lower_op(ey_lowering_t *lowering, ey_expr_t expr) {
+  ey_value_t *test = lower_range_test(lowering, expr);
+  if (test) return test;
   if (expr->op == EY_OP_add && lowering->fuses_all_products)
     return ey_lower_sum(lowering, ey_lower(lowering, expr->operands[0]), expr->operands[1]);
   if (expr->op == EY_OP_cast && expr->dtype == EY_I32 && expr->operands[0]->kind == EY_EXPR_INDEX)

@@ -73,7 +73,10 @@ EY_VECTOR_TYPES(f32) EY_VECTOR_TYPES(f64)
 
 // Arithmetic rather than a choice, which compilers would turn into a branch for every row.
 EY_INLINE void *ey_or_zeros(const void *pointer, i32 is_valid) {
-  return (void *)((u64)ey_zeros + (((u64)pointer - (u64)ey_zeros) & -(u64)is_valid));
+  void *chosen = (void *)((u64)ey_zeros + (((u64)pointer - (u64)ey_zeros) & -(u64)is_valid));
+  // If gcc saw that the rows share a base, it would add that again at every step.
+  __asm__("" : "+r"(chosen));
+  return chosen;
 }
 
 EY_INLINE void ey_copy_bytes(u8 *target, const u8 *source, i64 count) {
