@@ -330,3 +330,14 @@ def test_a_gathered_bias_is_worked_out_while_compiling(eyrie):
     )
     assert "ey_exp" not in eyrie.generated_c(model).split("ey_kernel_0")[1]
     check(eyrie, model, [floats(2, 64, 64, 8)], targets=["cpu"])
+
+
+def test_a_lone_filter_runs_along_the_image(eyrie):
+    model = with_constants(
+        """g (float[1, 4, h, w] x) => (float[1, 1, h, w] y) {
+        a = Conv(x, first)  y = Conv <pads = [1, 1, 1, 1]> (a, second) }""",
+        first=floats(16, 4, 1, 1),
+        second=floats(1, 16, 3, 3),
+    )
+    assert "Dx16xD" in eyrie("dump", eyrie.compile(model)).stdout
+    check(eyrie, model, [floats(1, 4, 1, 1)], [floats(1, 4, 5, 45)], targets=["cpu"])

@@ -29,33 +29,41 @@ static int dimension_along(ey_graph_t *graph, ey_expr_t load, ey_index_t axis) {
   return found;
 }
 
+// `filter` is NULL if there is only one.
 static bool has_few_filters(const ey_cpu_t *cpu, const ey_contraction_t *convolution,
                             ey_index_t width, ey_index_t filter) {
+  if (filter ? ey_expr_uses(convolution->lhs, filter) || ey_extent(filter)->high > cpu->lanes / 2
+             : ey_reuses_data(convolution) ||
+                   convolution->rhs->axes.count > convolution->sum->index_count)
+    return false;
   return convolution->rhs->is_constant && convolution->sum->dtype == EY_F32 &&
          ey_is_op(convolution->sum->operands[0], EY_OP_mul) &&
-         convolution->lhs->kind == EY_EXPR_LOAD && !ey_expr_uses(convolution->lhs, filter) &&
-         !ey_expr_uses(convolution->rhs, width) && ey_extent(filter)->high <= cpu->lanes / 2 &&
+         convolution->lhs->kind == EY_EXPR_LOAD && !ey_expr_uses(convolution->rhs, width) &&
          ey_estimate(ey_extent(width)) >= (int64_t)LEAST_ROW_VECTORS * cpu->lanes;
 }
 
 static ey_expr_t along_rows(ey_graph_t *graph, void *cpu, ey_node_t *node, ey_expr_t body) {
   ey_contraction_t found;
   ey_indices_t axes = ey_axes(graph, node->shape);
-  int last = axes.count - 1;
-  if (last < 1 || node->is_constant || node->unrolled_axes || ey_is_int(node->shape.at[last], 1) ||
-      !ey_find_matmul(graph, body, &found) ||
-      !has_few_filters(cpu, &found, axes.at[last - 1], axes.at[last]))
+  int at_width = axes.count - 1;
+  while (at_width >= 0 && ey_is_int(node->shape.at[at_width], 1)) at_width--;
+  if (at_width < 0 || node->is_constant || node->unrolled_axes ||
+      !ey_find_contraction(graph, body, &found))
     return body;
+  ey_index_t filter = ey_expr_uses(found.rhs, axes.at[at_width]) ? axes.at[at_width--] : NULL;
+  if (at_width < 0 || !has_few_filters(cpu, &found, axes.at[at_width], filter)) return body;
   ey_node_t *image = found.lhs->node;
-  int width = dimension_along(graph, found.lhs, axes.at[last - 1]);
+  int width = dimension_along(graph, found.lhs, axes.at[at_width]);
   double products = ey_estimate_product(node->shape) * ey_estimate_steps(found.sum);
-  if (width < 0 || products < LEAST_USES * ey_estimate_product(image->shape)) return body;
+  if (width < 0 || (!filter && width == image->shape.count - 1) ||
+      products < LEAST_USES * ey_estimate_product(image->shape))
+    return body;
   ey_indices_t pixel = ey_axes(graph, image->shape);
   ey_node_t *planes =
       ey_compute_over(graph, ey_moved_last(pixel, width), ey_load(graph, image, pixel));
   ey_expr_t load = ey_load_if(graph, planes, ey_moved_last(ey_expr_indices(found.lhs), width),
                               ey_guard_of(found.lhs));
-  axes = ey_moved_last(axes, last - 1);
+  axes = ey_moved_last(axes, at_width);
   return ey_load(graph, ey_compute_over(graph, axes, ey_replace(graph, body, found.lhs, load)),
                  axes);
 }
