@@ -175,7 +175,8 @@ static ey_value_t *lower_range_test(ey_lowering_t *lowering, ey_expr_t expr) {
       expr->operands[1]->kind != EY_EXPR_CONDITION || ey_expr_uses(expr, lowering->lane))
     return NULL;
   ey_index_t x = expr->operands[0]->indices[0];
-  ey_index_t size = ey_index_offset(graph, ey_index_add(graph, x, expr->operands[1]->indices[0]), 1);
+  ey_index_t size =
+      ey_index_offset(graph, ey_index_add(graph, x, expr->operands[1]->indices[0]), 1);
   if (size->axes.count || x->has_values || size->has_values || size->low < 0) return NULL;
   ey_value_t *position = ey_k_cast(kernel, ey_lower_index(lowering, x), EY_U64);
   return ey_k_binary(kernel, EY_OP_lt, position,

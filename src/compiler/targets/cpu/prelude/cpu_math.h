@@ -64,22 +64,16 @@ EY_INLINE vf32 ey_log_vf32(vf32 x) {
   return (vf32)(EY_SELECT(vi32, x < __builtin_inff(), sum, x) | (x < 0.0f));
 }
 
-// Below 0.55, the [5/4] Pade approximant. Above, its rounding errors would show, and 1 - 2 / (e^2x
-// + 1) no longer cancels.
+// t / (t + 2) for t = e^2x - 1. Near 0, that is put into t / 2 * (1 - tanh x), which damps its
+// errors.
 EY_INLINE vf32 ey_tanh_vf32(vf32 x) {
-  vf32 size = ey_abs_vf32(x), square = x * x;
-  vf32 doubled = ey_lesser(EY_F(20.0f), size + size);
-  vf32 shifted = ey_fma_vf32(doubled, EY_F(1.44269504f), EY_F(EY_ROUNDER));
-  vf32 power = (vf32)(((vi32)shifted + 127) << 23);
-  vf32 growth_and_one =
-      ey_fma_vf32(ey_expm1_of_remainder(doubled, shifted - EY_ROUNDER), power, power + 1.0f);
-  vf32 above = square * size * ey_fma_vf32(square, EY_F(0.0148148148f), EY_F(0.333333333f));
-  vf32 below = ey_fma_vf32(square, EY_F(0.0158730159f), EY_F(0.444444444f));
-  EY_HORNER(below, square, 1.0f);
-  vi32 is_small = size < 0.55f;
-  vf32 loss = EY_SELECT(vf32, is_small, above, EY_F(2.0f)) /
-              EY_SELECT(vf32, is_small, below, growth_and_one);
-  vf32 result = EY_SELECT(vf32, is_small, size, EY_F(1.0f)) - loss;
+  vf32 size = ey_abs_vf32(x), doubled = ey_lesser(EY_F(20.0f), size + size);
+  vf32 shifted = ey_fma_vf32(doubled, EY_F(1.44269504f), EY_F(EY_ROUNDER + 127));
+  vf32 power = (vf32)((vi32)shifted << 23);
+  vf32 rest = ey_expm1_of_remainder(doubled, shifted - (EY_ROUNDER + 127));
+  vf32 growth = ey_fma_vf32(rest, power, power - 1.0f), half = growth * 0.5f;
+  vf32 ratio = growth / (growth + 2.0f);
+  vf32 result = EY_SELECT(vf32, size < 0.55f, ey_fma_vf32(-half, ratio, half), ratio);
   return (vf32)((vi32)result | ((vi32)x ^ (vi32)size));
 }
 
