@@ -3,7 +3,8 @@
 #   make           build/eyrie and the libraries
 #   make demo      compile a small trained model and show its predictions
 #   make web       the npm package and its example page, in build/web
-#   make test      all tests
+#   make test      the tests, with a sample of each long sweep
+#   make test-sweeps  the rest of those sweeps
 #   make test-cuda  the CUDA tests; with no GPU, each one compiles its kernels
 #   make test-ports  other processors and systems, under qemu and wine or only compiled
 #   make test-web  WebGPU, and the npm package in Node and Chromium
@@ -36,7 +37,7 @@ PYTHON = .venv/bin/python
 python_packages = .venv/$(1).installed
 endif
 
-.PHONY: all demo web test-build test test-cuda test-ports test-web test-answers test-adoption lint format sanitize soak fuzz conformance-onnx conformance-onnx-models conformance-mlir conformance-pytorch bench bench-pytorch bench-libraries gpu gpu-tests gpu-conformance gpu-products gpu-networks gpu-operators gpu-decoder clean
+.PHONY: all demo web test-build test test-sweeps test-cuda test-ports test-web test-answers test-adoption lint format sanitize soak fuzz conformance-onnx conformance-onnx-models conformance-mlir conformance-pytorch bench bench-pytorch bench-libraries gpu gpu-tests gpu-conformance gpu-products gpu-networks gpu-operators gpu-decoder clean
 
 all:
 	@scripts/install-packages build
@@ -62,7 +63,10 @@ test-build: $(call python_packages,tests)
 
 test: test-build
 	cd $(BUILD) && ctest --output-on-failure --timeout 300 -j 2
-	EYRIE_BUILD=$(BUILD) $(PYTHON) -m pytest -n auto $(PYTEST_FLAGS)
+	EYRIE_BUILD=$(BUILD) $(PYTHON) -m pytest -n auto -m 'not sweep' $(PYTEST_FLAGS)
+
+test-sweeps: test-build
+	EYRIE_BUILD=$(BUILD) $(PYTHON) -m pytest -n auto -m sweep $(PYTEST_FLAGS)
 
 test-cuda: test-build
 	EYRIE_BUILD=$(BUILD) EYRIE_COMPILE_CUDA=1 $(PYTHON) -m pytest -n auto -k cuda $(PYTEST_FLAGS)

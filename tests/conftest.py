@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 
 import pytest
 
@@ -7,6 +8,23 @@ pytest.register_assert_rewrite("support")
 
 from support import models, vulkan  # noqa: E402
 from support.command import Eyrie  # noqa: E402
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks as `sweep` those cases of a `sampled` test that `make test` leaves out."""
+    seen = Counter()
+    for item in items:
+        if not (mark := item.get_closest_marker("sampled")):
+            continue
+        stride, *slow = mark.args
+        named = tuple(value for value in slow if value in map(str, item.callspec.params.values()))
+        if slow and not named:
+            continue
+        group = item.function, named
+        if not stride or seen[group] % stride:
+            item.add_marker(pytest.mark.sweep)
+        seen[group] += 1
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -54,6 +54,7 @@ def test_heavy_f16_weights_keep_their_special_values(eyrie):
         np.testing.assert_array_equal(eyrie.run(module, [x])[0], expected)
 
 
+@pytest.mark.sampled(4, "generic")
 @for_each_level
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 @pytest.mark.parametrize("is_constant", [True, False])

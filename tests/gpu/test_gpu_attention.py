@@ -53,18 +53,21 @@ def call_of(model, *sizes):
     return inputs, run_onnxruntime(model, inputs)[0]
 
 
+@pytest.mark.sampled(4, "vulkan")
 @pytest.mark.parametrize("spelling", attention.SPELLINGS)
 def test_each_spelling_at_any_length(check, spelling):
     model = attention.model_of(spelling)
     check(model, *(call_of(model, *sizes) for sizes in ((1, 21), (80, 200))))
 
 
+@pytest.mark.sampled(2, "vulkan")
 @pytest.mark.parametrize("sizes", [(128, 128, 64, 64), (33, 70, 40, 24)], ids=str)
 def test_fixed_lengths_and_other_heads(check, sizes):
     model = attention.model_of("one operator", *sizes[2:], *sizes[:2])
     check(model, call_of(model, *sizes))
 
 
+@pytest.mark.sampled(4, "vulkan")
 @pytest.mark.parametrize("head", [(128, 128), (330, 270), (4, 3), ("d", "w")], ids=str)
 def test_heads_that_suit_no_tile_are_taken_in_parts(check, head):
     model = attention.model_of("one operator", *head)
@@ -72,6 +75,7 @@ def test_heads_that_suit_no_tile_are_taken_in_parts(check, head):
     check(model, call_of(model, 70, 90, *sizes))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", [["--target=cuda"], HOPPER], ids=["cuda", "cuda-hopper"])
 def test_wide_heads(eyrie, target):
     gpu.require_nvrtc()
@@ -108,6 +112,7 @@ def banded_call(model, length, gap):
     return inputs, run_onnxruntime(model, inputs)[0]
 
 
+@pytest.mark.sampled(3, "vulkan")
 @pytest.mark.parametrize(
     ("hidden", "is_added"), [(-np.inf, False), (-1e9, False), (np.finfo("f").min, True)]
 )
@@ -120,6 +125,7 @@ def test_hidden_tiles_are_skipped_unless_a_query_sees_nothing(check, hidden, is_
     check(model, *calls)
 
 
+@pytest.mark.sampled(2, "vulkan")
 @pytest.mark.parametrize("head", [16, 64])
 def test_a_constant_mask_is_read_too(check, head):
     model = attention.causal_model(300, head)

@@ -98,6 +98,7 @@ def shared_offsets(source):
     return {"".join(offset) for offset in found}
 
 
+@pytest.mark.sampled(3, "vulkan")
 @pytest.mark.parametrize("target", ["vulkan", "cuda"])
 @pytest.mark.parametrize("rows", [1, 64])
 @pytest.mark.parametrize(
@@ -136,6 +137,7 @@ def test_there_is_one_dispatch_and_no_float_copy(eyrie, request, spelling, bits,
         assert_close(actual, exact.astype(np.float16), 2e-3)
 
 
+@pytest.mark.sampled(3, "vulkan")
 @pytest.mark.parametrize("target", ["vulkan", "cuda", "cpu"])
 @pytest.mark.parametrize("rows", [1, 70])
 @pytest.mark.parametrize(("spelling", "bits"), [("stablehlo", 4), ("linalg", 4), ("linalg", 8)])

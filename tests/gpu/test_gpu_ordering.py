@@ -22,6 +22,7 @@ def test_a_long_sort_is_stable(on_gpu):
     np.testing.assert_array_equal(call(x), x.argsort(kind="stable"))
 
 
+@pytest.mark.sampled(0, "vulkan")
 def test_a_sort_takes_any_length(on_gpu):
     call, _ = on_gpu(sort_of("int64", "m, n"))
     for shape in (2, 5), (1, 257), (2, 2000), (1, 5000):
@@ -54,6 +55,7 @@ def test_a_comparator_may_have_a_loop(on_gpu):
     np.testing.assert_array_equal(call(x), np.unique(x, axis=0))
 
 
+@pytest.mark.sampled(2, "vulkan")
 @pytest.mark.parametrize("steps", [700, "n"])
 def test_a_scatter_adds_in_order(on_gpu, steps):
     call, dispatches = on_gpu(

@@ -32,6 +32,7 @@ CASES = {
 }
 
 
+@pytest.mark.sampled(2, "vulkan")
 @pytest.mark.parametrize("case", CASES)
 def test_whole_numbers_stay_exact(on_gpu, case):
     model = model_of(*CASES[case])

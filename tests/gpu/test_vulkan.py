@@ -25,6 +25,7 @@ def test_the_driver_keeps_its_rules_under_validation(suite):
     run_program(BUILD / f"tests/{suite}_test", env=os.environ | {"EYRIE_TEST_DEVICE": "vulkan"})
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_graph_agrees_with_onnxruntime(eyrie, seed):

@@ -21,6 +21,7 @@ def test_a_minilm(eyrie):
     check(eyrie, *networks.minilm())
 
 
+@pytest.mark.sweep
 def test_a_four_bit_llama_is_right_and_valid_spirv(eyrie, tmp_path):
     model, inputs = networks.four_bit_llama()
     check(eyrie, model, inputs, flags=[f"--iree-hal-dump-executable-intermediates-to={tmp_path}"])
@@ -30,6 +31,7 @@ def test_a_four_bit_llama_is_right_and_valid_spirv(eyrie, tmp_path):
         run_program(require("spirv-val"), "--target-env", "vulkan1.2", shader)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "case", random.Random(3).sample(onnx_cases.find_cases(), 16), ids=lambda case: case.name
 )

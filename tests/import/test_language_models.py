@@ -1,7 +1,6 @@
 """Folders of safetensors and GGUF files. tests/adoption has each architecture."""
 
 import json
-import os
 
 import gguf
 import numpy as np
@@ -18,7 +17,6 @@ from support.targets import device_of, require_target
 WEIGHTS = seeded_weights()
 TOKENS = np.random.default_rng(0).integers(0, CONFIG["vocab_size"], (2, 300))
 INTERPRETED = ["--target=vmvx", "--check-passes"]
-slow = pytest.mark.skipif(not os.environ.get("EYRIE_SLOW"), reason="EYRIE_SLOW is not set")
 
 
 def stored_bytes(eyrie, module):
@@ -181,7 +179,7 @@ def prompt_then_steps(model):
     return np.concatenate([model(part, part.shape[1]).logits[0] for part in parts])
 
 
-@pytest.mark.parametrize("target", ["vmvx", pytest.param("cpu", marks=slow)])
+@pytest.mark.parametrize("target", ["vmvx", pytest.param("cpu", marks=pytest.mark.sweep)])
 def test_blocks_keep_their_values_and_their_size(eyrie, target):
     expected = in_blocks(path := eyrie.path(".gguf"))
     module = eyrie.compile(path, f"--target={target}")
@@ -191,8 +189,8 @@ def test_blocks_keep_their_values_and_their_size(eyrie, target):
 
 @pytest.mark.parametrize(
     ("turn", "level"),
-    [(0, "host"), pytest.param(0, "generic", marks=slow)]
-    + [pytest.param(turn, "host", marks=slow) for turn in range(1, 8)],
+    [(0, "host"), pytest.param(0, "generic", marks=pytest.mark.sweep)]
+    + [pytest.param(turn, "host", marks=pytest.mark.sweep) for turn in range(1, 8)],
 )
 def test_blocks_are_multiplied_in_integers_when_asked(eyrie, turn, level):
     expected = in_blocks(path := eyrie.path(".gguf"), turn)
@@ -202,7 +200,7 @@ def test_blocks_are_multiplied_in_integers_when_asked(eyrie, turn, level):
     assert stored_bytes(eyrie, module) < path.stat().st_size * 1.03
 
 
-@slow
+@pytest.mark.sweep
 @pytest.mark.parametrize("turn", [0, 3])
 @pytest.mark.parametrize(("precision", "bits"), [("f16", 11), ("bf16", 8)])
 def test_blocks_on_cuda_tensor_cores(eyrie, turn, precision, bits):
@@ -217,7 +215,7 @@ def test_blocks_on_cuda_tensor_cores(eyrie, turn, precision, bits):
         assert relative_error(logits[-1], expected) < 16 * 2**-bits
 
 
-@slow
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["vulkan", "cuda"])
 def test_blocks_on_a_gpu(eyrie, target):
     require_target(target)

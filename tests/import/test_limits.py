@@ -90,6 +90,7 @@ EXCESSES = {
 }
 
 
+@pytest.mark.sampled(0, "mlir inlining", "onnx inlining")
 @pytest.mark.parametrize("excess", EXCESSES)
 def test_an_excess_is_refused_by_name_within_4_gb_and_20_seconds(eyrie, excess):
     model, cause = EXCESSES[excess]

@@ -78,6 +78,7 @@ def assert_same(actual, expected, mode):
     )
 
 
+@pytest.mark.sampled(3, "vulkan")
 @pytest.mark.parametrize("target", ["cpu", "vmvx", "vulkan"])
 @pytest.mark.parametrize(
     ("wide", "narrow"),
@@ -101,6 +102,7 @@ def test_truncation(eyrie, target, wide, narrow):
         )
 
 
+@pytest.mark.sampled(5, "vulkan")
 @pytest.mark.parametrize("target", ["cpu", "vmvx", "vulkan"])
 @pytest.mark.parametrize("name", ["f16", "f32", "f64"])
 @pytest.mark.parametrize("operation", ARITHMETIC)

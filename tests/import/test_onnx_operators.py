@@ -327,6 +327,7 @@ def test_index_out_of_range_is_an_error(eyrie, index):
     assert "OUT_OF_RANGE" in message and "Gather" in message
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("length", "dynamic"), [(400, ()), (1024, ()), (97, ()), (2 * 67, ()), (1, (1,)), (100, (1,))]
 )

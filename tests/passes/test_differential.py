@@ -63,6 +63,7 @@ def explain(model, samples, failure):
     return f"{onnx.helper.printable_graph(model.graph)}\n{constants}\ninputs {shapes}\n{failure}"
 
 
+@pytest.mark.sampled(5, "cpu", *NEEDED_FEATURES)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize(("configuration", "seed"), list(cases()))
 def test_random_graph_agrees_with_onnxruntime(eyrie, configuration, seed):

@@ -82,6 +82,7 @@ def run(eyrie, target, nodes, x):
     return eyrie.run(module, [x], f"--device={device_of(target)}")[0]
 
 
+@pytest.mark.sampled(3, "vulkan")
 @pytest.mark.parametrize(
     ("target", "name"),
     [(target, name) for target in TARGETS for name in CASES]

@@ -30,6 +30,7 @@ def check(eyrie, cases, flags, device="local-sync", folds=False):
         pytest.fail("\n".join(problems), pytrace=False)
 
 
+@pytest.mark.sampled(4, "vulkan")
 @pytest.mark.parametrize("group", GROUPS)
 @pytest.mark.parametrize("target", TARGETS)
 def test_each_target_is_right(eyrie, target, group):
@@ -62,6 +63,7 @@ def test_kernels_sweep_past_two_to_the_31(eyrie, target, case):
     check(eyrie, [case], [f"--target={target}"], device_of(target))
 
 
+@pytest.mark.sampled(0, "vmvx", "vulkan")
 @pytest.mark.parametrize("target", TARGETS)
 def test_an_input_is_read_past_two_to_the_31(eyrie, target):
     """The elements have 4 bits, since some Vulkan devices have no buffer of over 2 GB."""

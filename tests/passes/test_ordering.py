@@ -38,6 +38,7 @@ def expect_top(results, x, k, largest=True, axis=-1):
     np.testing.assert_array_equal(results[0], np.take_along_axis(x, order, axis))
 
 
+@pytest.mark.sampled(6, "vulkan")
 @on_each_target
 @pytest.mark.parametrize(
     ("dtype", "length", "k", "largest"),
@@ -56,6 +57,7 @@ def test_top_k_is_stable_for_each_algorithm(eyrie, target, dtype, length, k, lar
     expect_top(compiled(eyrie, target, model)(x), x, k, largest)
 
 
+@pytest.mark.sampled(0, "vulkan")
 @on_each_target
 def test_wide_keys_are_sorted_whatever_their_range(eyrie, target):
     model, _ = one_node("TopK", Given(integers(0, 1, 2, 700)), [700], outputs=2)
@@ -65,6 +67,7 @@ def test_wide_keys_are_sorted_whatever_their_range(eyrie, target):
         expect_top(run(x), x, 700)
 
 
+@pytest.mark.sampled(0, "vulkan")
 @on_each_target
 def test_top_k_takes_any_count_of_any_length(eyrie, target):
     model, _ = one_node("TopK", Given(floats(1, 1), 0, 1), Given([1]), outputs=2, axis=0)
@@ -76,6 +79,7 @@ def test_top_k_takes_any_count_of_any_length(eyrie, target):
         expect_top(run(x, np.int64([37])), x, 37, axis=0)
 
 
+@pytest.mark.sampled(0, "vulkan")
 @on_each_target
 def test_compress_keeps_order_at_any_density(eyrie, target):
     model, _ = one_node("Compress", Given(floats(1), 0), Given([True], 0))
@@ -85,6 +89,7 @@ def test_compress_keeps_order_at_any_density(eyrie, target):
         np.testing.assert_array_equal(run(x, mask)[0], x[mask])
 
 
+@pytest.mark.sampled(0, "vulkan")
 @pytest.mark.parametrize(("target", "is_centred"), [("cpu", 1), *((x, 0) for x in TARGETS)])
 def test_suppression_keeps_what_onnx_runtime_keeps(eyrie, target, is_centred):
     def inputs(count, most, threshold):

@@ -6,6 +6,7 @@ from support.command import require
 from support.ranks import LAUNCHERS, PROGRAM, launch
 
 
+@pytest.mark.sampled(2, "mpich")
 @pytest.mark.parametrize("ranks", [2, 3])
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_every_collective_gives_the_right_result(launcher, ranks):
