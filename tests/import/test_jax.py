@@ -183,7 +183,7 @@ def test_a_foreign_call_needs_a_host_function_of_its_name(eyrie):
         return jax.ffi.ffi_call("my_norm", jax.ShapeDtypeStruct(x.shape, x.dtype))(x, scale=2.0)
 
     module = eyrie.compile(lower(call, random(3)), "--target=vmvx")
-    assert b'{"scale":2}' in module.read_bytes()
+    assert b'{"scale":2.0000000000000000e+00}' in module.read_bytes()
     assert "my_norm" in eyrie.error("run", f"--module={module}", "--input=3xf32=1")
 
 

@@ -15,7 +15,7 @@ import onnx
 import pytest
 
 from support import models
-from support.command import run_program
+from support.command import require, run_program
 from support.package import FOLDER, compiled, ey
 from support.reference import assert_close
 
@@ -259,6 +259,29 @@ def test_a_call_in_flight_ends_before_the_interpreter_does(tmp_path):
         future = eyrie.load("m.eyr", host_functions={"test.Scale": slow}).call_async([1])"""
     options = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(FOLDER)}, "timeout": 60}
     assert run_program(sys.executable, "-c", script, **options) == "2.0\n"
+
+
+FOREIGN_CALL = """func.func @main(%x: tensor<1xf32>) -> tensor<1xf32> {
+  %y = stablehlo.custom_call @test.Scale(%x) {mhlo.backend_config = {factors = [0.5, 2.0]}}
+    : (tensor<1xf32>) -> tensor<1xf32>
+  return %y : tensor<1xf32>
+}"""
+CUSTOM_NODE = """<ir_version: 10, opset_import: ["test" : 1]>
+    g (float[1] x) => (float[1] y) { y = test.Scale<factors = [0.5, 2.0]>(x) }"""
+
+
+@pytest.mark.parametrize("source", [FOREIGN_CALL, CUSTOM_NODE], ids=["mlir", "onnx"])
+def test_a_host_function_gets_floats_under_a_locale_with_a_decimal_comma(eyrie, tmp_path, source):
+    require("/usr/share/i18n/locales/de_DE")
+    run_program("localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "comma")
+    script = """if True:
+        import locale, sys, eyrie
+        locale.setlocale(locale.LC_NUMERIC, "comma")
+        functions = {"test.Scale": lambda x, factors: print(factors) or x}
+        eyrie.compile(sys.argv[1], flags=["--target=vmvx"], host_functions=functions)([1])"""
+    environment = {**os.environ, "PYTHONPATH": str(FOLDER), "LOCPATH": str(tmp_path)}
+    printed = run_program(sys.executable, "-c", script, eyrie.source(source), env=environment)
+    assert printed == "[0.5, 2.0]\n"
 
 
 def test_other_threads_run_during_a_call():

@@ -3,26 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "compiler/import/json.h"
 #include "compiler/import/onnx/call.h"
-
-static void append_json_string(ey_text_t *text, const char *string) {
-  ey_text_printf(text, "\"");
-  for (const unsigned char *next = (const unsigned char *)string; *next; next++) {
-    if (*next < ' ' || *next == '"' || *next == '\\')
-      ey_text_printf(text, "\\u%04x", *next);
-    else
-      ey_text_append(text, next, 1);
-  }
-  ey_text_printf(text, "\"");
-}
-
-// JSON has no spelling for the values that are not finite, so these are Python's.
-static void append_json_float(ey_text_t *text, float value) {
-  if (isfinite(value))
-    ey_text_printf(text, "%.9g", (double)value);
-  else
-    ey_text_printf(text, "%s", isnan(value) ? "NaN" : value < 0 ? "-Infinity" : "Infinity");
-}
 
 static void append_json_value(ey_text_t *text, const ey_onnx_attribute_t *attribute) {
   int count =
@@ -34,9 +16,9 @@ static void append_json_value(ey_text_t *text, const ey_onnx_attribute_t *attrib
     if (i < attribute->integers.count)
       ey_text_printf(text, "%" PRId64, attribute->integers.items[i]);
     else if (i < attribute->floats.count)
-      append_json_float(text, attribute->floats.items[i]);
+      ey_append_json_number(text, attribute->floats.items[i]);
     else
-      append_json_string(text, attribute->strings.items[i]);
+      ey_append_json_string(text, attribute->strings.items[i]);
   }
   if (is_list) ey_text_printf(text, "]");
 }
@@ -51,7 +33,7 @@ static const char *attributes_as_json(ey_graph_t *graph, const ey_onnx_call_t *c
               "attribute \"%s\" is a tensor or a graph, which a host function cannot be given",
               attribute->name);
     if (i) ey_text_printf(&text, ",");
-    append_json_string(&text, attribute->name);
+    ey_append_json_string(&text, attribute->name);
     ey_text_printf(&text, ":");
     append_json_value(&text, attribute);
   }

@@ -2,26 +2,19 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "compiler/import/json.h"
 #include "compiler/import/mlir/dialects/dialects.h"
 
 enum { MAX_JSON_DEPTH = 8 };
-
-static void append_string(ey_text_t *json, const char *text) {
-  ey_text_printf(json, "\"");
-  for (; *text; text++)
-    ey_text_printf(json, (uint8_t)*text < ' ' || *text == '"' || *text == '\\' ? "\\u%04x" : "%c",
-                   *text);
-  ey_text_printf(json, "\"");
-}
 
 static void append_json(ey_graph_t *graph, ey_text_t *json, const ey_mlir_item_t *item, int depth) {
   if (item->kind == EY_MLIR_INTEGER) {
     ey_text_printf(json, "%" PRId64, item->integer);
   } else if (item->kind == EY_MLIR_FLOAT && isfinite(item->real)) {
-    ey_text_printf(json, "%.17g", item->real);
+    ey_append_json_number(json, item->real);
   } else if (item->kind == EY_MLIR_STRING || item->kind == EY_MLIR_WORD ||
              item->kind == EY_MLIR_SYMBOL) {
-    append_string(json, item->text);
+    ey_append_json_string(json, item->text);
   } else if (item->kind == EY_MLIR_GROUP && depth < MAX_JSON_DEPTH) {
     bool is_object =
         item->first ? item->first->key && item->first->key != item->first->text : !depth;
@@ -30,7 +23,7 @@ static void append_json(ey_graph_t *graph, ey_text_t *json, const ey_mlir_item_t
     for (const ey_mlir_item_t *inner = item->first; inner; inner = inner->next) {
       if (inner->kind == EY_MLIR_TYPE || (is_object && !inner->key)) continue;
       if (json->length > start) ey_text_printf(json, ",");
-      if (is_object) append_string(json, inner->key);
+      if (is_object) ey_append_json_string(json, inner->key);
       if (is_object) ey_text_printf(json, ":");
       append_json(graph, json, inner, depth + 1);
     }
