@@ -1,4 +1,6 @@
 #include "compiler/ops/loops.h"
+#include "compiler/ops/indexing.h"
+#include "compiler/ops/views.h"
 
 // The carried values begin with these.
 enum { CONDITION, COUNTER, FIRST_VALUE };
@@ -37,4 +39,25 @@ void ey_loop_end(ey_graph_t *graph, const ey_loop_t *loop, ey_node_t **values) {
   ey_node_t *node = ey_while(graph, loop->initial.items, loop->body);
   node->is_counted = true;
   for (int i = 0; i < value_count; i++) values[i] = ey_result(graph, node, FIRST_VALUE + i);
+}
+
+ey_node_t *ey_recur(ey_graph_t *graph, ey_recurrence_t *recurrence, ey_node_t *inputs) {
+  ey_index_t length = inputs->shape.at[0], zero = ey_int(graph, 0);
+  ey_node_t **states = recurrence->states;
+  if (ey_is_int(length, 1)) {
+    recurrence->advance(graph, recurrence->context, ey_take(graph, inputs, 0, zero), states);
+    return ey_unsqueeze(graph, states[0], ey_axis_bit(0));
+  }
+  ey_indices_t shape = ey_indices_insert(graph, states[0]->shape, 0, length);
+  ey_node_t *values[] = {ey_zeros(graph, states[0]->dtype, shape), states[0], states[1]};
+  ey_loop_t loop = ey_loop_begin(graph, length, values, 1 + recurrence->state_count);
+  ey_index_t time = recurrence->runs_backward
+                        ? ey_index_sub(graph, ey_index_offset(graph, length, -1), loop.step)
+                        : loop.step;
+  recurrence->advance(graph, recurrence->context, ey_take(graph, inputs, 0, time), values + 1);
+  values[0] = ey_overwrite(graph, values[0], ey_unsqueeze(graph, values[1], ey_axis_bit(0)),
+                           EY_INDICES(time, zero, zero));
+  ey_loop_end(graph, &loop, values);
+  for (int i = 0; i < recurrence->state_count; i++) states[i] = values[1 + i];
+  return values[0];
 }

@@ -44,6 +44,14 @@ ey_index_t ey_windows_extent(ey_graph_t *graph, const ey_window_axis_t *axis, ey
   return ey_tidy_size(graph, ey_index_positive_part(graph, size));
 }
 
+void ey_round_windows_up(ey_graph_t *graph, ey_window_axis_t *axis, ey_index_t size) {
+  ey_index_t starts = ey_index_add(graph, size, axis->before);
+  axis->after = ey_index_offset(graph, axis->after, axis->stride - 1);
+  ey_index_t count = ey_index_min(graph, ey_window_count(graph, axis, size),
+                                  ey_index_ceil_div(graph, starts, ey_int(graph, axis->stride)));
+  axis->after = ey_index_sub(graph, ey_covered_size(graph, axis, count), starts);
+}
+
 ey_sliding_t ey_slide(ey_graph_t *graph, ey_indices_t shape, const ey_window_t *window) {
   int first = shape.count - window->count;
   for (int i = 0; i < window->count; i++)

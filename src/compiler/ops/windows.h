@@ -24,6 +24,8 @@ ey_index_t ey_window_count(ey_graph_t *graph, const ey_window_axis_t *axis, ey_i
 // The size that exactly holds `count` windows, and the same with the padding taken off.
 ey_index_t ey_covered_size(ey_graph_t *graph, const ey_window_axis_t *axis, ey_index_t count);
 ey_index_t ey_windows_extent(ey_graph_t *graph, const ey_window_axis_t *axis, ey_index_t count);
+// Sets the padding after so that a last window may overhang the padding, but not start in it.
+void ey_round_windows_up(ey_graph_t *graph, ey_window_axis_t *axis, ey_index_t size);
 
 // What it takes to write any reduction over windows.
 typedef struct {

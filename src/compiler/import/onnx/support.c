@@ -6,23 +6,9 @@
 #include "compiler/import/refusals.h"
 
 static const ey_onnx_operator_t *const families[] = {
-    ey_onnx_activation_operators, ey_onnx_arithmetic_operators,
-    ey_onnx_attention_operators,  ey_onnx_block_operators,
-    ey_onnx_classical_operators,  ey_onnx_control_operators,
-    ey_onnx_creation_operators,   ey_onnx_experimental_operators,
-    ey_onnx_expert_operators,     ey_onnx_fused_attention_operators,
-    ey_onnx_gating_operators,     ey_onnx_grouped_attention_operators,
-    ey_onnx_indexing_operators,   ey_onnx_matrix_operators,
-    ey_onnx_ngram_operators,      ey_onnx_normalisation_operators,
-    ey_onnx_packing_operators,    ey_onnx_preprocessing_operators,
-    ey_onnx_quantised_operators,  ey_onnx_random_operators,
-    ey_onnx_recurrent_operators,  ey_onnx_reduction_operators,
-    ey_onnx_resize_operators,     ey_onnx_sampling_operators,
-    ey_onnx_sequence_operators,   ey_onnx_shape_operators,
-    ey_onnx_signal_operators,     ey_onnx_slicing_operators,
-    ey_onnx_sorting_operators,    ey_onnx_suppression_operators,
-    ey_onnx_stateful_operators,   ey_onnx_support_vector_operators,
-    ey_onnx_tree_operators,       ey_onnx_window_operators,
+#define EY_ONNX_FAMILY(name) ey_onnx_##name##_operators,
+#include "compiler/import/onnx/operators/families.def"
+#undef EY_ONNX_FAMILY
 };
 
 // By the start of the qualified name.

@@ -4,41 +4,9 @@
 #include "compiler/import/onnx/call.h"
 #include "compiler/ops/windows.h"
 
-// Each table ends with a row of zeros.
-extern const ey_onnx_operator_t ey_onnx_activation_operators[];
-extern const ey_onnx_operator_t ey_onnx_arithmetic_operators[];
-extern const ey_onnx_operator_t ey_onnx_attention_operators[];
-extern const ey_onnx_operator_t ey_onnx_block_operators[];
-extern const ey_onnx_operator_t ey_onnx_classical_operators[];
-extern const ey_onnx_operator_t ey_onnx_control_operators[];
-extern const ey_onnx_operator_t ey_onnx_creation_operators[];
-extern const ey_onnx_operator_t ey_onnx_experimental_operators[];
-extern const ey_onnx_operator_t ey_onnx_expert_operators[];
-extern const ey_onnx_operator_t ey_onnx_fused_attention_operators[];
-extern const ey_onnx_operator_t ey_onnx_gating_operators[];
-extern const ey_onnx_operator_t ey_onnx_grouped_attention_operators[];
-extern const ey_onnx_operator_t ey_onnx_indexing_operators[];
-extern const ey_onnx_operator_t ey_onnx_matrix_operators[];
-extern const ey_onnx_operator_t ey_onnx_ngram_operators[];
-extern const ey_onnx_operator_t ey_onnx_normalisation_operators[];
-extern const ey_onnx_operator_t ey_onnx_packing_operators[];
-extern const ey_onnx_operator_t ey_onnx_preprocessing_operators[];
-extern const ey_onnx_operator_t ey_onnx_quantised_operators[];
-extern const ey_onnx_operator_t ey_onnx_random_operators[];
-extern const ey_onnx_operator_t ey_onnx_recurrent_operators[];
-extern const ey_onnx_operator_t ey_onnx_reduction_operators[];
-extern const ey_onnx_operator_t ey_onnx_resize_operators[];
-extern const ey_onnx_operator_t ey_onnx_sampling_operators[];
-extern const ey_onnx_operator_t ey_onnx_sequence_operators[];
-extern const ey_onnx_operator_t ey_onnx_shape_operators[];
-extern const ey_onnx_operator_t ey_onnx_signal_operators[];
-extern const ey_onnx_operator_t ey_onnx_slicing_operators[];
-extern const ey_onnx_operator_t ey_onnx_sorting_operators[];
-extern const ey_onnx_operator_t ey_onnx_suppression_operators[];
-extern const ey_onnx_operator_t ey_onnx_stateful_operators[];
-extern const ey_onnx_operator_t ey_onnx_support_vector_operators[];
-extern const ey_onnx_operator_t ey_onnx_tree_operators[];
-extern const ey_onnx_operator_t ey_onnx_window_operators[];
+#define EY_ONNX_FAMILY(name) extern const ey_onnx_operator_t ey_onnx_##name##_operators[];
+#include "compiler/import/onnx/operators/families.def"
+#undef EY_ONNX_FAMILY
 
 // An activation function, with parameters that are NaN where the default applies.
 typedef struct {

@@ -144,15 +144,6 @@ static ey_indices_t kernel_shape(ey_graph_t *graph, ey_onnx_call_t *call, ey_nod
   return ey_static_shape(graph, sizes.at, sizes.count);
 }
 
-// With ceil_mode a last window may overhang the padding, but may not start in it.
-static void round_windows_up(ey_graph_t *graph, ey_window_axis_t *axis, ey_index_t size) {
-  ey_index_t starts = ey_index_add(graph, size, axis->before);
-  axis->after = ey_index_offset(graph, axis->after, axis->stride - 1);
-  ey_index_t count = ey_index_min(graph, ey_window_count(graph, axis, size),
-                                  ey_index_ceil_div(graph, starts, ey_int(graph, axis->stride)));
-  axis->after = ey_index_sub(graph, ey_covered_size(graph, axis, count), starts);
-}
-
 // ONNX Runtime rounds the number of strides towards zero, so a window that overhangs the whole axis
 // by less than a stride still counts. Models that shrink an image to one row rely on that.
 static void keep_lone_window(ey_graph_t *graph, ey_window_axis_t *axis, ey_index_t size) {
@@ -169,7 +160,7 @@ static ey_window_t pooling_window(ey_graph_t *graph, ey_onnx_call_t *call, ey_no
     ey_window_axis_t *axis = &window.at[i];
     ey_require_at_most(graph, ey_int(graph, 1 - 2 * axis->stride),
                        room_to_slide(graph, axis, x->shape.at[2 + i]), oversized_window);
-    (rounds_up ? round_windows_up : keep_lone_window)(graph, axis, x->shape.at[2 + i]);
+    (rounds_up ? ey_round_windows_up : keep_lone_window)(graph, axis, x->shape.at[2 + i]);
   }
   return window;
 }

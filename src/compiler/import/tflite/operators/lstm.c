@@ -128,14 +128,14 @@ static ey_node_t *run_lstm(ey_graph_t *graph, ey_lstm_t *lstm) {
   ey_index_t units = ey_tflite_optional(call, projection)
                          ? ey_tflite_ranked_input(call, projection, 2, 2)->shape.at[0]
                          : lstm->cells;
-  ey_tflite_recurrence_t recurrence = {
+  ey_recurrence_t recurrence = {
       is_integer ? ey_lstm_advance_integers : advance_floats,
       lstm,
       2,
       {ey_tflite_state_input(call, lstm->output_state, x->shape.at[1], units),
        ey_tflite_state_input(call, lstm->output_state + 1, x->shape.at[1], lstm->cells)},
       lstm->runs_backward};
-  ey_node_t *y = ey_tflite_recur(graph, &recurrence, inputs);
+  ey_node_t *y = ey_recur(graph, &recurrence, inputs);
   for (int i = 0; i < 2; i++)
     ey_tflite_update_state(call, lstm->output_state + i, recurrence.states[i]);
   return ey_tflite_like_input(call, y, lstm->is_time_major);

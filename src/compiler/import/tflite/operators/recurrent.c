@@ -1,31 +1,9 @@
-// The loop over time, plain recurrent layers, and SVDF.
+// Plain recurrent layers, SVDF, and the layouts that they share with LSTMs.
 #include "compiler/import/tflite/operators/operators.h"
 #include "compiler/import/tflite/operators/sequences.h"
 #include "compiler/ops/contraction.h"
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/loops.h"
-
-ey_node_t *ey_tflite_recur(ey_graph_t *graph, ey_tflite_recurrence_t *recurrence,
-                           ey_node_t *inputs) {
-  ey_index_t length = inputs->shape.at[0], zero = ey_int(graph, 0);
-  ey_node_t **states = recurrence->states;
-  if (ey_is_int(length, 1)) {
-    recurrence->advance(graph, recurrence->context, ey_take(graph, inputs, 0, zero), states);
-    return ey_unsqueeze(graph, states[0], ey_axis_bit(0));
-  }
-  ey_indices_t shape = ey_indices_insert(graph, states[0]->shape, 0, length);
-  ey_node_t *values[] = {ey_zeros(graph, states[0]->dtype, shape), states[0], states[1]};
-  ey_loop_t loop = ey_loop_begin(graph, length, values, 1 + recurrence->state_count);
-  ey_index_t time = recurrence->runs_backward
-                        ? ey_index_sub(graph, ey_index_offset(graph, length, -1), loop.step)
-                        : loop.step;
-  recurrence->advance(graph, recurrence->context, ey_take(graph, inputs, 0, time), values + 1);
-  values[0] = ey_overwrite(graph, values[0], ey_unsqueeze(graph, values[1], ey_axis_bit(0)),
-                           EY_INDICES(time, zero, zero));
-  ey_loop_end(graph, &loop, values);
-  for (int i = 0; i < recurrence->state_count; i++) states[i] = values[1 + i];
-  return values[0];
-}
 
 ey_node_t *ey_tflite_time_first(const ey_tflite_call_t *call, int position, bool is_time_major) {
   ey_node_t *x = ey_tflite_ranked_input(call, position, 2, 3);
@@ -94,8 +72,8 @@ static ey_node_t *run_rnn(ey_graph_t *graph, const rnn_t *rnn, int input, int au
                                        auxiliary, rnn->dynamic));
   ey_node_t *state =
       ey_tflite_state_input(call, rnn->first + STATE, sums->shape.at[1], sums->shape.at[2]);
-  ey_tflite_recurrence_t recurrence = {advance_rnn, rnn, 1, {state}, runs_backward};
-  ey_node_t *y = ey_tflite_recur(graph, &recurrence, sums);
+  ey_recurrence_t recurrence = {advance_rnn, rnn, 1, {state}, runs_backward};
+  ey_node_t *y = ey_recur(graph, &recurrence, sums);
   ey_tflite_update_state(call, rnn->first + STATE, recurrence.states[0]);
   return ey_tflite_like_input(call, y, rnn->is_time_major);
 }

@@ -1,20 +1,9 @@
-// What recurrent layers share: the loop over time.
+// What recurrent layers share: the layouts of their inputs, states and outputs.
 #pragma once
 
 #include "compiler/import/tflite/layers.h"
+#include "compiler/ops/loops.h"
 
-// One step. It replaces each state by its next value; the first state is also the step's output.
-typedef struct {
-  void (*advance)(ey_graph_t *graph, const void *context, ey_node_t *input, ey_node_t **states);
-  const void *context;
-  int state_count;
-  ey_node_t *states[2];
-  bool runs_backward;
-} ey_tflite_recurrence_t;
-
-// From inputs [time, batch, ...], gives outputs [time, batch, units], and leaves the last states.
-ey_node_t *ey_tflite_recur(ey_graph_t *graph, ey_tflite_recurrence_t *recurrence,
-                           ey_node_t *inputs);
 // An input as [time, batch, features]. One of rank 2 is a single step.
 ey_node_t *ey_tflite_time_first(const ey_tflite_call_t *call, int position, bool is_time_major);
 // The inverse, for a result like input 0.

@@ -15,7 +15,6 @@ static int pooled_count(const ey_aten_call_t *call, const ey_node_t *x) {
   return count;
 }
 
-// With ceil_mode a last window may overhang the padding, but may not start in it.
 static ey_window_t fixed_window(ey_aten_call_t *call, const ey_node_t *x) {
   ey_graph_t *graph = call->graph;
   ey_window_t window =
@@ -23,14 +22,7 @@ static ey_window_t fixed_window(ey_aten_call_t *call, const ey_node_t *x) {
   for (int i = 0; i < window.count; i++) {
     ey_window_axis_t *axis = &window.at[i];
     ey_index_t size = x->shape.at[ey_rank_of(x) - window.count + i];
-    if (ey_aten_flag(call, "ceil_mode")) {
-      ey_index_t starts = ey_index_add(graph, size, axis->before);
-      axis->after = ey_index_offset(graph, axis->after, axis->stride - 1);
-      ey_index_t count =
-          ey_index_min(graph, ey_window_count(graph, axis, size),
-                       ey_index_ceil_div(graph, starts, ey_int(graph, axis->stride)));
-      axis->after = ey_index_sub(graph, ey_covered_size(graph, axis, count), starts);
-    }
+    if (ey_aten_flag(call, "ceil_mode")) ey_round_windows_up(graph, axis, size);
     ey_require_at_most(graph, ey_int(graph, 1), ey_window_count(graph, axis, size),
                        "the window is larger than the padded input");
   }

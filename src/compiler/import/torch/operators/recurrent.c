@@ -3,8 +3,8 @@
 #include "compiler/import/torch/operators/operators.h"
 
 enum { TANH, RELU, GRU, LSTM };
-// What the loop carries, in the order of the results.
-enum { HISTORY, HIDDEN, MEMORY, CARRIED_COUNT };
+// The states, in the order of the results. Only an LSTM has the second.
+enum { HIDDEN, MEMORY, MOST_STATES };
 
 typedef struct {
   ey_graph_t *graph;
@@ -54,8 +54,9 @@ static void step_lstm(const cell_t *cell, ey_node_t *sums, ey_node_t **state) {
     state[HIDDEN] = ey_aten_linear(graph, state[HIDDEN], cell->projection, NULL);
 }
 
-static void step(const cell_t *cell, ey_node_t *projected, ey_node_t **state) {
-  ey_graph_t *graph = cell->graph;
+static void step(ey_graph_t *graph, const void *context, ey_node_t *projected, ey_node_t **state) {
+  const cell_t *cell = context;
+  ey_indices_t shape = state[HIDDEN]->shape;
   ey_node_t *recurred =
       ey_aten_linear(graph, state[HIDDEN], cell->hidden_weights, cell->hidden_bias);
   ey_require_rank(graph, recurred, 1, 2, "the hidden state");
@@ -69,49 +70,37 @@ static void step(const cell_t *cell, ey_node_t *projected, ey_node_t **state) {
     state[HIDDEN] = ey_apply(graph, ey_relu, sums);
   else
     state[HIDDEN] = ey_apply_unary(graph, EY_OP_tanh, sums);
+  ey_require_shape(graph, state[HIDDEN], shape, "the next hidden state");
 }
 
-// Fills in the hidden state, and an LSTM's memory. Gives how many values are carried.
+// Fills in the hidden state, and an LSTM's memory. Gives how many states there are.
 static int read_state(ey_aten_call_t *call, ey_node_t **state) {
   ey_aten_values_t given = ey_aten_list(call, "hx");
   ey_require_count(call->graph, given.count, call->variant == LSTM ? 2 : 1, "initial states");
   for (int i = 0; i < given.count; i++)
-    state[HIDDEN + i] = ey_widened(call->graph, ey_aten_part(call, given.items[i]));
-  return HIDDEN + given.count;
+    state[i] = ey_widened(call->graph, ey_aten_part(call, given.items[i]));
+  return given.count;
 }
 
 static ey_node_t *import_cell(ey_graph_t *graph, ey_aten_call_t *call) {
   cell_t cell = {graph, call->variant, .hidden_weights = ey_aten_tensor(call, "w_hh"),
                  .hidden_bias = ey_aten_optional(call, "b_hh")};
-  ey_node_t *state[CARRIED_COUNT] = {0};
+  ey_node_t *state[MOST_STATES] = {0};
   int count = read_state(call, state);
-  step(&cell,
+  step(graph, &cell,
        ey_aten_linear(graph, ey_aten_self(call), ey_aten_tensor(call, "w_ih"),
                       ey_aten_optional(call, "b_ih")),
        state);
-  for (int i = HIDDEN; i < count; i++) ey_aten_give(call, state[i]);
+  for (int i = 0; i < count; i++) ey_aten_give(call, state[i]);
   return NULL;
 }
 
 // `x` is [steps, batch, inputs].
-static void run_direction(const cell_t *cell, ey_node_t *x, bool is_reverse, ey_node_t **state,
-                          int count) {
-  ey_graph_t *graph = cell->graph;
+static ey_node_t *run_direction(ey_graph_t *graph, ey_recurrence_t *recurrence, ey_node_t *x) {
+  const cell_t *cell = recurrence->context;
   ey_node_t *projected = ey_aten_linear(graph, x, cell->input_weights, cell->input_bias);
   ey_require_rank(graph, projected, 3, 3, "the projected input");
-  ey_index_t steps = x->shape.at[0], zero = ey_int(graph, 0);
-  state[HISTORY] = ey_zeros(graph, state[HIDDEN]->dtype,
-                            ey_indices_insert(graph, state[HIDDEN]->shape, 0, steps));
-  ey_loop_t loop = ey_loop_begin(graph, steps, state, count);
-  ey_index_t at =
-      is_reverse ? ey_index_sub(graph, ey_index_offset(graph, steps, -1), loop.step) : loop.step;
-  ey_indices_t shape = state[HIDDEN]->shape;
-  step(cell, ey_take(graph, projected, 0, at), state);
-  ey_require_shape(graph, state[HIDDEN], shape, "the next hidden state");
-  state[HISTORY] =
-      ey_overwrite(graph, state[HISTORY], ey_unsqueeze(graph, state[HIDDEN], ey_axis_bit(0)),
-                   EY_INDICES(at, zero, zero));
-  ey_loop_end(graph, &loop, state);
+  return ey_recur(graph, recurrence, projected);
 }
 
 // Each direction of each layer has two matrices, then any two biases, then any projection.
@@ -128,33 +117,33 @@ static cell_t cell_numbered(ey_aten_call_t *call, int number, int64_t cell_count
 static ey_node_t *import_layers(ey_graph_t *graph, ey_aten_call_t *call) {
   if (ey_aten_flag(call, "train") && ey_aten_float(call, "dropout") != 0)
     ey_fail(graph, EY_UNIMPLEMENTED, "dropout between layers is not supported; call eval() first");
-  ey_node_t *x = ey_aten_self(call), *initial[CARRIED_COUNT] = {0};
+  ey_node_t *x = ey_aten_self(call), *initial[MOST_STATES] = {0};
   ey_require_rank(graph, x, 3, 3, "the input");
   int batch_axis = !ey_aten_flag(call, "batch_first"),
       directions = 1 + ey_aten_flag(call, "bidirectional");
   int count = read_state(call, initial);
   int64_t cell_count = EY_MAX(ey_aten_int(call, "num_layers"), 1) * directions;
-  for (int i = HIDDEN; i < count; i++) {
+  for (int i = 0; i < count; i++) {
     ey_require_rank(graph, initial[i], 3, 3, "an initial state");
     ey_require_equal(graph, initial[i]->shape.at[0], ey_int(graph, cell_count),
                      "the initial states do not fit the layers");
   }
   x = ey_move_axis(graph, x, batch_axis, 1);
   // PyTorch 2.11 traces an LSTM's last states with one dimension more than they have.
-  if (call->declared.count > HIDDEN && call->declared.items[HIDDEN].shape.count > 3)
+  if (call->declared.count > 1 && call->declared.items[1].shape.count > 3)
     call->table->has_wrong_shapes = true;
-  ey_nodes_t finals[CARRIED_COUNT] = {0};
+  ey_nodes_t finals[MOST_STATES] = {0};
+  ey_node_t *outputs[2];
   for (int number = 0; number < cell_count; number++) {
     cell_t cell = cell_numbered(call, number, cell_count);
-    ey_node_t *state[CARRIED_COUNT] = {0};
-    for (int i = HIDDEN; i < count; i++)
-      state[i] = ey_take(graph, initial[i], 0, ey_int(graph, number));
-    run_direction(&cell, x, number % directions, state, count);
-    for (int i = 0; i < count; i++) EY_PUSH(graph->arena, finals[i], state[i]);
-    if (number % directions == directions - 1)
-      x = ey_concatenate(graph, finals[HISTORY].items + number + 1 - directions, directions, 2);
+    ey_recurrence_t layer = {step, &cell, count, .runs_backward = number % directions};
+    for (int i = 0; i < count; i++)
+      layer.states[i] = ey_take(graph, initial[i], 0, ey_int(graph, number));
+    outputs[number % directions] = run_direction(graph, &layer, x);
+    for (int i = 0; i < count; i++) EY_PUSH(graph->arena, finals[i], layer.states[i]);
+    if (number % directions == directions - 1) x = ey_concatenate(graph, outputs, directions, 2);
   }
-  for (int i = HIDDEN; i < count; i++)
+  for (int i = 0; i < count; i++)
     ey_aten_give(call, ey_stack(graph, finals[i].items, finals[i].count, 0));
   return ey_move_axis(graph, x, 1, batch_axis);
 }
