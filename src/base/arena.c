@@ -123,9 +123,7 @@ void *ey_arena_copy(ey_arena_t *arena, const void *items, size_t count, size_t i
 }
 
 void ey_arena_defer(ey_arena_t *arena, void (*cleanup)(void *resource), void *resource) {
-  struct ey_arena_cleanup *entry = EY_NEW(arena, struct ey_arena_cleanup);
-  *entry = (struct ey_arena_cleanup){arena->cleanups, cleanup, resource};
-  arena->cleanups = entry;
+  arena->cleanups = EY_MAKE(arena, struct ey_arena_cleanup, arena->cleanups, cleanup, resource);
 }
 
 char *ey_arena_string(ey_arena_t *arena, const char *text, size_t length) {

@@ -56,6 +56,10 @@ char *ey_arena_format_va(ey_arena_t *arena, const char *format, va_list argument
   ((type *)ey_arena_allocate(arena, (size_t)(count), sizeof(type)))
 #define EY_COPY_ARRAY(arena, type, items, count) \
   ((type *)ey_arena_copy(arena, items, (size_t)(count), sizeof(type)))
+// A copy of what `pointer` points to. The comma drops any `const` from its type.
+#define EY_COPY(arena, pointer) EY_COPY_ARRAY(arena, __typeof__((void)0, *(pointer)), pointer, 1)
+// A new value with these initialisers.
+#define EY_MAKE(arena, type, ...) EY_COPY_ARRAY(arena, type, (&(type){__VA_ARGS__}), 1)
 
 // A growing array in an arena. A zeroed one is empty. Pushing may move the items.
 #define EY_LIST(type) \
@@ -75,6 +79,11 @@ typedef EY_LIST(const char *) ey_strings_t;
       (list).items = ey_arena_grow(arena, (list).items, &(list).capacity, sizeof pushed_item); \
     (list).items[(list).count++] = pushed_item;                                                \
   } while (0)
+
+// Appends the items of another list.
+#define EY_PUSH_ALL(arena, list, others)                           \
+  for (int pushed_at = 0; pushed_at < (others).count; pushed_at++) \
+  EY_PUSH(arena, list, (others).items[pushed_at])
 
 void *ey_arena_grow(ey_arena_t *arena, void *items, int *capacity, size_t item_size);
 

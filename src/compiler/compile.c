@@ -135,7 +135,7 @@ static bool uses_several_devices(const ey_graph_t *graph) {
 
 // The graph with every other device's functions left empty.
 static ey_graph_t *work_of(const ey_graph_t *whole, int device) {
-  ey_graph_t *graph = EY_COPY_ARRAY(whole->arena, ey_graph_t, whole, 1);
+  ey_graph_t *graph = EY_COPY(whole->arena, whole);
   graph->functions.items = EY_COPY_ARRAY(whole->arena, ey_graph_function_t, whole->functions.items,
                                          whole->functions.capacity);
   for (int i = 0; i < graph->functions.count; i++)
@@ -146,7 +146,7 @@ static ey_graph_t *work_of(const ey_graph_t *whole, int device) {
 
 // Selecting all the targets has already given any warnings.
 static ey_targets_t targets_of(const ey_options_t *all, const ey_named_device_t *device) {
-  ey_options_t *options = EY_COPY_ARRAY(all->arena, ey_options_t, all, 1);
+  ey_options_t *options = EY_COPY(all->arena, all);
   options->targets = device->targets;
   options->hooks.warning = NULL;
   ey_targets_t targets = ey_select_targets(options);

@@ -103,8 +103,8 @@ ey_archive_t *ey_archive_begin(ey_arena_t *arena, const char *path, ey_parameter
   entries.items = EY_COPY_ARRAY(arena, ey_parameter_entry_t, entries.items, entries.count);
   ey_text_t head = is_irpa ? ey_irpa_lay_out(arena, &entries, alignment)
                            : ey_safetensors_lay_out(arena, &entries);
-  ey_archive_t *archive = EY_NEW(arena, ey_archive_t);
-  *archive = (ey_archive_t){arena, .is_irpa = is_irpa, .entries = entries};
+  ey_archive_t *archive =
+      EY_MAKE(arena, ey_archive_t, arena, .is_irpa = is_irpa, .entries = entries);
   archive->buffer = ey_arena_allocate(arena, BUFFER_SIZE, 1);
   archive->unchecked = is_irpa ? 0 : EY_SAFETENSORS_SEAL_END;
   archive->file = ey_output_open_in(arena, path);

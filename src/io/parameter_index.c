@@ -76,8 +76,8 @@ static ey_parameter_scope_t *find_or_add_scope(ey_parameters_t *parameters, cons
   ey_arena_t *arena = &parameters->arena;
   ey_parameter_scope_t *scope = find_scope(parameters, name);
   if (scope) return scope;
-  scope = EY_NEW(arena, ey_parameter_scope_t);
-  *scope = (ey_parameter_scope_t){ey_arena_format(arena, "%s", name), .by_key = {arena}};
+  scope =
+      EY_MAKE(arena, ey_parameter_scope_t, ey_arena_format(arena, "%s", name), .by_key = {arena});
   EY_PUSH(arena, parameters->scopes, scope);
   return scope;
 }

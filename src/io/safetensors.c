@@ -155,8 +155,7 @@ static ey_map_t *read_shard(const ey_parameter_file_t *index, const char *name) 
   ey_parameter_file_t file = ey_parameter_file_open_sibling(index, name);
   ey_parameter_entries_t entries = {0};
   ey_safetensors_read(&file, &entries);
-  ey_map_t *shard = EY_NEW(index->arena, ey_map_t);
-  shard->arena = index->arena;
+  ey_map_t *shard = EY_MAKE(index->arena, ey_map_t, index->arena);
   for (int i = 0; i < entries.count; i++)
     ey_map_put_string(shard, entries.items[i].key, &entries.items[i]);
   return shard;

@@ -38,8 +38,7 @@ static void expand_alias(ey_cli_t *cli) {
   for (size_t i = 0; i < EY_COUNT_OF(aliases); i++) {
     if (strcmp(basename(cli->program), aliases[i].program) != 0) continue;
     ey_strings_t arguments = ey_split(cli->arena, aliases[i].words, ' ');
-    for (int j = 0; j < cli->arguments.count; j++)
-      EY_PUSH(cli->arena, arguments, cli->arguments.items[j]);
+    EY_PUSH_ALL(cli->arena, arguments, cli->arguments);
     cli->arguments = arguments;
   }
 }

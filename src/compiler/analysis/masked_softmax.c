@@ -132,5 +132,5 @@ const ey_masked_softmax_t *ey_match_masked_softmax(ey_graph_t *graph, const ey_g
       return NULL;
   }
   if (ey_map_get(&matcher.found.keyed, stages.items[stages.count - 1])) return NULL;
-  return EY_COPY_ARRAY(graph->arena, ey_masked_softmax_t, &matcher.found, 1);
+  return EY_COPY(graph->arena, &matcher.found);
 }

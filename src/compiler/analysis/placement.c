@@ -91,7 +91,7 @@ static bool stays_on_first_device(const ey_node_t *node) {
 }
 
 static ey_place_t *add_place(finder_t *finder, ey_place_t model) {
-  ey_place_t *place = EY_COPY_ARRAY(finder->graph->arena, ey_place_t, &model, 1);
+  ey_place_t *place = EY_COPY(finder->graph->arena, &model);
   ey_map_put(&finder->places, place->node, place);
   return place;
 }

@@ -48,8 +48,7 @@ static void add_demands(grouper_t *grouper, const ey_node_t *user, ey_group_t *g
     if (load->kind != EY_EXPR_LOAD) continue;
     demand_t *demand = ey_map_get(&grouper->demands, load->node);
     if (!demand) {
-      demand = EY_NEW(grouper->graph->arena, demand_t);
-      *demand = (demand_t){group, false, EY_MAX_AXES};
+      demand = EY_MAKE(grouper->graph->arena, demand_t, group, false, EY_MAX_AXES);
       ey_map_put(&grouper->demands, load->node, demand);
     }
     demand->has_other_users |= !group || demand->group != group;

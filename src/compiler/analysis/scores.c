@@ -64,7 +64,7 @@ ey_map_t ey_find_masks(ey_graph_t *graph, ey_nodes_t nodes) {
   ey_map_t masks = {graph->arena};
   for (int i = 0; i < nodes.count; i++) {
     int cost = mask_cost(graph, &masks, nodes.items[i]);
-    if (cost) ey_map_put(&masks, nodes.items[i], EY_COPY_ARRAY(graph->arena, int, &cost, 1));
+    if (cost) ey_map_put(&masks, nodes.items[i], EY_COPY(graph->arena, &cost));
   }
   return masks;
 }

@@ -6,7 +6,6 @@
 #include "compiler/fold/evaluate.h"
 #include "compiler/graph/print.h"
 #include "compiler/graph/rewrite.h"
-#include "compiler/graph/simplify.h"
 #include "interpreter/lanes.h"
 
 // Shape arithmetic is done on short vectors, a few steps deep.

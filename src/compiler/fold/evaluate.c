@@ -300,8 +300,7 @@ bool ey_can_evaluate(ey_graph_t *graph, ey_node_t *node) {
     if (!node->is_constant || node->kind == EY_NODE_PARAMETER) return false;
     if (ey_map_get(&seen, node)) continue;
     ey_map_put(&seen, node, node);
-    for (int j = 0; j < node->inputs.count; j++)
-      EY_PUSH(graph->arena, found, node->inputs.items[j]);
+    EY_PUSH_ALL(graph->arena, found, node->inputs);
   }
   return true;
 }

@@ -14,7 +14,7 @@ static ey_nodes_t copy_list(const ey_map_t *copies, ey_nodes_t nodes) {
 
 static void copy_node(ey_rewriter_t *loads, ey_map_t *copies, const ey_node_t *node) {
   ey_graph_t *graph = loads->graph;
-  ey_node_t *copy = EY_COPY_ARRAY(graph->arena, ey_node_t, node, 1);
+  ey_node_t *copy = EY_COPY(graph->arena, node);
   ey_map_put(copies, node, copy);
   copy->inputs = copy_list(copies, node->inputs);
   copy->exprs.items = EY_NEW_ARRAY(graph->arena, ey_expr_t, node->exprs.capacity);
@@ -39,7 +39,7 @@ static void fill_region(const ey_map_t *copies, ey_region_t *region) {
 
 ey_graph_t *ey_graph_copy(ey_graph_t *graph) {
   ey_arena_t *arena = graph->arena;
-  ey_graph_t *copy = EY_COPY_ARRAY(arena, ey_graph_t, graph, 1);
+  ey_graph_t *copy = EY_COPY(arena, graph);
   ey_map_t *caches[] = {&copy->interned, &copy->proofs, &copy->broadcasts, &copy->evaluated};
   for (size_t i = 0; i < EY_COUNT_OF(caches); i++) *caches[i] = ey_map_copy(caches[i]);
   copy->replaced = NULL;
@@ -50,8 +50,7 @@ ey_graph_t *ey_graph_copy(ey_graph_t *graph) {
   ey_map_t copies = {arena};
   ey_rewriter_t loads = ey_load_redirector(copy, &copies);
   for (int i = 0; i < order.regions.count; i++)
-    ey_map_put(&copies, order.regions.items[i],
-               EY_COPY_ARRAY(arena, ey_region_t, order.regions.items[i], 1));
+    ey_map_put(&copies, order.regions.items[i], EY_COPY(arena, order.regions.items[i]));
   for (int i = 0; i < order.nodes.count; i++) copy_node(&loads, &copies, order.nodes.items[i]);
   for (int i = 0; i < order.regions.count; i++)
     fill_region(&copies, ey_map_get(&copies, order.regions.items[i]));

@@ -115,7 +115,7 @@ static split_t divide(ey_graph_t *graph, ey_index_t x, ey_index_t y) {
   if (known) return *known;
   split_t whole = split_multiples(graph, x, y), rest = divide_rest(graph, whole.remainder, y);
   rest.quotient = ey_index_add(graph, whole.quotient, rest.quotient);
-  ey_map_put_bytes(&graph->proofs, key, sizeof key, EY_COPY_ARRAY(graph->arena, split_t, &rest, 1));
+  ey_map_put_bytes(&graph->proofs, key, sizeof key, EY_COPY(graph->arena, &rest));
   return rest;
 }
 

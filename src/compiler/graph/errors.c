@@ -6,8 +6,7 @@
 static void locate(ey_graph_t *graph, const char *location, const char *const details[4]) {
   ey_strings_t list = {EY_COPY_ARRAY(graph->arena, const char *, details, 4), 4};
   graph->location = location;
-  ey_map_put(&graph->location_details, location,
-             EY_COPY_ARRAY(graph->arena, ey_strings_t, &list, 1));
+  ey_map_put(&graph->location_details, location, EY_COPY(graph->arena, &list));
 }
 
 void ey_locate_node(ey_graph_t *graph, const char *outer, const char *node,

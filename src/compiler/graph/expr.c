@@ -64,7 +64,7 @@ static ey_expr_t intern(ey_graph_t *graph, struct ey_expr model) {
     key[5 + model.operand_count + i] = (uintptr_t)model.indices[i];
   struct ey_expr *expr = ey_map_get_bytes(&graph->interned, key, words * sizeof *key);
   if (expr) return expr;
-  expr = EY_COPY_ARRAY(graph->arena, struct ey_expr, &model, 1);
+  expr = EY_COPY(graph->arena, &model);
   expr->operands = EY_COPY_ARRAY(graph->arena, ey_expr_t, model.operands, model.operand_count);
   expr->indices = EY_COPY_ARRAY(graph->arena, ey_index_t, model.indices, model.index_count);
   describe_expr(graph, expr);

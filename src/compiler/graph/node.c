@@ -78,7 +78,7 @@ static void note_place_in_source(const ey_graph_t *graph, ey_node_t *node) {
 
 ey_node_t *ey_node_add(ey_graph_t *graph, const ey_node_t *model) {
   if (model->dtype != EY_DTYPE_NONE) check_shape(graph, model);
-  ey_node_t *node = EY_COPY_ARRAY(graph->arena, ey_node_t, model, 1);
+  ey_node_t *node = EY_COPY(graph->arena, model);
   node->id = graph->next_id++;
   node->stands_for_half = true;
   node->source_region = source_region(graph);

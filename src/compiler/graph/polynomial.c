@@ -275,7 +275,7 @@ ey_index_t ey_index_scale(ey_graph_t *graph, ey_index_t x, int64_t factor) {
 }
 
 static ey_index_t new_atom(ey_graph_t *graph, ey_atom_t model) {
-  ey_atom_t *atom = EY_COPY_ARRAY(graph->arena, ey_atom_t, &model, 1);
+  ey_atom_t *atom = EY_COPY(graph->arena, &model);
   atom->id = graph->next_id++;
   atom->index = NULL;
   sum_t sum;

@@ -15,8 +15,7 @@ void ey_assembler_finish(ey_assembler_t *assembler) {
                            assembler->integer_count, assembler->buffer_count,
                            assembler->block_count};
   EY_PUSH(arena, module->bodies, body);
-  for (int i = 0; i < assembler->code.count; i++)
-    EY_PUSH(arena, module->code, assembler->code.items[i]);
+  EY_PUSH_ALL(arena, module->code, assembler->code);
 }
 
 void ey_word(ey_assembler_t *assembler, uint32_t word) {
@@ -36,7 +35,7 @@ void ey_instruction(ey_assembler_t *assembler, ey_vm_opcode_t opcode, const uint
 }
 
 static void remember(ey_map_t *map, ey_index_t index, uint32_t integer) {
-  ey_map_put(map, index, EY_COPY_ARRAY(map->arena, uint32_t, &integer, 1));
+  ey_map_put(map, index, EY_COPY(map->arena, &integer));
 }
 
 static uint32_t combine(ey_assembler_t *assembler, ey_vm_opcode_t opcode, ey_index_t x,

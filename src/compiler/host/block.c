@@ -184,7 +184,7 @@ static void dispatch(block_t *block, const ey_step_t *step) {
 
 static void dispatch_alternatives(block_t *block, const ey_step_t *step) {
   for (ey_kernel_t *kernel = step->kernel; kernel; kernel = kernel->alternative) {
-    ey_step_t *own = EY_COPY_ARRAY(block->graph->arena, ey_step_t, step, 1);
+    ey_step_t *own = EY_COPY(block->graph->arena, step);
     own->kernel = kernel;
     dispatch(block, own);
   }
@@ -211,8 +211,7 @@ static void assemble_commands(block_t *block, const ey_sequence_t *sequence, int
               (uint32_t)keys.count);
   ey_words(assembler, keys);
   ey_words(assembler, block->buffers);
-  for (int i = 0; i < commands.count; i++)
-    EY_PUSH(block->graph->arena, assembler->code, commands.items[i]);
+  EY_PUSH_ALL(block->graph->arena, assembler->code, commands);
   ey_forget_indices(assembler);
 }
 

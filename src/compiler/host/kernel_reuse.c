@@ -16,7 +16,7 @@ static ey_kernel_t *rebind(ey_graph_t *graph, const model_t *model, ey_nodes_t n
   for (int i = 0; i < nodes.count; i++)
     ey_map_put(&replacements, model->nodes.items[i], nodes.items[i]);
   ey_rewriter_t loads = ey_load_redirector(graph, &replacements);
-  ey_kernel_t *kernel = EY_COPY_ARRAY(graph->arena, ey_kernel_t, model->kernel, 1);
+  ey_kernel_t *kernel = EY_COPY(graph->arena, model->kernel);
   kernel->bindings = (ey_nodes_t){0};
   for (int i = 0; i < model->kernel->bindings.count; i++) {
     ey_node_t *old = model->kernel->bindings.items[i], *node = ey_map_get(&replacements, old);
@@ -55,8 +55,7 @@ ey_kernel_t *ey_schedule_or_reuse(ey_graph_t *graph, const ey_target_t *target,
   ey_kernel_t *kernel = schedule(graph, target, group);
   // Unrolling can turn a small constant's elements into literals, and then the code is its alone.
   if (graph->folded_loads == folded_before)
-    ey_map_put_bytes(
-        known, signature.bytes.data, signature.bytes.length,
-        EY_COPY_ARRAY(graph->arena, model_t, (&(model_t){kernel, signature.nodes}), 1));
+    ey_map_put_bytes(known, signature.bytes.data, signature.bytes.length,
+                     EY_MAKE(graph->arena, model_t, kernel, signature.nodes));
   return kernel;
 }

@@ -58,8 +58,7 @@ static const uint32_t *add_kernel(ey_program_t *program, const ey_kernel_t *kern
                                   ey_text_t encoded) {
   ey_kernel_table_t *table = program->kernels;
   ey_module_builder_t *module = program->assembler->module;
-  uint32_t *number = EY_NEW(encoded.arena, uint32_t);
-  *number = (uint32_t)table->encoded.count;
+  uint32_t *number = EY_MAKE(encoded.arena, uint32_t, (uint32_t)table->encoded.count);
   ey_map_put_bytes(&table->numbers, encoded.data, encoded.length, number);
   EY_PUSH(encoded.arena, table->encoded, encoded);
   EY_PUSH(encoded.arena, module->kernels,

@@ -235,7 +235,7 @@ ey_loop_kernel_t ey_make_loop_kernel(ey_plan_t *plan, const ey_target_t *target,
                                      const ey_step_t *loop) {
   ey_graph_t *graph = plan->graph;
   const ey_sequence_t *body = ey_sequence_of(plan, loop->node->regions[0]);
-  ey_node_t *node = EY_COPY_ARRAY(graph->arena, ey_node_t, loop->node, 1);
+  ey_node_t *node = EY_COPY(graph->arena, loop->node);
   if (!target->cpu || target->options->skips_passes || !keeps_its_sizes(loop, body->region) ||
       !can_inline_body(plan, body, node))
     return (ey_loop_kernel_t){0};

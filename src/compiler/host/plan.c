@@ -4,7 +4,6 @@
 
 #include "compiler/host/kernel_reuse.h"
 #include "compiler/host/levels.h"
-#include "compiler/kernel/lower.h"
 #include "compiler/ops/sizes.h"
 #include "compiler/passes/common/overwrites.h"
 
@@ -50,8 +49,7 @@ static ey_sequence_t *common_ancestor(ey_sequence_t *first, ey_sequence_t *secon
 }
 
 static ey_step_t *add_step(ey_plan_t *plan, ey_node_t *node, ey_sequence_t *home) {
-  ey_step_t *step = EY_NEW(plan->graph->arena, ey_step_t);
-  *step = (ey_step_t){node, home};
+  ey_step_t *step = EY_MAKE(plan->graph->arena, ey_step_t, node, home);
   ey_map_put(&plan->steps, node, step);
   return step;
 }
@@ -68,8 +66,8 @@ static void need(ey_plan_t *plan, ey_nodes_t nodes, ey_sequence_t *where) {
 }
 
 static ey_sequence_t *add_sequence(ey_plan_t *plan, const ey_region_t *region, ey_step_t *owner) {
-  ey_sequence_t *sequence = EY_NEW(plan->graph->arena, ey_sequence_t);
-  *sequence = (ey_sequence_t){region, owner, .last_uses = {plan->graph->arena}};
+  ey_sequence_t *sequence =
+      EY_MAKE(plan->graph->arena, ey_sequence_t, region, owner, .last_uses = {plan->graph->arena});
   ey_map_put(&plan->sequences, region, sequence);
   need(plan, region->arguments, sequence);
   need(plan, region->effects, sequence);
@@ -116,17 +114,15 @@ static void schedule_step(ey_plan_t *plan, const ey_target_t *target, const ey_m
   step->group = group ? *group : (ey_group_t){{&step->node, 1}};
   step->kernel = ey_schedule_or_reuse(plan->graph, target, &step->group, &plan->kernels);
   for (const ey_kernel_t *kernel = step->kernel; kernel; kernel = kernel->alternative)
-    for (int i = 0; i < kernel->bindings.count; i++)
-      EY_PUSH(plan->graph->arena, step->bindings, kernel->bindings.items[i]);
+    EY_PUSH_ALL(plan->graph->arena, step->bindings, kernel->bindings);
   need(plan, step->bindings, step->home);
   for (int i = 0; i < ey_state_count(node); i++)
     need(plan, (ey_nodes_t){&node->inputs.items[i], 1}, step->home);
 }
 
 static ey_storage_t *new_storage(ey_plan_t *plan, ey_node_t *node, const ey_step_t *step) {
-  ey_storage_t *storage = EY_NEW(plan->graph->arena, ey_storage_t);
-  *storage = (ey_storage_t){node, !step, step ? step->home : NULL, step ? step->position : 0};
-  return storage;
+  return EY_MAKE(plan->graph->arena, ey_storage_t, node, !step, step ? step->home : NULL,
+                 step ? step->position : 0);
 }
 
 ey_storage_t *ey_storage_of(ey_plan_t *plan, ey_node_t *node) {
@@ -272,8 +268,7 @@ static steps_t schedule_steps(ey_plan_t *plan, const ey_target_t *target, ey_ord
 
 ey_plan_t *ey_plan_function(ey_graph_t *graph, const ey_target_t *target, ey_region_t *body) {
   ey_arena_t *arena = graph->arena;
-  ey_plan_t *plan = EY_NEW(arena, ey_plan_t);
-  *plan = (ey_plan_t){graph, {arena}, {arena}, .kernels = {arena}};
+  ey_plan_t *plan = EY_MAKE(arena, ey_plan_t, graph, {arena}, {arena}, .kernels = {arena});
   ey_order_t order = ey_order_region(graph, body);
   order.nodes = ey_order_reads_first(graph, order.nodes);
   ey_sequence_t *top = add_sequence(plan, body, NULL);

@@ -7,15 +7,14 @@
 
 ey_module_builder_t *ey_module_builder_create(ey_graph_t *graph, const ey_options_t *options) {
   ey_arena_t *arena = graph->arena;
-  ey_module_builder_t *module = EY_NEW(arena, ey_module_builder_t);
-  *module =
-      (ey_module_builder_t){graph, options, {arena}, {arena}, {arena}, {arena}, {{arena}, {arena}}};
+  ey_module_builder_t *module = EY_MAKE(arena, ey_module_builder_t, graph, options, {arena},
+                                        {arena}, {arena}, {arena}, {{arena}, {arena}});
   ey_text_append(&module->strings, "", 1);
   return module;
 }
 
 static const uint32_t *in_arena(ey_arena_t *arena, size_t number) {
-  return EY_COPY_ARRAY(arena, uint32_t, &(uint32_t){(uint32_t)number}, 1);
+  return EY_MAKE(arena, uint32_t, (uint32_t)number);
 }
 
 uint32_t ey_module_string(ey_module_builder_t *module, const char *text) {

@@ -3,8 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/status.h"
-
 void ey_append_json_string(ey_text_t *text, const char *string) {
   ey_text_append(text, "\"", 1);
   for (; *string; string++) {

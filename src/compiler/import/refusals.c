@@ -10,8 +10,7 @@ bool ey_note_missing(ey_graph_t *graph, ey_missing_t *missing, const char *name,
   missing->by_name.arena = graph->arena;
   struct ey_missing_operator *entry = ey_map_get_string(&missing->by_name, name);
   if (!entry) {
-    entry = EY_NEW(graph->arena, struct ey_missing_operator);
-    *entry = (struct ey_missing_operator){name, place, reason};
+    entry = EY_MAKE(graph->arena, struct ey_missing_operator, name, place, reason);
     ey_map_put_string(&missing->by_name, name, entry);
     EY_PUSH(graph->arena, missing->operators, entry);
   }

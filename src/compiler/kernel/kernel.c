@@ -1,14 +1,14 @@
 #include "compiler/kernel/kernel.h"
 
 static ey_scope_t *open_scope(ey_kernel_t *kernel, ey_value_t *owner) {
-  ey_scope_t *scope = EY_NEW(kernel->graph->arena, ey_scope_t);
-  *scope = (ey_scope_t){kernel->current, owner, kernel->current ? kernel->current->depth + 1 : 0};
+  ey_scope_t *scope = EY_MAKE(kernel->graph->arena, ey_scope_t, kernel->current, owner,
+                              kernel->current ? kernel->current->depth + 1 : 0);
   return kernel->current = scope;
 }
 
 ey_kernel_t *ey_kernel_create(ey_graph_t *graph, int lanes) {
-  ey_kernel_t *kernel = EY_NEW(graph->arena, ey_kernel_t);
-  *kernel = (ey_kernel_t){.graph = graph, .name = "", .lanes = lanes, .shared = {graph->arena}};
+  ey_kernel_t *kernel = EY_MAKE(graph->arena, ey_kernel_t, .graph = graph, .name = "",
+                                .lanes = lanes, .shared = {graph->arena});
   kernel->root = open_scope(kernel, NULL);
   kernel->workgroups = ey_int(graph, 1);
   kernel->scratch_bytes = ey_int(graph, 0);
@@ -16,7 +16,7 @@ ey_kernel_t *ey_kernel_create(ey_graph_t *graph, int lanes) {
 }
 
 static ey_value_t *new_value(ey_kernel_t *kernel, const ey_value_t *model) {
-  ey_value_t *value = EY_COPY_ARRAY(kernel->graph->arena, ey_value_t, model, 1);
+  ey_value_t *value = EY_COPY(kernel->graph->arena, model);
   value->number = kernel->value_count++;
   return value;
 }

@@ -117,8 +117,7 @@ static void range_scope(analysis_t *analysis, const ey_scope_t *scope) {
       range_t range = find_range(analysis, value);
       if (range.low < (value->dtype == EY_U64 ? 0 : INT64_MIN) || range.high > INT64_MAX)
         range = any_value;
-      ey_map_put(&analysis->ranges, value,
-                 EY_COPY_ARRAY(analysis->ranges.arena, range_t, &range, 1));
+      ey_map_put(&analysis->ranges, value, EY_COPY(analysis->ranges.arena, &range));
       if (can_narrow(analysis, value, range)) ey_map_put(&analysis->narrow, value, value);
     }
     for (int j = 0; j < 2 && value->bodies[j]; j++) range_scope(analysis, value->bodies[j]);

@@ -161,8 +161,7 @@ static void add_function(ey_module_builder_t *module, ey_kernel_use_t use, uint3
 static ey_module_builder_t *copy_variant(const ey_module_builder_t *source,
                                          ey_variant_record_t variant) {
   ey_arena_t *arena = source->graph->arena;
-  ey_options_t *options = EY_NEW(arena, ey_options_t);
-  options->arena = arena;
+  ey_options_t *options = EY_MAKE(arena, ey_options_t, .arena = arena);
   ey_module_builder_t *module = ey_module_builder_create(source->graph, options);
   const char *strings = source->strings.data;
   for (uint32_t i = 0; i < variant.kernel_count; i++) {

@@ -92,7 +92,7 @@ static ey_index_t broadcast_unknowns(ey_graph_t *graph, ey_index_t first, ey_ind
   ey_index_t size =
       ey_tidy_size(graph, ey_index_mul(graph, ey_index_max(graph, first, second), is_filled));
   if (all.count < EY_MAX_AXES && size != first && size != second)
-    ey_map_put(&graph->broadcasts, size, EY_COPY_ARRAY(graph->arena, ey_indices_t, &all, 1));
+    ey_map_put(&graph->broadcasts, size, EY_COPY(graph->arena, &all));
   return size;
 }
 

@@ -3,8 +3,6 @@
 #include <float.h>
 #include <math.h>
 
-#include "compiler/ops/views.h"
-
 enum { MOST_PARTS = 8 };
 
 ey_indices_t ey_stack_shape(ey_graph_t *graph, ey_complex_t like, ey_index_t rows,

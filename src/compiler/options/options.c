@@ -185,9 +185,9 @@ static void declare_debugging_flags(ey_flags_t *flags, ey_options_t *options) {
 }
 
 ey_options_t *ey_options_declare(ey_flags_t *flags) {
-  ey_options_t *options = EY_NEW(flags->arena, ey_options_t);
-  *options = (ey_options_t){flags->arena, .input_type = "auto", .dispatch_repeat_count = 1,
-                            .has_direct_products = true, .quantize_group_size = 32};
+  ey_options_t *options =
+      EY_MAKE(flags->arena, ey_options_t, flags->arena, .input_type = "auto",
+              .dispatch_repeat_count = 1, .has_direct_products = true, .quantize_group_size = 32);
   declare_model_flags(flags, options);
   declare_target_flags(flags, options);
   declare_precision_flags(flags, options);

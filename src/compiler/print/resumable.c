@@ -75,8 +75,7 @@ static void find_saved(splitter_t *splitter, const ey_scope_t *scope) {
     for (size_t j = 0; j < EY_COUNT_OF(value->operands); j++)
       note_use(splitter, value->operands[j]);
     for (int j = 0; j < value->part_count; j++) note_use(splitter, value->parts[j]);
-    ey_map_put(&splitter->homes, value,
-               EY_COPY_ARRAY(splitter->homes.arena, int, &splitter->block, 1));
+    ey_map_put(&splitter->homes, value, EY_COPY(splitter->homes.arena, &splitter->block));
     for (int j = 0; j < 2 && value->bodies[j]; j++) {
       if (is_cut) splitter->block = block_of(value, j ? SECOND_BODY : FIRST_BODY);
       find_saved(splitter, value->bodies[j]);

@@ -58,14 +58,9 @@ static void declare_report_flags(ey_cli_t *cli, ey_measure_t *measure) {
 }
 
 ey_measure_t *ey_measure_declare(ey_cli_t *cli) {
-  ey_measure_t *measure = EY_NEW(cli->arena, ey_measure_t);
-  *measure = (ey_measure_t){.unit = -1,
-                            .min_time = "0.5s",
-                            .repetitions = 1,
-                            .out = "",
-                            .out_format = EY_REPORT_JSON,
-                            .filter = "",
-                            .context = ""};
+  ey_measure_t *measure =
+      EY_MAKE(cli->arena, ey_measure_t, .unit = -1, .min_time = "0.5s", .repetitions = 1, .out = "",
+              .out_format = EY_REPORT_JSON, .filter = "", .context = "");
   EY_ADD_FLAGS(
       &cli->flags, "Measuring",
       {"benchmark_min_time",

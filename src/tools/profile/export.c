@@ -115,7 +115,7 @@ static json_t *describe_timeline(const ey_profile_t *profile) {
     const ey_profile_site_t *site = span->site;
     if (!ey_map_get(&positions, site)) {
       int position = (int)json_array_size(sites);
-      ey_map_put(&positions, site, EY_COPY_ARRAY(profile->cli->arena, int, &position, 1));
+      ey_map_put(&positions, site, EY_COPY(profile->cli->arena, &position));
       EY_JSON_ADD(sites, "{so si sO}", "key", ey_json_string(site->name), "id",
                   site->group ? site->group->id : -1, "nodes", site->nodes);
     }

@@ -35,10 +35,8 @@ static ey_profile_group_t *group_for(ey_profile_t *profile, const ey_profile_sit
                       (unsigned long long)site->command->kernel, site->name);
   ey_profile_group_t *group = ey_map_get_string(&profile->groups_by_key, key);
   if (group) return group;
-  group = EY_NEW(arena, ey_profile_group_t);
-  *group =
-      (ey_profile_group_t){profile->groups.count, site->name,
-                           .nodes = ey_json_keep(profile->cli, json_array()), .node_set = {arena}};
+  group = EY_MAKE(arena, ey_profile_group_t, profile->groups.count, site->name,
+                  .nodes = ey_json_keep(profile->cli, json_array()), .node_set = {arena});
   ey_map_put_string(&profile->groups_by_key, key, group);
   EY_PUSH(arena, profile->groups, group);
   return group;
@@ -58,8 +56,8 @@ static void add_nodes(ey_profile_t *profile, ey_profile_site_t *site, const char
 static void add_site(ey_profile_t *profile, const ey_record_t *record) {
   const ey_profile_command_t *command = record->fields;
   if (ey_profile_site(profile, command->operation, command->command_buffer, command->index)) return;
-  ey_profile_site_t *site = EY_NEW(profile->cli->arena, ey_profile_site_t);
-  *site = (ey_profile_site_t){command, record->texts[0], ey_json_keep(profile->cli, json_array())};
+  ey_profile_site_t *site = EY_MAKE(profile->cli->arena, ey_profile_site_t, command,
+                                    record->texts[0], ey_json_keep(profile->cli, json_array()));
   if (command->kind == EY_COMMAND_DISPATCH) {
     site->group = group_for(profile, site);
     add_nodes(profile, site, record->texts[1]);
@@ -73,8 +71,7 @@ static ey_profile_operation_t *operation_for(ey_profile_t *profile, uint64_t id,
                                              uint64_t command_buffer) {
   ey_profile_operation_t *operation = ey_map_get_bytes(&profile->operations_by_id, &id, sizeof id);
   if (operation) return operation;
-  operation = EY_NEW(profile->cli->arena, ey_profile_operation_t);
-  *operation = (ey_profile_operation_t){id, device, command_buffer};
+  operation = EY_MAKE(profile->cli->arena, ey_profile_operation_t, id, device, command_buffer);
   ey_map_put_bytes(&profile->operations_by_id, &id, sizeof id, operation);
   EY_PUSH(profile->cli->arena, profile->operations, operation);
   return operation;
@@ -152,10 +149,10 @@ static int compare_groups(const void *first, const void *second) {
 }
 
 ey_profile_t *ey_profile_read(ey_cli_t *cli, const char *path) {
-  ey_profile_t *profile = EY_NEW(cli->arena, ey_profile_t);
-  *profile =
-      (ey_profile_t){cli, ey_record_file_read(cli, &format, path), .groups_by_key = {cli->arena},
-                     .sites_by_key = {cli->arena}, .operations_by_id = {cli->arena}};
+  ey_profile_t *profile =
+      EY_MAKE(cli->arena, ey_profile_t, cli, ey_record_file_read(cli, &format, path),
+              .groups_by_key = {cli->arena}, .sites_by_key = {cli->arena},
+              .operations_by_id = {cli->arena});
   for (int i = 0; i < profile->file.records.count; i++) {
     const ey_record_t *record = &profile->file.records.items[i];
     if (!record->schema) continue;

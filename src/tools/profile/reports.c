@@ -392,7 +392,7 @@ void ey_report_metrics(const ey_profile_t *profile, const ey_profile_query_t *qu
     const char *key = ey_arena_format(arena, "%llu %s", (unsigned long long)sample->device, name);
     series_t *series = ey_map_get_string(&by_key, key);
     if (!series) {
-      *(series = EY_NEW(arena, series_t)) = (series_t){sample->device, name};
+      series = EY_MAKE(arena, series_t, sample->device, name);
       ey_map_put_string(&by_key, key, series);
       EY_PUSH(arena, all, series);
     }

@@ -47,8 +47,7 @@ static object_t *add_object(player_t *player, object_kind_t kind, uint64_t id) {
   uint64_t key[] = {kind, id};
   if (ey_map_get_bytes(&player->objects_by_id, key, sizeof key))
     damaged(player, "it creates an object twice");
-  object_t *object = EY_NEW(&player->arena, object_t);
-  object->kind = kind;
+  object_t *object = EY_MAKE(&player->arena, object_t, kind);
   ey_map_put_bytes(&player->objects_by_id, key, sizeof key, object);
   EY_PUSH(&player->arena, player->objects, object);
   return object;

@@ -89,7 +89,7 @@ static void close_file(void *file) { ey_output_discard(file); }
 
 void ey_append_array(ey_arena_t *arena, const char *path, ey_text_t header,
                      const ey_array_t *array) {
-  append_t *append = EY_COPY_ARRAY(arena, append_t, (&(append_t){arena, path}), 1);
+  append_t *append = EY_MAKE(arena, append_t, arena, path);
   ey_arena_defer(arena, close_file, &append->file);
   ey_file_info_t info;
   ey_arena_check(arena, ey_output_open_at_end(path, &append->file, &info));

@@ -26,12 +26,10 @@ struct ey_results {
 };
 
 ey_results_t *ey_results_declare(ey_cli_t *cli) {
-  ey_results_t *results = EY_NEW(cli->arena, ey_results_t);
-  *results = (ey_results_t){
-      .element_limit = DEFAULT_ELEMENT_LIMIT,
-      .thresholds = {[EY_F16] = 1e-3, [EY_BF16] = 1e-2, [EY_F32] = 1e-4, [EY_F64] = 1e-4},
-      .relative_tolerance = 1e-5,
-  };
+  ey_results_t *results =
+      EY_MAKE(cli->arena, ey_results_t, .element_limit = DEFAULT_ELEMENT_LIMIT,
+              .thresholds = {[EY_F16] = 1e-3, [EY_BF16] = 1e-2, [EY_F32] = 1e-4, [EY_F64] = 1e-4},
+              .relative_tolerance = 1e-5);
   EY_ADD_FLAGS(
       &cli->flags, "Results",
       {"output", "One for each result: @FILE writes, +FILE appends, - prints, empty discards.",

@@ -42,8 +42,7 @@ const char *ey_port_type_text(ey_arena_t *arena, const ey_port_t *port) {
 static source_file_t *open_file(parser_t *parser, const char *reference) {
   source_file_t *file = ey_map_get_string(&parser->files, reference + 1);
   if (!file) {
-    file = EY_NEW(parser->cli->arena, source_file_t);
-    file->path = reference + 1;
+    file = EY_MAKE(parser->cli->arena, source_file_t, reference + 1);
     file->data = ey_cli_read_file(parser->cli, file->path, &file->size);
     ey_map_put_string(&parser->files, file->path, file);
   }

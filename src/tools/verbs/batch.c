@@ -32,8 +32,7 @@ static void release_calls(void *resource) {
 
 ey_batch_t *ey_batch_create(ey_cli_t *cli, ey_harness_t *harness, ey_callable_t *callable,
                             int64_t call_count, int64_t timeline_count) {
-  ey_batch_t *batch = EY_NEW(cli->arena, ey_batch_t);
-  *batch = (ey_batch_t){harness, callable};
+  ey_batch_t *batch = EY_MAKE(cli->arena, ey_batch_t, harness, callable);
   if (!callable->is_asynchronous) return batch;
   batch->call_count = call_count;
   batch->timeline_count = timeline_count;

@@ -145,8 +145,7 @@ static bool run_tests(suite_t *suite) {
 }
 
 void ey_verb_check(ey_cli_t *cli) {
-  suite_t *suite = EY_NEW(cli->arena, suite_t);
-  *suite = (suite_t){cli, .filter = "*"};
+  suite_t *suite = EY_MAKE(cli->arena, suite_t, cli, .filter = "*");
   EY_ADD_FLAGS(
       &cli->flags, "The tests",
       {"module", "A compiled module. Of several, the last is tested.",

@@ -64,13 +64,11 @@ ey_callable_t *ey_harness_find(ey_cli_t *cli, ey_harness_t *harness, const char 
   if (!is_twin)
     ey_cli_check(cli, ey_module_find_function(harness->module, *name ? name : NULL, &function));
   const ey_function_record_t *record = ey_function_record(harness->module, function);
-  ey_callable_t *callable = EY_NEW(cli->arena, ey_callable_t);
-  *callable = (ey_callable_t){*name ? name : function->name,
-                              function,
-                              record,
-                              is_twin || (record->flags & EY_FUNCTION_ASYNCHRONOUS),
-                              EY_NEW_ARRAY(cli->arena, ey_tensor_t *, function->input_count),
-                              EY_NEW_ARRAY(cli->arena, ey_tensor_t *, function->output_count)};
+  ey_callable_t *callable =
+      EY_MAKE(cli->arena, ey_callable_t, *name ? name : function->name, function, record,
+              is_twin || (record->flags & EY_FUNCTION_ASYNCHRONOUS),
+              EY_NEW_ARRAY(cli->arena, ey_tensor_t *, function->input_count),
+              EY_NEW_ARRAY(cli->arena, ey_tensor_t *, function->output_count));
   EY_PUSH(cli->arena, harness->callables, callable);
   return callable;
 }

@@ -41,9 +41,8 @@ static void declare_filters(ey_cli_t *cli, ey_profile_filter_t *filter) {
 }
 
 ey_profiling_t *ey_profiling_declare(ey_cli_t *cli) {
-  ey_profiling_t *profiling = EY_NEW(cli->arena, ey_profiling_t);
-  *profiling =
-      (ey_profiling_t){"", "", .capture_tool = "", .capture_file = "", .capture_label = ""};
+  ey_profiling_t *profiling = EY_MAKE(cli->arena, ey_profiling_t, "", "", .capture_tool = "",
+                                      .capture_file = "", .capture_label = "");
   EY_ADD_FLAGS(
       &cli->flags, "Profiling",
       {"print_device_statistics", "Print each kernel's time on stderr at the end.",

@@ -24,9 +24,9 @@ struct ey_verifier {
 };
 
 ey_verifier_t *ey_verifier_declare(ey_cli_t *cli) {
-  ey_verifier_t *verifier = EY_NEW(cli->arena, ey_verifier_t);
-  *verifier = (ey_verifier_t){cli, .function = "", .tolerance = DEFAULT_TOLERANCE,
-                              .first_flag = cli->flags.rows.count};
+  ey_verifier_t *verifier =
+      EY_MAKE(cli->arena, ey_verifier_t, cli, .function = "", .tolerance = DEFAULT_TOLERANCE,
+              .first_flag = cli->flags.rows.count);
   EY_ADD_FLAGS(
       &cli->flags, "Verifying",
       {"verify",

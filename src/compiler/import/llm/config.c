@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/status.h"
 #include "compiler/import/llm/model.h"
 #include "compiler/import/ports.h"
 

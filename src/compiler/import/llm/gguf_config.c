@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/status.h"
 #include "base/text.h"
 #include "compiler/fold/evaluate.h"
 #include "compiler/import/llm/model.h"

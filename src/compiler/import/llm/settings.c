@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/os/patterns.h"
-#include "base/status.h"
 #include "compiler/import/llm/model.h"
 
 #define MOST_SHOWN_BYTES 120

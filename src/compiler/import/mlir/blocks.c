@@ -139,8 +139,7 @@ static void note_targets(machine_t *machine, edges_t edges) {
       EY_PUSH(arena, block->slots, EY_NEW(arena, ey_mlir_definition_t));
     for (int i = 0; i < edge->arguments.count; i++)
       block->slots.items[i]->value = edge->arguments.items[i];
-    for (int i = 0; i < block->slots.count; i++)
-      EY_PUSH(arena, machine->slots, block->slots.items[i]);
+    EY_PUSH_ALL(arena, machine->slots, block->slots);
   }
 }
 

@@ -19,16 +19,14 @@ static const char *symbol_name(const ey_mlir_operation_t *operation) {
 }
 
 static ey_mlir_scope_t *new_scope(ey_arena_t *arena, const ey_mlir_operation_t *module) {
-  ey_mlir_scope_t *scope = EY_NEW(arena, ey_mlir_scope_t);
-  *scope = (ey_mlir_scope_t){module ? symbol_name(module) : NULL, {arena}, module};
-  return scope;
+  return EY_MAKE(arena, ey_mlir_scope_t, module ? symbol_name(module) : NULL, {arena}, module);
 }
 
 static void declare(ey_mlir_importer_t *importer, ey_mlir_scope_t *scope,
                     const ey_mlir_operation_t *operation) {
   ey_graph_t *graph = importer->graph;
-  ey_mlir_symbol_t *symbol = EY_NEW(graph->arena, ey_mlir_symbol_t);
-  *symbol = (ey_mlir_symbol_t){symbol_name(operation), operation, scope, .global = -1};
+  ey_mlir_symbol_t *symbol = EY_MAKE(graph->arena, ey_mlir_symbol_t, symbol_name(operation),
+                                     operation, scope, .global = -1);
   EY_PUSH(graph->arena, importer->symbols, symbol);
   if (!strcmp(operation->name, "util.initializer")) {
     symbol->name = "an initializer";
@@ -123,8 +121,8 @@ static ey_status_t with_excerpt(ey_status_t failure, ey_source_t source, const c
 static void import(ey_graph_t *graph, ey_source_t source, const ey_options_t *options,
                    bool is_bytecode) {
   ey_arena_t *arena = graph->arena;
-  ey_mlir_importer_t *importer = EY_NEW(arena, ey_mlir_importer_t);
-  *importer = (ey_mlir_importer_t){graph, options, source, is_bytecode};
+  ey_mlir_importer_t *importer =
+      EY_MAKE(arena, ey_mlir_importer_t, graph, options, source, is_bytecode);
   importer->rules.arena = importer->constants.arena = importer->any_symbols.arena = arena;
   importer->aten_numbers.arena = arena;
   ey_status_t failure = ey_arena_run(arena, import_file, importer);

@@ -239,8 +239,8 @@ ey_numbers_t ey_mlir_run_scalars(ey_mlir_call_t *call, int region, ey_numbers_t 
     EY_PUSH(graph->arena, values, ey_mlir_of_number(graph, arguments.items[i]));
   const char *name = call->operation->regions.count ? NULL : short_body(call);
   ey_mlir_body_t *outer = call->importer->body;
-  ey_mlir_body_t *body = call->importer->body = EY_NEW(graph->arena, ey_mlir_body_t);
-  *body = (ey_mlir_body_t){call->assertions, ey_bits(graph, EY_BOOL, true)};
+  call->importer->body =
+      EY_MAKE(graph->arena, ey_mlir_body_t, call->assertions, ey_bits(graph, EY_BOOL, true));
   values = name ? run_short_body(call, name, values) : ey_mlir_run_region(call, region, values);
   call->importer->body = outer;
   ey_numbers_t results = {0};

@@ -2,7 +2,7 @@
 #include "compiler/import/mlir/importer.h"
 
 ey_mlir_value_t ey_mlir_new_value(ey_graph_t *graph, struct ey_mlir_value value) {
-  return EY_COPY_ARRAY(graph->arena, struct ey_mlir_value, &value, 1);
+  return EY_COPY(graph->arena, &value);
 }
 
 ey_mlir_value_t ey_mlir_of_parts(ey_graph_t *graph, ey_node_t *real, ey_node_t *imaginary) {

@@ -5,7 +5,6 @@
 
 #include "base/text.h"
 #include "compiler/fold/evaluate.h"
-#include "compiler/graph/print.h"
 #include "compiler/graph/rewrite.h"
 
 enum { MAX_LIST_LENGTH = 1 << 16 };
@@ -133,8 +132,7 @@ const char *ey_onnx_suggest_bindings(ey_graph_t *graph, ey_node_t *value) {
       ey_text_printf(&flags, " --bind=%s=@FILE.npy", node->name);
       ey_add_detail(graph, "input_to_bind", node->name);
     }
-    for (int i = 0; i < node->inputs.count; i++)
-      EY_PUSH(graph->arena, pending, node->inputs.items[i]);
+    EY_PUSH_ALL(graph->arena, pending, node->inputs);
   }
   if (flags.length) return flags.data;
   ey_add_detail(graph, "size_to_pin", "?");

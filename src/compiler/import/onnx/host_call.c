@@ -1,6 +1,5 @@
 // A node of a custom domain becomes a call of the host function DOMAIN.TYPE.
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 #include "compiler/import/json.h"

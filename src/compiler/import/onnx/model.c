@@ -25,8 +25,8 @@ static void append_floats(const ey_field_t *field, ey_onnx_attribute_t *attribut
 }
 
 static ey_onnx_tensor_t *decode_tensor(ey_wire_t message) {
-  ey_onnx_tensor_t *tensor = EY_NEW(message.graph->arena, ey_onnx_tensor_t);
-  *tensor = (ey_onnx_tensor_t){.name = "", .message = message};
+  ey_onnx_tensor_t *tensor =
+      EY_MAKE(message.graph->arena, ey_onnx_tensor_t, .name = "", .message = message);
   for (ey_field_t field; ey_wire_field(&message, &field);) {
     if (field.number == 1) append_integers(&field, &tensor->dimensions);
     if (field.number == 2) tensor->element_type = ey_field_integer(&field);
@@ -147,8 +147,8 @@ static ey_onnx_attribute_t decode_attribute(ey_wire_t message, int depth) {
 
 static ey_onnx_node_t *decode_node(ey_wire_t message, int depth) {
   ey_arena_t *arena = message.graph->arena;
-  ey_onnx_node_t *node = EY_NEW(arena, ey_onnx_node_t);
-  *node = (ey_onnx_node_t){.name = "", .domain = "", .type = "", .overload = ""};
+  ey_onnx_node_t *node =
+      EY_MAKE(arena, ey_onnx_node_t, .name = "", .domain = "", .type = "", .overload = "");
   for (ey_field_t field; ey_wire_field(&message, &field);) {
     switch (field.number) {
       case 1: EY_PUSH(arena, node->inputs, ey_field_string(&field)); break;
@@ -172,8 +172,7 @@ static ey_onnx_graph_t *decode_graph(ey_wire_t message, int depth) {
   ey_arena_t *arena = message.graph->arena;
   if (depth > EY_ONNX_MAX_DEPTH)
     ey_fail(message.graph, EY_UNIMPLEMENTED, "subgraphs nest more than %d deep", EY_ONNX_MAX_DEPTH);
-  ey_onnx_graph_t *graph = EY_NEW(arena, ey_onnx_graph_t);
-  graph->name = "";
+  ey_onnx_graph_t *graph = EY_MAKE(arena, ey_onnx_graph_t, .name = "");
   for (ey_field_t field; ey_wire_field(&message, &field);) {
     switch (field.number) {
       case 1: EY_PUSH(arena, graph->nodes, decode_node(ey_field_bytes(&field), depth)); break;
@@ -208,8 +207,8 @@ static void decode_opset(ey_wire_t message, int64_t *opset) {
 
 static ey_onnx_function_t *decode_function(ey_wire_t message) {
   ey_arena_t *arena = message.graph->arena;
-  ey_onnx_function_t *function = EY_NEW(arena, ey_onnx_function_t);
-  *function = (ey_onnx_function_t){.domain = "", .body.name = "", .overload = ""};
+  ey_onnx_function_t *function =
+      EY_MAKE(arena, ey_onnx_function_t, .domain = "", .body.name = "", .overload = "");
   ey_onnx_graph_t *body = &function->body;
   for (ey_field_t field; ey_wire_field(&message, &field);) {
     switch (field.number) {

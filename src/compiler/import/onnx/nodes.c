@@ -1,7 +1,6 @@
 // Walks a graph's nodes: resolves names, inlines functions, and hands each node to its operator.
 #include <string.h>
 
-#include "base/status.h"
 #include "compiler/graph/print.h"
 #include "compiler/import/onnx/importer.h"
 
@@ -9,9 +8,7 @@
 enum { MAX_IMPORTED_NODES = 1000000, MAX_DESCRIBED_INPUTS = 12 };
 
 ey_onnx_value_t *ey_onnx_value_of(ey_graph_t *graph, ey_node_t *tensor) {
-  ey_onnx_value_t *value = EY_NEW(graph->arena, ey_onnx_value_t);
-  value->tensor = tensor;
-  return value;
+  return EY_MAKE(graph->arena, ey_onnx_value_t, .tensor = tensor);
 }
 
 ey_onnx_value_t *ey_onnx_refused_value(ey_graph_t *graph, const char *refusal) {
@@ -54,9 +51,7 @@ static ey_onnx_value_t *look_up(ey_onnx_importer_t *importer, const ey_onnx_scop
 }
 
 static void define(ey_onnx_scope_t *scope, const char *name, ey_onnx_value_t *value) {
-  ey_onnx_value_t **slot = EY_NEW(scope->values.arena, ey_onnx_value_t *);
-  *slot = value;
-  ey_map_put_string(&scope->values, name, slot);
+  ey_map_put_string(&scope->values, name, EY_COPY(scope->values.arena, &value));
 }
 
 static ey_onnx_attributes_t resolve_attributes(ey_arena_t *arena, const ey_onnx_scope_t *scope,
@@ -83,10 +78,8 @@ static void inline_function(ey_onnx_call_t *call, const ey_onnx_function_t *func
                            .location = graph->location,
                            .origin = graph->origin,
                            .depth = call->scope->depth + 1};
-  for (int i = 0; i < call->attributes.count; i++)
-    EY_PUSH(graph->arena, scope.arguments, call->attributes.items[i]);
-  for (int i = 0; i < function->defaults.count; i++)
-    EY_PUSH(graph->arena, scope.arguments, function->defaults.items[i]);
+  EY_PUSH_ALL(graph->arena, scope.arguments, call->attributes);
+  EY_PUSH_ALL(graph->arena, scope.arguments, function->defaults);
   ey_onnx_values_t outputs = ey_onnx_import_graph(call->importer, &scope, call->inputs);
   for (int i = 0; i < EY_MIN(outputs.count, call->outputs.count); i++)
     call->outputs.items[i] = outputs.items[i];

@@ -10,7 +10,7 @@ typedef struct {
 
 // Includes what the node's subgraphs read. Their own values' names are harmless extras.
 static void collect_reads(ey_arena_t *arena, const ey_onnx_node_t *node, ey_strings_t *reads) {
-  for (int i = 0; i < node->inputs.count; i++) EY_PUSH(arena, *reads, node->inputs.items[i]);
+  EY_PUSH_ALL(arena, *reads, node->inputs);
   for (int i = 0; i < node->attributes.count; i++) {
     const ey_onnx_graph_t *inner = node->attributes.items[i].graph;
     if (!inner) continue;

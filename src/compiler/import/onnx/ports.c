@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/flags.h"
-#include "compiler/graph/print.h"
 #include "compiler/import/onnx/importer.h"
 
 static ey_index_t named_size(ey_onnx_importer_t *importer, const char *name) {

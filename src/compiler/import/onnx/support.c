@@ -1,5 +1,4 @@
 // Decides what each node is, and refuses a model with every unsupported operator named at once.
-#include <string.h>
 
 #include "base/text.h"
 #include "compiler/import/onnx/operators/operators.h"

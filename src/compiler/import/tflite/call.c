@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "compiler/fold/evaluate.h"
-#include "compiler/graph/print.h"
 
 enum { MAX_OPTIONS = 32 };
 

@@ -119,7 +119,7 @@ const ey_flex_t *ey_flex_read_map(ey_arena_t *arena, const uint8_t *data, uint64
   reader_t reader = {arena, data, size, 2 * (int64_t)size};
   slot_t root = {size - 2 - data[size - 1], data[size - 1]};
   ey_flex_t map = read_value(&reader, root, data[size - 2], 0);
-  return reader.budget >= 0 ? EY_COPY_ARRAY(arena, ey_flex_t, &map, 1) : NULL;
+  return reader.budget >= 0 ? EY_COPY(arena, &map) : NULL;
 }
 
 const ey_flex_t *ey_flex_find(const ey_flex_t *map, const char *key) {

@@ -120,7 +120,7 @@ static const ey_tflite_tensor_t *decode_tensor(decoder_t *decoder, ey_flat_table
   if (buffer)
     tensor.data = near_or_far_bytes(ey_flat_table_at(decoder->buffers, buffer), BUFFER_DATA,
                                     BUFFER_OFFSET, &tensor.size);
-  return EY_COPY_ARRAY(decoder->graph->arena, ey_tflite_tensor_t, &tensor, 1);
+  return EY_COPY(decoder->graph->arena, &tensor);
 }
 
 static const ey_tflite_tensor_t *tensor_numbered(ey_graph_t *graph,
@@ -232,8 +232,7 @@ static ey_tflite_signature_t decode_signature(decoder_t *decoder, const ey_tflit
 }
 
 ey_tflite_model_t ey_tflite_decode(ey_graph_t *graph, ey_source_t source) {
-  ey_flatbuffer_t *file = EY_NEW(graph->arena, ey_flatbuffer_t);
-  *file = (ey_flatbuffer_t){graph, source};
+  ey_flatbuffer_t *file = EY_MAKE(graph->arena, ey_flatbuffer_t, graph, source);
   ey_flat_table_t root = ey_flat_root(file);
   int64_t version = ey_flat_integer(root, MODEL_VERSION, EY_U32, 0);
   if (version != SCHEMA_VERSION)

@@ -1,7 +1,6 @@
 // A signature's inputs and outputs. A dynamic size is called INPUT.AXIS.
 #include <string.h>
 
-#include "compiler/graph/print.h"
 #include "compiler/import/ports.h"
 #include "compiler/import/tflite/importer.h"
 

@@ -1,5 +1,4 @@
 // Walks a subgraph's operators, and hands each to its row of the table.
-#include "base/status.h"
 #include "compiler/graph/print.h"
 #include "compiler/import/tflite/tables.h"
 

@@ -135,6 +135,6 @@ ey_node_t *ey_tflite_import_elementwise(ey_graph_t *graph, ey_tflite_call_t *cal
   table = ey_constant(graph, table->dtype, table->shape, ey_constant_data(graph, table));
   if (is_chain) result = ey_tflite_map_bytes(graph, source, table);
   ey_map_put(&call->importer->derivations, result,
-             EY_COPY_ARRAY(graph->arena, derivation_t, &((derivation_t){source, table}), 1));
+             EY_MAKE(graph->arena, derivation_t, source, table));
   return result;
 }

@@ -30,10 +30,9 @@ static int main_signature(ey_graph_t *graph, const ey_tflite_model_t *model) {
 
 void ey_import_tflite(ey_graph_t *graph, ey_source_t source, const ey_options_t *options) {
   ey_arena_t *arena = graph->arena;
-  ey_tflite_importer_t *importer = EY_NEW(arena, ey_tflite_importer_t);
-  *importer = (ey_tflite_importer_t){graph,   options, source,  ey_tflite_decode(graph, source),
-                                     {arena}, {arena}, {arena}, {arena},
-                                     {arena}, {arena}, {arena}};
+  ey_tflite_importer_t *importer =
+      EY_MAKE(arena, ey_tflite_importer_t, graph, options, source, ey_tflite_decode(graph, source),
+              {arena}, {arena}, {arena}, {arena}, {arena}, {arena}, {arena});
   ey_tflite_check_support(importer);
   check_flags(graph, options);
   int main_position = main_signature(graph, &importer->model);

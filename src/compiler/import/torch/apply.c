@@ -1,7 +1,6 @@
 // Runs a row's rule, and does what all rules share: complex parts, declared types, views and
 // writes.
 #include "base/text.h"
-#include "compiler/graph/print.h"
 #include "compiler/import/torch/operators/operators.h"
 
 // Reading a view after a write recurses through the views that it was made from.
@@ -9,11 +8,9 @@ enum { MOST_NESTED_VIEWS = 1000 };
 
 ey_aten_call_t *ey_aten_begin(ey_aten_table_t *table, const ey_aten_operator_t *callee) {
   ey_arena_t *arena = table->graph->arena;
-  ey_aten_call_t *call = EY_NEW(arena, ey_aten_call_t);
-  *call = (ey_aten_call_t){table->graph, table, callee,
-                           EY_NEW_ARRAY(arena, ey_aten_value_t *, callee->parameters.count + 1),
-                           .variant = callee->row->variant};
-  return call;
+  return EY_MAKE(arena, ey_aten_call_t, table->graph, table, callee,
+                 EY_NEW_ARRAY(arena, ey_aten_value_t *, callee->parameters.count + 1),
+                 .variant = callee->row->variant);
 }
 
 // What these say is in the declared type of the result, or changes no element.
@@ -68,7 +65,7 @@ static ey_aten_values_t run_rule(ey_aten_call_t call, bool is_imaginary) {
   ey_aten_values_t others = call.results;
   call.results = (ey_aten_values_t){0};
   ey_aten_give(&call, first);
-  for (int i = 0; i < others.count; i++) EY_PUSH(call.graph->arena, call.results, others.items[i]);
+  EY_PUSH_ALL(call.graph->arena, call.results, others);
   return call.results;
 }
 

@@ -1,11 +1,8 @@
 #include "compiler/import/torch/call.h"
 
-#include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "compiler/fold/evaluate.h"
 
 // A default is an integer, a word, or a float such as 5e-1. No locale changes how those read.
 static ey_aten_value_t *default_value(ey_graph_t *graph, const char *text) {

@@ -19,8 +19,7 @@ static const json_t *input_at(const node_t *node, size_t position) {
 static void append_input(const node_t *node, size_t position, ey_aten_values_t *values) {
   ey_aten_value_t *value = ey_pt2_argument(node->scope, input_at(node, position));
   if (value->kind != EY_ATEN_LIST) EY_PUSH(node->graph->arena, *values, value);
-  for (int i = 0; i < value->items.count; i++)
-    EY_PUSH(node->graph->arena, *values, value->items.items[i]);
+  EY_PUSH_ALL(node->graph->arena, *values, value->items);
 }
 
 static ey_aten_values_t inputs_from(const node_t *node, size_t first, size_t end) {
@@ -136,7 +135,7 @@ static ey_nodes_t loop_values(const node_t *node, ey_aten_values_t carried,
   ey_nodes_t nodes = flatten(graph, carried), values = {0};
   EY_PUSH(graph->arena, values,
           condition_of(graph, run_apart(node, 0, joined(graph, carried, others))));
-  for (int i = 0; i < nodes.count; i++) EY_PUSH(graph->arena, values, nodes.items[i]);
+  EY_PUSH_ALL(graph->arena, values, nodes);
   return values;
 }
 

@@ -296,7 +296,7 @@ ey_aten_type_t ey_pt2_type(ey_pt2_t *reader, const json_t *description) {
       examples(reader, sizes, lacks_hint), examples(reader, strides, lacks_hint),
       ey_pt2_size(reader, ey_pt2_field(reader, description, "storage_offset")),
       ey_pt2_text(reader, ey_pt2_field(reader, description, "device"), "type")};
-  type.layout = EY_COPY_ARRAY(graph->arena, ey_aten_layout_t, &layout, 1);
+  type.layout = EY_COPY(graph->arena, &layout);
   return type;
 }
 

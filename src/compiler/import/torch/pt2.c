@@ -55,8 +55,7 @@ static void read_weight(function_t *function, const char *kind, const json_t *sp
   ey_pt2_weight_t stored = ey_pt2_weight(reader, name);
   weight_t *weight = ey_map_get_string(&function->by_identity, stored.identity);
   if (!weight) {
-    weight = EY_NEW(arena, weight_t);
-    *weight = (weight_t){stored, name};
+    weight = EY_MAKE(arena, weight_t, stored, name);
     ey_map_put_string(&function->by_identity, stored.identity, weight);
     EY_PUSH(arena, function->weights, weight);
   }

@@ -13,7 +13,7 @@ static const ey_aten_row_t *const families[] = {
 static void add(ey_aten_table_t *table, ey_aten_operator_t entry, const char *name) {
   ey_arena_t *arena = table->graph->arena;
   entry.name = name;
-  const ey_aten_operator_t *kept = EY_COPY_ARRAY(arena, ey_aten_operator_t, &entry, 1);
+  const ey_aten_operator_t *kept = EY_COPY(arena, &entry);
   ey_map_put_string(&table->by_name, name, kept);
   EY_PUSH(arena, table->operators, kept);
 }
@@ -53,8 +53,8 @@ static void add_row(ey_aten_table_t *table, const ey_aten_row_t *row) {
 }
 
 ey_aten_table_t *ey_aten_table(ey_graph_t *graph, const ey_options_t *options) {
-  ey_aten_table_t *table = EY_NEW(graph->arena, ey_aten_table_t);
-  *table = (ey_aten_table_t){graph, options, .by_name = {graph->arena}};
+  ey_aten_table_t *table =
+      EY_MAKE(graph->arena, ey_aten_table_t, graph, options, .by_name = {graph->arena});
   for (size_t i = 0; i < EY_COUNT_OF(families); i++)
     for (const ey_aten_row_t *row = families[i]; row->names; row++) add_row(table, row);
   return table;

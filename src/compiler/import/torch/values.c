@@ -5,7 +5,7 @@
 #include "compiler/import/torch/call.h"
 
 ey_aten_value_t *ey_aten_new(ey_graph_t *graph, ey_aten_value_t value) {
-  return EY_COPY_ARRAY(graph->arena, ey_aten_value_t, &value, 1);
+  return EY_COPY(graph->arena, &value);
 }
 
 ey_aten_value_t *ey_aten_of_tensor(ey_graph_t *graph, ey_complex_t tensor) {

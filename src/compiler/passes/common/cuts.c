@@ -24,8 +24,7 @@ static cut_t parse_cut(ey_graph_t *graph, const ey_options_t *options, const cha
 // The values that a cut can name: the inputs, and results outside loops and branches.
 static ey_source_values_t named_values(ey_graph_t *graph) {
   ey_source_values_t values = {0};
-  for (int i = 0; i < graph->source_values.count; i++)
-    EY_PUSH(graph->arena, values, graph->source_values.items[i]);
+  EY_PUSH_ALL(graph->arena, values, graph->source_values);
   for (int i = 0; i < graph->functions.count; i++) {
     ey_nodes_t inputs = graph->functions.items[i].body->arguments;
     for (int j = 0; j < inputs.count; j++)

@@ -26,8 +26,7 @@ static void convert(ey_graph_t *graph, ey_graph_function_t *function, ey_region_
     EY_PUSH(graph->arena, effects, argument);
     ey_global_store(graph, argument->number, ey_zeros(graph, argument->dtype, argument->shape));
   }
-  for (int i = 0; i < body->effects.count; i++)
-    EY_PUSH(graph->arena, effects, body->effects.items[i]);
+  EY_PUSH_ALL(graph->arena, effects, body->effects);
   body->effects = effects;
   graph->region = body;
   for (int i = 0; i < body->results.count; i++)

@@ -61,7 +61,7 @@ static void add_use(fusion_t *fusion, use_t use) {
   const void *key[] = {use.root, use.load};
   use_t *known = ey_map_get_bytes(&fusion->uses, key, sizeof key);
   if (!known) {
-    known = EY_COPY_ARRAY(fusion->graph->arena, use_t, &use, 1);
+    known = EY_COPY(fusion->graph->arena, &use);
     ey_map_put_bytes(&fusion->uses, key, sizeof key, known);
     plan_t *plan = plan_of(fusion, use.load->node);
     EY_PUSH(fusion->graph->arena, plan->uses, known);
@@ -295,8 +295,7 @@ static void inline_into_users(fusion_t *fusion, const ey_node_t *node, const pla
 }
 
 static root_t *start_root(fusion_t *fusion, ey_node_t *node) {
-  root_t *root = EY_NEW(fusion->graph->arena, root_t);
-  *root = (root_t){node, .origin = {fusion->graph->arena}};
+  root_t *root = EY_MAKE(fusion->graph->arena, root_t, node, .origin = {fusion->graph->arena});
   add_origin(root, node->origin);
   bool is_update = node->kind == EY_NODE_UPDATE;
   use_t use = {root,

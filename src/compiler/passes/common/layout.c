@@ -317,8 +317,7 @@ static void find_projections(chooser_t *chooser, ey_nodes_t nodes) {
       continue;
     ey_expr_t load = ey_without_float_casts(found.lhs);
     if (load->kind == EY_EXPR_LOAD && !ey_map_get(&chooser->scores, load->node))
-      ey_map_put(&chooser->projections, load->node,
-                 EY_COPY_ARRAY(chooser->graph->arena, ey_contraction_t, &found, 1));
+      ey_map_put(&chooser->projections, load->node, EY_COPY(chooser->graph->arena, &found));
   }
 }
 

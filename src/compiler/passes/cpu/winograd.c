@@ -373,7 +373,7 @@ static ey_expr_t transform(pass_t *pass, ey_graph_t *graph, ey_node_t *node, ey_
   if (found.tile == 1) return body;
   found.patch = found.tile + TAPS - 1;
   found.tiled = transformed_output(&found, body);
-  ey_map_put(&pass->convolutions, node, EY_COPY_ARRAY(graph->arena, convolution_t, &found, 1));
+  ey_map_put(&pass->convolutions, node, EY_COPY(graph->arena, &found));
   return load_tiled(&found, ey_axes(graph, node->shape), NULL);
 }
 

@@ -66,7 +66,7 @@ const ey_transpose_t *ey_plan_transpose(ey_lowering_t *lowering, const ey_nest_t
                      {ey_index_ceil_div(graph, batches, ey_int(graph, plan.block_batches)),
                       ey_index_ceil_div(graph, rows, ey_int(graph, plan.block_rows)),
                       ey_index_ceil_div(graph, columns, ey_int(graph, BLOCK_SIDE))}};
-  return EY_COPY_ARRAY(graph->arena, ey_transpose_t, &plan, 1);
+  return EY_COPY(graph->arena, &plan);
 }
 
 // Makes x and y the even and the odd runs of that many lanes, from each in turn.

@@ -113,7 +113,7 @@ static void bind_member(ey_threads_t *threads, const ey_run_t *run, int position
   if (run->word_count) {
     int bits = ey_dtype_bits(load->dtype);
     ey_place_t place = {values[position * bits / WORD_BITS], position * bits % WORD_BITS};
-    ey_map_put(&threads->places, load, EY_COPY_ARRAY(threads->graph->arena, ey_place_t, &place, 1));
+    ey_map_put(&threads->places, load, EY_COPY(threads->graph->arena, &place));
     element = ey_k_cast(kernel, shifted(kernel, EY_OP_shr, place.word, place.shift),
                         ey_integer_dtype(bits, false));
     element = reinterpret(kernel, element, load->dtype);

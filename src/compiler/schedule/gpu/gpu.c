@@ -93,8 +93,7 @@ ey_map_t ey_group_for_gpu(ey_graph_t *graph, const ey_gpu_t *gpu, ey_order_t ord
   for (int i = 0; i < order.nodes.count; i++) {
     ey_node_t *node = order.nodes.items[i];
     ey_group_t group = {ey_attention_stages(graph, gpu, node)};
-    if (group.stages.count)
-      ey_map_put(&groups, node, EY_COPY_ARRAY(graph->arena, ey_group_t, &group, 1));
+    if (group.stages.count) ey_map_put(&groups, node, EY_COPY(graph->arena, &group));
   }
   return groups;
 }

@@ -14,9 +14,8 @@ ey_threads_t *ey_threads_create(ey_graph_t *graph, const ey_gpu_t *gpu) {
   lowering->has_fma = true;
   lowering->unroll_budget = UNROLL_BUDGET;
   lowering->kernel->cluster_size = 1;
-  ey_threads_t *threads = EY_NEW(graph->arena, ey_threads_t);
-  *threads = (ey_threads_t){graph, gpu, lowering, lowering->kernel, .places = {graph->arena}};
-  return threads;
+  return EY_MAKE(graph->arena, ey_threads_t, graph, gpu, lowering, lowering->kernel,
+                 .places = {graph->arena});
 }
 
 ey_threads_t *ey_add_alternative(ey_threads_t *first, ey_index_t is_chosen) {

@@ -7,7 +7,6 @@
 #include "base/dtype.h"
 #include "base/os/file.h"
 #include "base/os/folder.h"
-#include "base/status.h"
 #include "compiler/fold/evaluate.h"
 #include "compiler/targets/cpu/dialect.h"
 #include "format/bytecode.h"

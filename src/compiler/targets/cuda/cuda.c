@@ -47,9 +47,8 @@ static void add_target(const ey_options_t *options, int capability, ey_targets_t
   ey_gpu_t gpu = ey_describe_cuda(capability, ey_has_precision(options, "tf32"));
   EY_PUSH(arena, *targets,
           {name, EY_CUDA_FORMAT, name, options, ey_gpu_passes, ey_cuda_kernel_passes,
-           .gpu = EY_COPY_ARRAY(arena, ey_gpu_t, &gpu, 1),
-           .details = EY_COPY_ARRAY(arena, int, &capability, 1), .encode = ey_encode_cuda_kernel,
-           .link = link_units});
+           .gpu = EY_COPY(arena, &gpu), .details = EY_COPY(arena, &capability),
+           .encode = ey_encode_cuda_kernel, .link = link_units});
 }
 
 void ey_add_cuda_targets(const ey_options_t *options, ey_targets_t *targets) {

@@ -71,7 +71,7 @@ void ey_add_hip_targets(const ey_options_t *options, ey_targets_t *targets) {
     ey_gpu_t gpu = ey_describe_amd(processor->generation);
     EY_PUSH(arena, *targets,
             {processor->name, EY_HIP_FORMAT, processor->name, options, ey_gpu_passes,
-             ey_cuda_kernel_passes, .gpu = EY_COPY_ARRAY(arena, ey_gpu_t, &gpu, 1),
-             .encode = ey_encode_cuda_kernel, .link = link_units});
+             ey_cuda_kernel_passes, .gpu = EY_COPY(arena, &gpu), .encode = ey_encode_cuda_kernel,
+             .link = link_units});
   }
 }

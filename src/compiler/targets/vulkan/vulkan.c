@@ -118,7 +118,7 @@ static ey_text_t link_shaders(const ey_target_t *target, const ey_text_t *kernel
 }
 
 static void add_variant(const ey_options_t *options, ey_targets_t *targets, bool has_matrices) {
-  ey_gpu_t *gpu = EY_COPY_ARRAY(options->arena, ey_gpu_t, &ey_portable_gpu, 1);
+  ey_gpu_t *gpu = EY_COPY(options->arena, &ey_portable_gpu);
   gpu->matrix_units = &cooperative_matrices;
   gpu->matrix_unit_count = has_matrices;
   EY_PUSH(options->arena, *targets,

@@ -77,7 +77,7 @@ static ey_text_t link_shaders(const ey_target_t *target, const ey_text_t *kernel
 }
 
 static void add_variant(const ey_options_t *options, ey_targets_t *targets, int subgroup_size) {
-  ey_gpu_t *gpu = EY_COPY_ARRAY(options->arena, ey_gpu_t, &ey_portable_gpu, 1);
+  ey_gpu_t *gpu = EY_COPY(options->arena, &ey_portable_gpu);
   gpu->max_threads = EY_WEBGPU_THREADS;
   gpu->shared_bytes = EY_WEBGPU_SHARED_BYTES;
   gpu->subgroup_size = subgroup_size;

@@ -1,6 +1,5 @@
 // Walks the operations. Values are numbered within each operation that is isolated from above, and
 // a region takes the next numbers for as long as it lasts.
-#include <inttypes.h>
 #include <string.h>
 
 #include "compiler/import/mlir/bytecode/reader.h"
@@ -64,7 +63,7 @@ static void note_unknown(printer_t *printer, const char *name) {
 }
 
 static void append_pairs(ey_arena_t *arena, ey_mlir_decoded_t *to, const ey_mlir_decoded_t *from) {
-  for (int i = 0; i < from->items.count; i++) EY_PUSH(arena, to->items, from->items.items[i]);
+  EY_PUSH_ALL(arena, to->items, from->items);
 }
 
 // An operation that its producer did not know has one dictionary for its properties.

@@ -120,8 +120,7 @@ static void write_constant(decoder_t *decoder, const char *type, ey_cursor_t dat
   if (size > LARGEST_WRITTEN_CONSTANT) {
     const char *name = ey_arena_format(arena, "at_%td", data.at - decoder->file->start);
     ey_mlir_item_t bytes = {EY_MLIR_BYTES, .text = (const char *)data.at, .length = size};
-    ey_map_put_string(decoder->file->resources, name,
-                      EY_COPY_ARRAY(arena, ey_mlir_item_t, &bytes, 1));
+    ey_map_put_string(decoder->file->resources, name, EY_COPY(arena, &bytes));
     WRITE(decoder, "dense_resource<%s> : %s", name, type);
     return;
   }

@@ -300,14 +300,14 @@ static const ey_mlir_decoded_t *group_sizes(ey_arena_t *arena, const uint64_t *n
   for (int i = 0; i < MOST_GROUPS; i++)
     ey_text_printf(&text, "%s%" PRIu64, i ? ", " : "[", sizes[i]);
   ey_text_printf(&text, "]");
-  return EY_COPY_ARRAY(arena, ey_mlir_decoded_t, &(ey_mlir_decoded_t){text.data}, 1);
+  return EY_MAKE(arena, ey_mlir_decoded_t, text.data);
 }
 
 static void add_pair(ey_arena_t *arena, ey_mlir_decoded_t *dictionary, const char *name,
                      size_t length, const ey_mlir_decoded_t *value) {
   ey_mlir_decoded_t key = {ey_arena_format(arena, "\"%.*s\"", (int)length, name),
                            .is_string = true};
-  EY_PUSH(arena, dictionary->items, EY_COPY_ARRAY(arena, ey_mlir_decoded_t, &key, 1));
+  EY_PUSH(arena, dictionary->items, EY_COPY(arena, &key));
   EY_PUSH(arena, dictionary->items, value);
 }
 

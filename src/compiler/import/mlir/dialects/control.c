@@ -153,7 +153,7 @@ static ey_mlir_values_t loop(ey_mlir_call_t *call, ey_mlir_values_t start, const
 static ey_mlir_values_t prepend(ey_graph_t *graph, ey_mlir_value_t first, ey_mlir_values_t rest) {
   ey_mlir_values_t all = {0};
   EY_PUSH(graph->arena, all, first);
-  for (int i = 0; i < rest.count; i++) EY_PUSH(graph->arena, all, rest.items[i]);
+  EY_PUSH_ALL(graph->arena, all, rest);
   return all;
 }
 

@@ -120,8 +120,7 @@ static ey_mlir_call_t with_called_body(ey_mlir_call_t *call) {
   const ey_mlir_symbol_t *function =
       first && first->kind == EY_MLIR_SYMBOL ? ey_mlir_lookup(call->importer, first->text) : NULL;
   if (!function) ey_fail(call->graph, EY_NOT_FOUND, "the called computation is not defined");
-  ey_mlir_operation_t *operation =
-      EY_COPY_ARRAY(call->graph->arena, ey_mlir_operation_t, call->operation, 1);
+  ey_mlir_operation_t *operation = EY_COPY(call->graph->arena, call->operation);
   operation->regions = function->operation->regions;
   ey_mlir_call_t inner = *call;
   inner.operation = operation;

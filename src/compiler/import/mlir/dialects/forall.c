@@ -61,7 +61,7 @@ static void import_forall(ey_graph_t *graph, ey_mlir_call_t *call) {
             ey_mlir_of_number(graph, ey_real(ey_add(graph, lists[LOWER].items[i], offset))));
   }
   ey_mlir_values_t carried = ey_mlir_unflatten(graph, shared, &nodes.items);
-  for (int i = 0; i < carried.count; i++) EY_PUSH(graph->arena, arguments, carried.items[i]);
+  EY_PUSH_ALL(graph->arena, arguments, carried);
   ey_mlir_run_region(call, 0, arguments);
   ey_nodes_t written = {0};
   const ey_mlir_definitions_t *declared = &call->operation->regions.items[0]->arguments;

@@ -152,7 +152,7 @@ static void import_index(ey_graph_t *graph, ey_mlir_call_t *call) {
 static ey_mlir_item_t *new_item(ey_graph_t *graph, ey_mlir_item_kind_t kind, int64_t integer,
                                 const ey_mlir_item_t *first, const ey_mlir_item_t *next) {
   ey_mlir_item_t item = {kind, .integer = integer, .first = first, .next = next};
-  return EY_COPY_ARRAY(graph->arena, ey_mlir_item_t, &item, 1);
+  return EY_COPY(graph->arena, &item);
 }
 
 static const ey_mlir_item_t *projection(ey_graph_t *graph, int loop_count, ey_ints_t loops) {

@@ -24,8 +24,8 @@ ey_numbers_t ey_mlir_load_all(ey_graph_t *graph, ey_mlir_values_t values, ey_ind
 
 ey_numbers_t ey_mlir_join(ey_graph_t *graph, ey_numbers_t first, ey_numbers_t second) {
   ey_numbers_t both = {0};
-  for (int i = 0; i < first.count; i++) EY_PUSH(graph->arena, both, first.items[i]);
-  for (int i = 0; i < second.count; i++) EY_PUSH(graph->arena, both, second.items[i]);
+  EY_PUSH_ALL(graph->arena, both, first);
+  EY_PUSH_ALL(graph->arena, both, second);
   return both;
 }
 

@@ -222,7 +222,7 @@ static void import_loop(ey_graph_t *graph, ey_mlir_call_t *call) {
   ey_mlir_values_t current = ey_mlir_unflatten(graph, carried, &(ey_node_t **){nodes.items});
   EY_PUSH(graph->arena, arguments,
           ey_mlir_of_number(graph, ey_real(ey_from_index(graph, loop.step))));
-  for (int i = 0; i < current.count; i++) EY_PUSH(graph->arena, arguments, current.items[i]);
+  EY_PUSH_ALL(graph->arena, arguments, current);
   ey_mlir_values_t results = ey_mlir_run_region(call, 0, arguments);
   ey_require_count(graph, results.count, arguments.count, "values that the loop's body gives");
   loop.goes_on = ey_mlir_only(graph, results.items[0]).real;

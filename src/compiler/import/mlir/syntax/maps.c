@@ -9,9 +9,7 @@ typedef struct {
 static ey_mlir_item_t *parse_sum(map_parser_t *parser);
 
 static ey_mlir_item_t *new_item(map_parser_t *parser, ey_mlir_item_kind_t kind, int64_t integer) {
-  ey_mlir_item_t *item = EY_NEW(parser->scanner->graph->arena, ey_mlir_item_t);
-  *item = (ey_mlir_item_t){kind, .integer = integer};
-  return item;
+  return EY_MAKE(parser->scanner->graph->arena, ey_mlir_item_t, kind, .integer = integer);
 }
 
 static ey_mlir_item_t *combine(map_parser_t *parser, char operator, ey_mlir_item_t * left,

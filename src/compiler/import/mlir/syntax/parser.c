@@ -35,9 +35,8 @@ static void parse_operation(parser_t *parser, ey_mlir_region_t *region);
 static bool parse_item(parser_t *parser, ey_mlir_item_t *item);
 
 static void bind(parser_t *parser, ey_mlir_definition_t *first, int count) {
-  binding_t *binding = EY_NEW(parser->arena, binding_t);
-  *binding =
-      (binding_t){first->name, first, count, ey_map_get_string(&parser->visible, first->name)};
+  binding_t *binding = EY_MAKE(parser->arena, binding_t, first->name, first, count,
+                               ey_map_get_string(&parser->visible, first->name));
   ey_map_put_string(&parser->visible, first->name, binding);
   EY_PUSH(parser->arena, parser->bindings, binding);
 }
@@ -229,7 +228,7 @@ static void parse_items(parser_t *parser, ey_mlir_item_t *group, const char *clo
     if (!parse_item(parser, &item)) continue;
     if (!close && separator == ':' && item.kind == EY_MLIR_WORD)
       ey_mlir_syntax_error(scanner, "'%s' is not a type", item.text);
-    ey_mlir_item_t *copy = EY_COPY_ARRAY(parser->arena, ey_mlir_item_t, &item, 1);
+    ey_mlir_item_t *copy = EY_COPY(parser->arena, &item);
     copy->separator = separator;
     *link = copy;
     link = &copy->next;

@@ -193,7 +193,7 @@ const ey_mlir_type_t *ey_mlir_try_type(ey_mlir_scanner_t *scanner) {
   else
     is_type = parse_builtin(scanner, &type);
   scanner->depth--;
-  if (is_type) return EY_COPY_ARRAY(scanner->graph->arena, ey_mlir_type_t, &type, 1);
+  if (is_type) return EY_COPY(scanner->graph->arena, &type);
   scanner->at = start;
   return NULL;
 }

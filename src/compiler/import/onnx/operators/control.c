@@ -73,7 +73,7 @@ static void close_branch(ey_graph_t *graph, const branch_t *branch, const branch
   ey_nodes_t results = {0};
   for (int i = 0; i < branch->values.count; i++) {
     ey_nodes_t tensors = tensors_of(graph, branch->values.items[i], other->values.items[i]);
-    for (int j = 0; j < tensors.count; j++) EY_PUSH(graph->arena, results, tensors.items[j]);
+    EY_PUSH_ALL(graph->arena, results, tensors);
   }
   ey_region_end(graph, results.items, results.count);
 }
@@ -172,7 +172,7 @@ static ey_onnx_values_t values_from(ey_onnx_call_t *call, int first, int end) {
 static ey_onnx_values_t concatenate_values(ey_graph_t *graph, ey_onnx_values_t first,
                                            ey_onnx_values_t second) {
   first.capacity = first.count;
-  for (int i = 0; i < second.count; i++) EY_PUSH(graph->arena, first, second.items[i]);
+  EY_PUSH_ALL(graph->arena, first, second);
   return first;
 }
 

@@ -1,5 +1,4 @@
 // The operators of ai.onnx.ml that prepare features: scaling, imputing, encoding and selecting.
-#include "compiler/fold/evaluate.h"
 #include "compiler/import/onnx/operators/classical.h"
 
 static ey_node_t *import_scaler(ey_graph_t *graph, ey_onnx_call_t *call) {

@@ -8,7 +8,7 @@
 enum { LONGEST_LIST = 4096 };
 
 static ey_node_t *give(ey_onnx_call_t *call, int position, ey_onnx_value_t value) {
-  ey_onnx_set_value(call, position, EY_COPY_ARRAY(call->graph->arena, ey_onnx_value_t, &value, 1));
+  ey_onnx_set_value(call, position, EY_COPY(call->graph->arena, &value));
   return NULL;
 }
 

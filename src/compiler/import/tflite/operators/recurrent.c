@@ -2,7 +2,6 @@
 #include "compiler/import/tflite/operators/operators.h"
 #include "compiler/import/tflite/operators/sequences.h"
 #include "compiler/ops/contraction.h"
-#include "compiler/ops/indexing.h"
 #include "compiler/ops/loops.h"
 
 ey_node_t *ey_tflite_time_first(const ey_tflite_call_t *call, int position, bool is_time_major) {

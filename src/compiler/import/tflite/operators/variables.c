@@ -4,8 +4,8 @@
 #include "compiler/import/tflite/operators/operators.h"
 
 static ey_tflite_variable_t *add_variable(ey_tflite_importer_t *importer, const char *name) {
-  ey_tflite_variable_t *variable = EY_NEW(importer->graph->arena, ey_tflite_variable_t);
-  *variable = (ey_tflite_variable_t){name, importer->graph->global_count++};
+  ey_tflite_variable_t *variable =
+      EY_MAKE(importer->graph->arena, ey_tflite_variable_t, name, importer->graph->global_count++);
   EY_PUSH(importer->graph->arena, importer->variables, variable);
   return variable;
 }

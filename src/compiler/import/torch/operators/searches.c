@@ -1,6 +1,5 @@
 // Operators that rest on finding values among sorted ones.
 #include "compiler/import/torch/operators/operators.h"
-#include "compiler/ops/selection.h"
 #include "compiler/ops/sequences.h"
 
 // How many of each row of `sorted` come before each value, by bisection. One row may serve all.

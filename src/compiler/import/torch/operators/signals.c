@@ -1,5 +1,4 @@
 // Fourier transforms.
-#include "compiler/graph/rewrite.h"
 #include "compiler/import/torch/operators/operators.h"
 #include "compiler/ops/fourier.h"
 
