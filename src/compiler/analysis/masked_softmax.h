@@ -9,7 +9,7 @@
 #include "compiler/analysis/masks.h"
 #include "compiler/analysis/rows.h"
 
-typedef struct {
+typedef struct ey_masked_softmax {
   ey_node_t *scores, *maxima;
   ey_index_t key_count;
   ey_key_test_t mask;  // written with the axes of the scores

@@ -9,6 +9,7 @@
 typedef struct {
   ey_nodes_t stages;
   int row_rank;
+  const struct ey_masked_softmax *softmax;  // among its stages, once a CPU target has looked
 } ey_group_t;
 
 // Maps the last stage of each group of several to that group.

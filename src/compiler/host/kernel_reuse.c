@@ -44,7 +44,8 @@ ey_kernel_t *ey_schedule_or_reuse(ey_graph_t *graph, const ey_target_t *target,
   ey_signature_t signature = ey_sign_nodes(graph, group->stages);
   ey_text_append(&signature.bytes, &group->row_rank, sizeof group->row_rank);
   // A range of keys may come from the formula of a mask that is stored.
-  const ey_masked_softmax_t *softmax = ey_match_masked_softmax(graph, group);
+  ey_group_t matched = *group;
+  const ey_masked_softmax_t *softmax = matched.softmax = ey_match_masked_softmax(graph, group);
   if (softmax) {
     ey_sign_expr(&signature, softmax->mask.may_see);
     ey_sign_expr(&signature, ey_float(graph, EY_F64, softmax->mask.hidden_score));
@@ -52,7 +53,7 @@ ey_kernel_t *ey_schedule_or_reuse(ey_graph_t *graph, const ey_target_t *target,
   const model_t *model = ey_map_get_bytes(known, signature.bytes.data, signature.bytes.length);
   if (model) return rebind(graph, model, signature.nodes);
   int64_t folded_before = graph->folded_loads;
-  ey_kernel_t *kernel = schedule(graph, target, group);
+  ey_kernel_t *kernel = schedule(graph, target, &matched);
   // Unrolling can turn a small constant's elements into literals, and then the code is its alone.
   if (graph->folded_loads == folded_before)
     ey_map_put_bytes(known, signature.bytes.data, signature.bytes.length,

@@ -230,8 +230,7 @@ static void emit_within_range(cursor_t cursor, const ey_tiling_t *tilings, ey_ke
 
 static void emit_block(cursor_t cursor, const ey_tiling_t *tilings) {
   const ey_row_block_t *block = cursor.block;
-  const ey_masked_softmax_t *softmax =
-      ey_match_masked_softmax(block->lowering->graph, block->group);
+  const ey_masked_softmax_t *softmax = block->group->softmax;
   if (softmax && softmax->key_count->high >= LEAST_SKIPPED_KEYS) {
     ey_key_range_t range = ey_key_range(block->lowering, softmax);
     const ey_tiling_t *limited = limit_tilings(cursor, tilings, &range);
