@@ -344,3 +344,7 @@ def test_what_torch_mlir_writes_as_text_and_as_bytecode(tmp_path):
 @pytest.mark.parametrize("section", ["Modules", "`torch.compile`"])
 def test_the_manual(section, tmp_path):
     manual.run_python("pytorch.md", section, tmp_path)
+
+
+def test_the_manual_shows_real_output(tmp_path):
+    assert manual.run_session("pytorch.md", tmp_path) == ""
