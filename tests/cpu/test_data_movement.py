@@ -162,3 +162,12 @@ def test_a_window_over_a_border_of_one_element(eyrie, mode):
         x = floats(*shape)
         windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, 1, mode), (3, 3))
         expect(eyrie, module, [x[None, None]], windows.max((2, 3))[None, None])
+
+
+@pytest.mark.parametrize(("operator", "function"), [("ReduceSum", np.sum), ("ReduceMax", np.max)])
+def test_the_columns_of_a_large_matrix_are_reduced_in_chunks(eyrie, operator, function):
+    x = integers(-99, 99, 701, 403, dtype=np.float32)
+    model, inputs = one_node(operator, Given(x), np.int64([0]), keepdims=0)
+    module = eyrie.compile(model)
+    assert "87x403" in eyrie("dump", module).stdout
+    expect(eyrie, module, inputs, function(x, 0))

@@ -5,7 +5,8 @@
 //
 // Two kinds of product gain. In a very deep one, a chunk's panels fit the cache and the chunks give
 // every core some work. In a few rows times a matrix, a tile would walk down the whole of a column,
-// to a new page at each step. A short chunk reads a few rows from end to end instead.
+// to a new page at each step. A short chunk reads a few rows from end to end instead. So it
+// does for a plain reduction down the columns of a large matrix.
 #include "compiler/analysis/contraction.h"
 #include "compiler/analysis/scores.h"
 #include "compiler/passes/passes.h"
@@ -18,6 +19,8 @@
 #define STREAMED_CHUNK 8
 #define LEAST_STREAMED_COLUMNS 256
 #define MOST_STREAMED_ROWS 32
+// A smaller matrix may be part of a row group, and stay in the cache.
+#define LEAST_REDUCED_ELEMENTS (1 << 18)
 
 // How many results share each element of `operand`.
 static double sharers(ey_indices_t axes, ey_expr_t operand) {
@@ -56,13 +59,21 @@ static int64_t chunk_length(const ey_pass_context_t *context, const ey_contracti
   return 0;
 }
 
+static bool walks_down_columns(ey_graph_t *graph, ey_expr_t reduction, ey_index_t column,
+                               int64_t depth) {
+  int64_t columns = ey_extent(column)->constant;
+  return !reduction->operands[0]->has_loop && columns >= LEAST_STREAMED_COLUMNS &&
+         depth > 4 * STREAMED_CHUNK && (double)depth * (double)columns > LEAST_REDUCED_ELEMENTS &&
+         lies_along(graph, reduction->operands[0], column);
+}
+
 // The node that sums `length` products from `start` on, at each point of `axes`.
 static ey_expr_t load_span(ey_graph_t *graph, ey_expr_t sum, ey_indices_t axes, ey_index_t start,
                            int64_t length) {
   ey_index_t step = ey_axis(graph, ey_int(graph, length));
   ey_expr_t product =
       ey_substitute_one(graph, sum->operands[0], sum->indices[0], ey_index_add(graph, start, step));
-  ey_expr_t span = ey_reduce(graph, EY_OP_add, (ey_indices_t){1, {step}}, product);
+  ey_expr_t span = ey_reduce(graph, sum->op, (ey_indices_t){1, {step}}, product);
   return ey_load(graph, ey_compute_over(graph, axes, span), axes);
 }
 
@@ -73,9 +84,10 @@ static ey_expr_t sum_in_chunks(ey_graph_t *graph, ey_expr_t sum, ey_indices_t ax
   ey_indices_t chunks = {1, {chunk}}, all = chunks;
   for (int i = 0; i < axes.count; i++) ey_append(graph, &all, axes.at[i]);
   ey_expr_t partial = load_span(graph, sum, all, ey_index_scale(graph, chunk, length), length);
-  ey_expr_t total = ey_reduce(graph, EY_OP_add, chunks, partial);
+  ey_expr_t total = ey_reduce(graph, sum->op, chunks, partial);
   if (!rest) return total;
-  return ey_add(graph, total, load_span(graph, sum, axes, ey_int(graph, depth - rest), rest));
+  return ey_binary(graph, sum->op, total,
+                   load_span(graph, sum, axes, ey_int(graph, depth - rest), rest));
 }
 
 typedef struct {
@@ -86,21 +98,27 @@ typedef struct {
 // An attention stays whole, since its scores never leave the cache.
 static ey_expr_t split(ey_graph_t *graph, void *context, ey_node_t *node, ey_expr_t body) {
   const pass_t *pass = context;
-  ey_contraction_t matmul;
-  if (node->is_constant || node->unrolled_axes || !ey_find_contraction(graph, body, &matmul) ||
-      matmul.over_blocks || matmul.sum->index_count != 1 || ey_map_get(&pass->scores, node) ||
-      ey_reads_scores(&pass->scores, node))
+  if (node->is_constant || node->unrolled_axes || !body->has_loop ||
+      ey_map_get(&pass->scores, node) || ey_reads_scores(&pass->scores, node))
     return body;
+  ey_contraction_t matmul = {0};
+  bool is_product = ey_find_contraction(graph, body, &matmul);
+  ey_exprs_t reductions = ey_parts_of_kind(graph, body, EY_EXPR_REDUCE);
+  ey_expr_t sum = is_product ? matmul.sum : reductions.count == 1 ? reductions.items[0] : NULL;
+  if (!sum || matmul.over_blocks || sum->index_count != 1 || sum->has_accumulator) return body;
   ey_indices_t all = ey_axes(graph, node->shape), axes = {0};
   for (int i = 0; i < all.count; i++)
-    if (ey_expr_uses(matmul.sum, all.at[i])) ey_append(graph, &axes, all.at[i]);
-  ey_index_t depth = ey_extent(matmul.sum->indices[0]);
-  if (!axes.count || axes.count != matmul.sum->axes.count || axes.count >= EY_MAX_RANK ||
+    if (ey_expr_uses(sum, all.at[i])) ey_append(graph, &axes, all.at[i]);
+  ey_index_t depth = ey_extent(sum->indices[0]);
+  if (!axes.count || axes.count != sum->axes.count || axes.count >= EY_MAX_RANK ||
       !ey_is_static(depth) || !ey_is_static(ey_product(graph, ey_extents(axes))))
     return body;
-  int64_t length = chunk_length(pass->context, &matmul, axes, depth->constant);
+  int64_t length = is_product ? chunk_length(pass->context, &matmul, axes, depth->constant)
+                   : walks_down_columns(graph, sum, axes.at[axes.count - 1], depth->constant)
+                       ? STREAMED_CHUNK
+                       : 0;
   if (!length || depth->constant < 2 * length) return body;
-  return ey_replace(graph, body, matmul.sum, sum_in_chunks(graph, matmul.sum, axes, length));
+  return ey_replace(graph, body, sum, sum_in_chunks(graph, sum, axes, length));
 }
 
 void ey_pass_split_k(ey_pass_context_t *context) {

@@ -3,6 +3,7 @@
 #include "compiler/schedule/cpu/tiling.h"
 
 #define MAX_TILE_VECTORS 4
+#define MOST_GATHER_COST 12
 #define WINDOW_TILE_ROWS 4
 // A single band of rows is shared among the cores by its blocks alone.
 #define LEAST_BLOCKS 24
@@ -31,6 +32,18 @@ static bool has_too_few_columns(const ey_tiling_t *tiling, ey_index_t column) {
   bool goes_by_lane =
       ey_count_gathers(graph, loads, column, false) || ey_dtype_bits(store->dtype) == 64;
   return tiling->column_count->high < (goes_by_lane ? tiling->lanes : 4);
+}
+
+// Positions along an axis of unknown size take 64 bits, which are dearer to clamp in vectors than
+// one at a time. That counts if there is little else to do.
+static bool only_gathers_far(ey_graph_t *graph, ey_expr_t store, ey_index_t column) {
+  if (store->has_loop || ey_expr_cost(graph, store) > MOST_GATHER_COST) return false;
+  ey_atoms_t atoms = ey_expr_atoms(graph, &store, 1);
+  for (int i = 0; i < atoms.count; i++)
+    if (atoms.items[i]->kind == EY_ATOM_VALUE && atoms.items[i]->high > INT32_MAX &&
+        ey_index_uses(atoms.items[i]->index, column))
+      return true;
+  return false;
 }
 
 static ey_index_t column_axis(ey_graph_t *graph, ey_nest_t *nest) {
@@ -88,10 +101,20 @@ static void plan_contraction_tile(ey_tiling_t *tiling, const ey_contraction_t *c
   tiling->tile_rows = most_rows(tiling, tiling->tile_vectors);
 }
 
+// Whether a reduction reads one tensor, in spans that follow one another along `axis`.
+static bool reads_spans(ey_graph_t *graph, ey_expr_t sum, ey_index_t axis) {
+  ey_exprs_t loads = ey_parts_of_kind(graph, sum, EY_EXPR_LOAD);
+  if (sum->index_count != 1 || loads.count != 1) return false;
+  ey_index_t offset = loads.items[0]->indices[0];
+  ey_index_t step = ey_index_stride(graph, offset, sum->indices[0]);
+  return step && ey_index_stride(graph, offset, axis) ==
+                     ey_index_mul(graph, step, ey_extent(sum->indices[0]));
+}
+
 static bool has_window(ey_graph_t *graph, ey_expr_t store, ey_index_t axis) {
   ey_exprs_t sums = ey_parts_of_kind(graph, store, EY_EXPR_REDUCE);
   return sums.count == 1 && ey_expr_uses(sums.items[0], axis) &&
-         ey_estimate_steps(sums.items[0]) <= 256;
+         ey_estimate_steps(sums.items[0]) <= 256 && !reads_spans(graph, sums.items[0], axis);
 }
 
 // A window overlaps its neighbours along the row, so several are summed together. Other loops need
@@ -243,7 +266,9 @@ ey_tiling_t ey_plan_tiling(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest
   ey_index_t column = column_axis(graph, &nest);
   tiling.column_count = ey_extent(column);
   if (tiling.has_vector_reductions) tiling.store = ey_vectorize_reductions(lowering, tiling.store);
-  if (tiling.has_vector_reductions || has_too_few_columns(&tiling, column)) tiling.lanes = 1;
+  if (tiling.has_vector_reductions || has_too_few_columns(&tiling, column) ||
+      only_gathers_far(graph, tiling.store, column))
+    tiling.lanes = 1;
 
   ey_contraction_t contraction;
   if (tiling.lanes > 1 && ey_find_contraction(graph, tiling.store, &contraction))
