@@ -226,6 +226,7 @@ static bool begin_rows(transform_t *transform, const ey_gpu_t *gpu) {
 }
 
 ey_node_t *ey_spread_fourier(ey_graph_t *graph, const ey_gpu_t *gpu, const ey_node_t *composite) {
+  if (gpu->emulates_f64 && composite->dtype == EY_F64) return NULL;
   int last = ey_rank_of(composite) - 2;
   ey_complex_t x = {ey_merge_axes(graph, ey_operand(composite, 0), 0, last)};
   if (composite->inputs.count > 2)

@@ -34,6 +34,7 @@ typedef struct ey_gpu {
   bool has_asynchronous_copies;  // EY_K_COPY
   bool has_tma;                  // EY_K_TMA_COPY, which comes with clusters
   bool overlaps_kernels;         // one may start before the last has ended
+  bool emulates_f64;             // each operation is then much code
   // The first that takes a matmul's types runs it. One for 16-bit floats implies the pair
   // operations for that type.
   const ey_matrix_unit_t *matrix_units;

@@ -80,6 +80,7 @@ static void add_variant(const ey_options_t *options, ey_targets_t *targets, int 
   ey_gpu_t *gpu = EY_COPY(options->arena, &ey_portable_gpu);
   gpu->max_threads = EY_WEBGPU_THREADS;
   gpu->shared_bytes = EY_WEBGPU_SHARED_BYTES;
+  gpu->emulates_f64 = true;
   gpu->subgroup_size = subgroup_size;
   bool is_portable = subgroup_size == 1;
   EY_PUSH(options->arena, *targets,
