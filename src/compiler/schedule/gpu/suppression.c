@@ -299,7 +299,8 @@ static ey_node_t *sift_chunk(const suppressor_t *work, ey_indices_t rows) {
   ey_indices_t row = ey_indices_part(at, 0, 2);
   ey_index_t position =
       in_chunk(work, ey_load(graph, work->progress, figure_at(graph, row, DONE)), at.at[2]);
-  ey_index_t slot = ey_axis(graph, work->room);
+  // Rounding tells the schedule that an unknown room is large, so that many threads share it.
+  ey_index_t slot = ey_axis(graph, ey_index_round_up(graph, work->room, MIN_CHUNK));
   ey_expr_t count = ey_load(graph, work->progress, figure_at(graph, row, KEPT));
   ey_expr_t is_filled = ey_lt(graph, ey_index_as(graph, slot, count->dtype), count);
   ey_box_t box, rival = load_rival(work, row, slot, is_filled);
