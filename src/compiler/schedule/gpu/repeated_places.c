@@ -14,8 +14,6 @@
 // Sorting so many takes far longer than the wait.
 #define MANY_ELEMENTS (1 << 20)
 #define MIN_COLUMNS 8
-// The state is copied, so it may be at most so many times as large as what is written.
-#define MOST_STATE_RATIO 8
 
 static ey_indices_t axes_of(ey_graph_t *graph, ey_scatter_t scatter) {
   return ey_indices_join(graph, scatter.steps, scatter.points);
@@ -112,7 +110,7 @@ static bool is_worth_testing(ey_graph_t *graph, ey_scatter_t scatter, const ey_n
          !ey_guard_of(scatter.store) && scatter.points.count &&
          ey_extent(scatter.points.at[scatter.points.count - 1])->high >= MIN_COLUMNS &&
          elements >= MANY_ELEMENTS &&
-         ey_estimate_product(result->shape) <= MOST_STATE_RATIO * elements;
+         ey_estimate_product(result->shape) <= EY_DENSE_SCATTER * elements;
 }
 
 ey_node_t *ey_scatter_repeated_places(ey_graph_t *graph, const ey_gpu_t *gpu, ey_scatter_t scatter,

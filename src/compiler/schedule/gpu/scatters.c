@@ -1,5 +1,6 @@
 #include "compiler/schedule/gpu/scatters.h"
 
+#include "compiler/analysis/contraction.h"
 #include "compiler/kernel/pointwise.h"
 #include "compiler/schedule/gpu/merge_sort.h"
 #include "compiler/schedule/gpu/splitting.h"
@@ -171,8 +172,21 @@ static ey_node_t *write_runs(ey_graph_t *graph, scatter_t *scatter) {
   return ey_updated(graph, update, scatter->store->node);
 }
 
+// The host would copy a caller's tensor in a submission of its own. Where much of it is written
+// anyway, a kernel does so along with the rest. Its load is flat, or it would be seen to do
+// nothing.
+static ey_expr_t in_own_copy(ey_graph_t *graph, ey_scatter_t scatter) {
+  ey_node_t *state = scatter.store->node, *initial = state->inputs.items[0];
+  ey_indices_t written = ey_extents(ey_indices_join(graph, scatter.points, scatter.steps));
+  if (initial->kind != EY_NODE_ARGUMENT || initial->loop_depth || state->cache_starts ||
+      ey_estimate_product(state->shape) > EY_DENSE_SCATTER * ey_estimate_product(written))
+    return scatter.store;
+  ey_node_t *copy = ey_compute(graph, initial->shape, ey_flatten(graph, ey_each(graph, initial)));
+  return ey_move_store(graph, scatter.store, ey_state(graph, copy), ey_expr_indices(scatter.store));
+}
+
 ey_node_t *ey_sort_and_scatter(ey_graph_t *graph, const ey_gpu_t *gpu, ey_scatter_t scatter) {
-  scatter_t work = {scatter.store, scatter.points, scatter.steps};
+  scatter_t work = {in_own_copy(graph, scatter), scatter.points, scatter.steps};
   sort_steps(graph, gpu, &work);
   return write_runs(graph, &work);
 }

@@ -9,6 +9,9 @@
 
 #include "compiler/schedule/gpu/gpu.h"
 
+// Copying a state costs little beside a scatter that writes one in so many of its elements.
+#define EY_DENSE_SCATTER 8
+
 typedef struct {
   ey_expr_t store;
   ey_indices_t points, steps;  // the update's parallel and sequential axes

@@ -98,14 +98,21 @@ static ey_expr_t inline_source(ey_rewriter_t *rewriter, ey_expr_t expr) {
              : expr;
 }
 
+// A constant is left to be stored, unless it is a formula alone, as positions are.
+static bool can_fuse(ey_graph_t *graph, const ey_map_t *readers, const ey_node_t *update,
+                     const ey_node_t *source) {
+  if (source->kind != EY_NODE_COMPUTE || ey_body(source)->has_loop) return false;
+  bool is_own = !source->is_constant && source->loop_depth >= update->loop_depth &&
+                ey_map_get(readers, source) == update;
+  return (is_own || !source->inputs.count) &&
+         count_reads(graph, update, source) <= MOST_REPEATS * ey_estimate_product(source->shape);
+}
+
 static void fuse_sources(ey_graph_t *graph, const ey_map_t *readers, ey_node_t *update) {
   ey_map_t fused = {graph->arena};
   for (int i = 0; i < update->inputs.count; i++) {
     ey_node_t *source = update->inputs.items[i];
-    if (source->kind == EY_NODE_COMPUTE && !source->is_constant && !ey_body(source)->has_loop &&
-        source->loop_depth >= update->loop_depth && ey_map_get(readers, source) == update &&
-        count_reads(graph, update, source) <= MOST_REPEATS * ey_estimate_product(source->shape))
-      ey_map_put(&fused, source, source);
+    if (can_fuse(graph, readers, update, source)) ey_map_put(&fused, source, source);
   }
   ey_rewriter_t loads = ey_rewriter(graph, &fused);
   loads.after = inline_source;
