@@ -173,8 +173,7 @@ static ey_node_t *write_runs(ey_graph_t *graph, scatter_t *scatter) {
 }
 
 // The host would copy a caller's tensor in a submission of its own. Where much of it is written
-// anyway, a kernel does so along with the rest. Its load is flat, or it would be seen to do
-// nothing.
+// anyway, a kernel does so instead. Its load is flat, since ey_compute drops a plain copy.
 static ey_expr_t in_own_copy(ey_graph_t *graph, ey_scatter_t scatter) {
   ey_node_t *state = scatter.store->node, *initial = state->inputs.items[0];
   ey_indices_t written = ey_extents(ey_indices_join(graph, scatter.points, scatter.steps));
