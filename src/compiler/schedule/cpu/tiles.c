@@ -143,7 +143,7 @@ static void prefetch_epilogue(const tile_t *tile, ey_exprs_t copies) {
 
 static void emit_loops(const tile_t *tile, ey_exprs_t copies, ey_index_t panel) {
   ey_lowering_t *lowering = tile->tiling->lowering;
-  if (tile->tiling->sum) prefetch_epilogue(tile, copies);
+  if (tile->tiling->sum && !tile->is_rare) prefetch_epilogue(tile, copies);
   lowering->prefetch = weight_prefetch(tile, panel);
   lowering->is_in_tile = tile->tiling->sum != NULL;
   // Vectorised reductions already have several vectors in each iteration, and more would only slow
@@ -314,13 +314,22 @@ static void emit_static_rows(tile_t *tile) {
   ey_k_end(lowering->kernel);
 }
 
+// A matmul by constant weights often has one row, as in decoding. A padded convolution seldom does.
+static bool wants_single_row(const ey_tiling_t *tiling) {
+  ey_expr_t product = tiling->sum->operands[0];
+  for (int i = 0; i < product->operand_count; i++)
+    if (product->operands[i]->kind == EY_EXPR_LOAD && ey_guard_of(product->operands[i]))
+      return false;
+  return tiling->weights->is_constant;
+}
+
 // The last tile of an unknown number of rows takes the shortest of a few bodies that covers it.
 static void emit_dynamic_rows(tile_t *tile, int rows) {
   const ey_tiling_t *tiling = tile->tiling;
   ey_lowering_t *lowering = tiling->lowering;
   ey_graph_t *graph = lowering->graph;
   ey_index_t first_row = ey_index_scale(graph, tile->tile, tiling->tile_rows);
-  int fewer = rows == tiling->tile_rows ? rows / 2 : tiling->weights->is_constant && rows > 1;
+  int fewer = rows == tiling->tile_rows ? rows / 2 : rows > 1 && wants_single_row(tiling);
   tile->repeats_last_row = true;
   tile->is_rare = rows < tiling->tile_rows && rows > 1;
   if (fewer) {
