@@ -8,7 +8,7 @@ from onnx import helper
 from support import attention
 from support.cpus import level_flag
 from support.models import with_constants
-from support.onnx_checks import Given, floats, integers, one_node
+from support.onnx_checks import Given, check, floats, integers, one_node
 from support.reference import assert_close, run_onnxruntime
 
 for_each_level = pytest.mark.parametrize("level", ["host", "generic"])
@@ -307,3 +307,9 @@ def test_a_transposed_convolution_whose_windows_do_not_overlap(
     operands = Given(x, *dynamic_axes), weights, whole_numbers(filters)
     model, inputs = one_node("ConvTranspose", *operands, strides=window)
     assert_close(eyrie.run(eyrie.compile(model), inputs)[0], run_onnxruntime(model, inputs)[0], 0)
+
+
+def test_one_filter_over_many_long_channels_is_summed_in_chunks(eyrie):
+    model, inputs = one_node("Conv", Given(floats(1, 27, 10_001)), floats(1, 27, 5), pads=[2, 2])
+    assert "3x10001" in eyrie("dump", eyrie.compile(model)).stdout
+    check(eyrie, model, inputs, targets=["cpu"])

@@ -6,7 +6,7 @@
 // Two kinds of product gain. In a very deep one, a chunk's panels fit the cache and the chunks give
 // every core some work. In a few rows times a matrix, a tile would walk down the whole of a column,
 // to a new page at each step. A short chunk reads a few rows from end to end instead. So it
-// does for a plain reduction down the columns of a large matrix.
+// does for a plain reduction down the columns of a large matrix, or one filter over many channels.
 #include "compiler/analysis/contraction.h"
 #include "compiler/analysis/scores.h"
 #include "compiler/passes/passes.h"
@@ -59,12 +59,26 @@ static int64_t chunk_length(const ey_pass_context_t *context, const ey_contracti
   return 0;
 }
 
-static bool walks_down_columns(ey_graph_t *graph, ey_expr_t reduction, ey_index_t column,
-                               int64_t depth) {
-  int64_t columns = ey_extent(column)->constant;
-  return !reduction->operands[0]->has_loop && columns >= LEAST_STREAMED_COLUMNS &&
-         depth > 4 * STREAMED_CHUNK && (double)depth * (double)columns > LEAST_REDUCED_ELEMENTS &&
-         lies_along(graph, reduction->operands[0], column);
+// Whether `data` is a large tensor, and each step along `sum` takes it to another long row.
+static bool walks_down_columns(ey_graph_t *graph, ey_expr_t sum, ey_expr_t data,
+                               ey_index_t column) {
+  int64_t columns = ey_extent(column)->constant, depth = ey_extent(sum->indices[0])->constant;
+  return !data->has_loop && columns >= LEAST_STREAMED_COLUMNS && depth > 2 * STREAMED_CHUNK &&
+         (double)depth * (double)columns > LEAST_REDUCED_ELEMENTS &&
+         lies_along(graph, data, column) && !lies_along(graph, data, sum->indices[0]);
+}
+
+// For any reduction: `matmul` is zeroed if it is no sum of products.
+static int64_t best_length(const ey_pass_context_t *context, ey_expr_t sum,
+                           const ey_contraction_t *matmul, ey_indices_t axes) {
+  bool is_filter = matmul->sum && matmul->rhs->is_constant && !ey_reuses_data(matmul);
+  if (matmul->sum && !is_filter)
+    return sum->index_count == 1
+               ? chunk_length(context, matmul, axes, ey_extent(sum->indices[0])->constant)
+               : 0;
+  ey_expr_t data = is_filter ? matmul->lhs : sum->operands[0];
+  return walks_down_columns(context->graph, sum, data, axes.at[axes.count - 1]) ? STREAMED_CHUNK
+                                                                                : 0;
 }
 
 // The node that sums `length` products from `start` on, at each point of `axes`.
@@ -73,7 +87,9 @@ static ey_expr_t load_span(ey_graph_t *graph, ey_expr_t sum, ey_indices_t axes, 
   ey_index_t step = ey_axis(graph, ey_int(graph, length));
   ey_expr_t product =
       ey_substitute_one(graph, sum->operands[0], sum->indices[0], ey_index_add(graph, start, step));
-  ey_expr_t span = ey_reduce(graph, sum->op, (ey_indices_t){1, {step}}, product);
+  ey_indices_t steps = ey_expr_indices(sum);
+  steps.at[0] = step;
+  ey_expr_t span = ey_reduce(graph, sum->op, steps, product);
   return ey_load(graph, ey_compute_over(graph, axes, span), axes);
 }
 
@@ -105,7 +121,7 @@ static ey_expr_t split(ey_graph_t *graph, void *context, ey_node_t *node, ey_exp
   bool is_product = ey_find_contraction(graph, body, &matmul);
   ey_exprs_t reductions = ey_parts_of_kind(graph, body, EY_EXPR_REDUCE);
   ey_expr_t sum = is_product ? matmul.sum : reductions.count == 1 ? reductions.items[0] : NULL;
-  if (!sum || matmul.over_blocks || sum->index_count != 1 || sum->has_accumulator) return body;
+  if (!sum || matmul.over_blocks || sum->has_accumulator) return body;
   ey_indices_t all = ey_axes(graph, node->shape), axes = {0};
   for (int i = 0; i < all.count; i++)
     if (ey_expr_uses(sum, all.at[i])) ey_append(graph, &axes, all.at[i]);
@@ -113,10 +129,7 @@ static ey_expr_t split(ey_graph_t *graph, void *context, ey_node_t *node, ey_exp
   if (!axes.count || axes.count != sum->axes.count || axes.count >= EY_MAX_RANK ||
       !ey_is_static(depth) || !ey_is_static(ey_product(graph, ey_extents(axes))))
     return body;
-  int64_t length = is_product ? chunk_length(pass->context, &matmul, axes, depth->constant)
-                   : walks_down_columns(graph, sum, axes.at[axes.count - 1], depth->constant)
-                       ? STREAMED_CHUNK
-                       : 0;
+  int64_t length = best_length(pass->context, sum, &matmul, axes);
   if (!length || depth->constant < 2 * length) return body;
   return ey_replace(graph, body, sum, sum_in_chunks(graph, sum, axes, length));
 }
