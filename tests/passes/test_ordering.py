@@ -57,6 +57,13 @@ def test_top_k_is_stable_for_each_algorithm(eyrie, target, dtype, length, k, lar
     expect_top(compiled(eyrie, target, model)(x), x, k, largest)
 
 
+@pytest.mark.parametrize(("length", "k"), [(33, 2), (203, 10), (131, 64)])
+def test_top_k_of_many_short_rows(eyrie, length, k):
+    x = awkward(np.float32, 300, length)
+    model, _ = one_node("TopK", Given(x), [k], outputs=2)
+    expect_top(compiled(eyrie, "cpu", model)(x), x, k)
+
+
 @pytest.mark.sampled(0, "vulkan")
 @on_each_target
 def test_wide_keys_are_sorted_whatever_their_range(eyrie, target):

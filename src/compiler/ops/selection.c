@@ -17,6 +17,8 @@
 // Counting is quadratic, but its steps are so cheap that it wins up to about this length.
 #define MOST_COUNTED 256
 #define MOST_IN_TOURNAMENT 64
+#define MANY_ROWS 256
+#define LEAST_HALVED 32
 // With this many groups for each element wanted, about 1.4 times those pass the threshold.
 #define GROUPS_PER_SELECTED 2
 
@@ -126,14 +128,22 @@ static bool suits_tournament(ey_index_t length, ey_index_t count) {
   if (!ey_is_static(length) || !ey_is_static(count) || count->constant > MOST_IN_TOURNAMENT)
     return false;
   int64_t finalists = group_size(count) * count->constant;
-  return finalists * finalists <= 4 * length->constant + 8192;
+  return length->constant <= MOST_COUNTED || finalists * finalists <= 4 * length->constant + 8192;
+}
+
+// The size of the groups for one round, or 0 if the row is better counted whole. Many short rows
+// repay one more round, whose groups and finalists are about as many.
+static int64_t round_size(ey_indices_t shape, ey_index_t count) {
+  int64_t length = shape.at[1]->constant, size = group_size(count);
+  if (length > EY_MAX(2 * size * count->constant, 64)) return size;
+  while (size * size * count->constant > 2 * length) size /= 2;
+  return shape.at[0]->low >= MANY_ROWS && length > LEAST_HALVED && size > 1 ? size : 0;
 }
 
 static ey_node_t *select_by_tournament(ey_graph_t *graph, entries_t entries, ey_index_t count) {
   ey_index_t length = entries.keys->shape.at[1];
-  ey_index_t size = ey_int(graph, group_size(count));
-  if (length->constant <= EY_MAX(2 * size->constant * count->constant, 64))
-    return select_by_counting(graph, entries, count);
+  ey_index_t size = ey_int(graph, round_size(entries.keys->shape, count));
+  if (ey_is_int(size, 0)) return select_by_counting(graph, entries, count);
   ey_index_t groups = ey_index_ceil_div(graph, length, size);
   ey_node_t *chosen =
       select_by_tournament(graph, find_winners(graph, entries, groups, size), count);
