@@ -1,5 +1,6 @@
 """Turns whatever a caller passes into memory that the runtime can read."""
 
+import sys
 import threading
 from typing import Any
 
@@ -62,13 +63,18 @@ def _number_of(given: np.dtype[Any], name: str, wanted: np.dtype[Any]) -> int:
 _Converted = tuple[Any, int, tuple[int, ...], Any, int]
 
 
-def _lend_from_torch(value: Any, wanted: np.dtype[Any], uri: str) -> _Converted | None:
+def _lend_from_torch(
+    value: Any, wanted: np.dtype[Any], device: _native.Device
+) -> _Converted | None:
     """None unless the tensor suits. Going by DLPack takes longer than a small model does."""
-    number = value.get_device()
+    number, uri = value.get_device(), device.uri()
     if number != _cuda.device_number(uri) or str(value.dtype) != f"torch.{_dtypes.name_of(wanted)}":
         return None
     if _dtypes.is_packed(wanted) or value.is_sparse or value.is_nested:
         return None
+    plain_type = sys.modules["torch"].Tensor
+    if table := getattr(plain_type, "__dlpack_c_exchange_api__", None):
+        device.accept_tensors(plain_type, table, number)  # so that later calls do not come here
     tensor = _dlpack.plain_torch_tensor(value)
     stream = _device_array.torch_stream(number)
     return tensor.data_ptr(), _dtypes.number_of(wanted), tuple(tensor.shape), tensor, stream
@@ -86,7 +92,7 @@ def _convert(value: Any, name: str, number: int, device: _native.Device) -> _Con
     if isinstance(value, DeviceArray) and value._device is device:
         return _lend(value, name, wanted)
     is_torch_cuda = _dlpack.is_torch_tensor(value) and value.is_cuda
-    if is_torch_cuda and (lent := _lend_from_torch(value, wanted, device.uri())):
+    if is_torch_cuda and (lent := _lend_from_torch(value, wanted, device)):
         return lent
     if _is_foreign(value):
         tensor = _dlpack.ForeignTensor(value, what)

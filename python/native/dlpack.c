@@ -1,5 +1,6 @@
-// The capsules of the DLPack protocol. Both forms are read; the unversioned one, which all accept,
-// is made.
+// The DLPack protocol. Both forms of capsule are read; the unversioned one, which all accept, is
+// made. PyTorch's CUDA tensors are read through DLPack's table of C functions, which takes no
+// Python code.
 #include "native.h"
 
 static const char capsule_name[] = "dltensor", versioned_capsule_name[] = "dltensor_versioned";
@@ -95,4 +96,77 @@ PyObject *ey_py_make_dlpack(PyObject *module, PyObject *arguments) {
   }
   if (!capsule) delete_tensor(managed);
   return capsule;
+}
+
+// ---- The table of C functions ----
+
+enum { CUDA_DEVICE = 2, LEGACY_STREAM = 1, KERNEL_ALIGNMENT = 16 };
+enum { SIGNED_CODE, UNSIGNED_CODE, FLOAT_CODE, BFLOAT_CODE = 4, BOOL_CODE = 6 };
+
+// The layout of DLPackExchangeAPI. Its functions give 0, or set an exception.
+struct ey_py_exchange {
+  uint32_t major_version, minor_version;
+  void *older_table, *unused_functions[3];
+  int (*view)(PyObject *value, tensor_t *out);  // may be NULL
+  int (*current_stream)(int32_t device_type, int32_t device_number, void **out);
+};
+
+// accept_tensors(type, the capsule of its table, the device's number)
+PyObject *ey_py_device_accept_tensors(PyObject *object, PyObject *arguments) {
+  ey_py_device_t *device = (ey_py_device_t *)object;
+  PyObject *type, *capsule;
+  if (!PyArg_ParseTuple(arguments, "OOi", &type, &capsule, &device->cuda_number)) return NULL;
+  const struct ey_py_exchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+  if (!exchange) return NULL;
+  if (exchange->major_version == 1 && exchange->view && !device->tensor_type) {
+    device->tensor_type = Py_NewRef(type);  // a table lasts as long as the process
+    device->exchange = exchange;
+  }
+  Py_RETURN_NONE;
+}
+
+static bool has_type(const tensor_t *tensor, ey_dtype_t dtype) {
+  int code = dtype == EY_BOOL                                           ? BOOL_CODE
+             : dtype == EY_BF16                                         ? BFLOAT_CODE
+             : dtype == EY_F16 || dtype == EY_F32 || dtype == EY_F64    ? FLOAT_CODE
+             : !ey_dtype_is_integer(dtype) || ey_dtype_is_packed(dtype) ? -1
+             : ey_dtype_is_signed(dtype)                                ? SIGNED_CODE
+                                                                        : UNSIGNED_CODE;
+  return tensor->type_code == code && tensor->type_bits == 8 * ey_dtype_bytes(dtype, 1) &&
+         tensor->type_lanes == 1;
+}
+
+static bool is_dense(const tensor_t *tensor) {
+  int64_t expected = 1;
+  for (int i = tensor->rank - 1; tensor->strides && i >= 0; expected *= tensor->shape[i--])
+    if (tensor->shape[i] != 1 && tensor->strides[i] != expected) return false;
+  return true;
+}
+
+// PyTorch may have put off negating a tensor, which DLPack has no way to say.
+static bool is_up_to_date(PyObject *value) {
+  static PyObject *name;
+  if (!name) name = PyUnicode_InternFromString("is_neg");
+  PyObject *answer = name ? PyObject_CallMethodObjArgs(value, name, NULL) : NULL;
+  bool is_plain = answer == Py_False;
+  Py_XDECREF(answer);
+  return is_plain;
+}
+
+bool ey_py_view_on_device(const ey_py_device_t *device, PyObject *value, ey_dtype_t dtype,
+                          ey_py_device_view_t *view) {
+  if ((PyObject *)Py_TYPE(value) != device->tensor_type) return false;
+  tensor_t tensor;
+  void *stream;
+  bool suits = !device->exchange->view(value, &tensor) && tensor.device_type == CUDA_DEVICE &&
+               tensor.device_number == device->cuda_number && tensor.data &&
+               tensor.rank <= EY_MAX_RANK && has_type(&tensor, dtype) && is_dense(&tensor) &&
+               is_up_to_date(value) &&
+               !device->exchange->current_stream(CUDA_DEVICE, device->cuda_number, &stream);
+  PyErr_Clear();
+  if (!suits) return false;
+  *view =
+      (ey_py_device_view_t){(uintptr_t)tensor.data + tensor.byte_offset, (size_t)tensor.rank,
+                            tensor.shape, stream ? (long long)(uintptr_t)stream : LEGACY_STREAM};
+  return view->address % KERNEL_ALIGNMENT == 0;
 }

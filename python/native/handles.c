@@ -19,6 +19,7 @@ static PyObject *create_device(PyTypeObject *type, PyObject *arguments, PyObject
 
 static void destroy_device(ey_py_device_t *device) {
   ey_device_release(device->handle);
+  Py_XDECREF(device->tensor_type);
   ey_py_free(device);
 }
 
@@ -27,11 +28,13 @@ static PyObject *device_uri(PyObject *device, PyObject *nothing) {
   return PyUnicode_FromString(((ey_py_device_t *)device)->handle->uri);
 }
 
-static PyMethodDef device_methods[] = {{"uri", device_uri, METH_NOARGS},
-                                       {"order_stream", ey_py_device_order_stream, METH_VARARGS},
-                                       {"copy", ey_py_device_copy, METH_VARARGS},
-                                       {"allocate", ey_py_device_allocate, METH_VARARGS},
-                                       {0}};
+static PyMethodDef device_methods[] = {
+    {"uri", device_uri, METH_NOARGS},
+    {"accept_tensors", ey_py_device_accept_tensors, METH_VARARGS},
+    {"order_stream", ey_py_device_order_stream, METH_VARARGS},
+    {"copy", ey_py_device_copy, METH_VARARGS},
+    {"allocate", ey_py_device_allocate, METH_VARARGS},
+    {0}};
 static PyType_Slot device_slots[] = {{Py_tp_new, create_device},
                                      {Py_tp_dealloc, destroy_device},
                                      {Py_tp_methods, device_methods},

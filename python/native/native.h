@@ -33,6 +33,10 @@ extern PyType_Spec ey_py_device_spec, ey_py_module_spec, ey_py_session_spec, ey_
 typedef struct {
   PyObject base;
   ey_device_t *handle;
+  // Set by `accept_tensors`: a type whose CUDA tensors are read through its table of C functions.
+  PyObject *tensor_type;
+  const struct ey_py_exchange *exchange;
+  int cuda_number;
 } ey_py_device_t;
 
 typedef struct {
@@ -97,7 +101,21 @@ void ey_py_end_loan(ey_py_loan_t *loan);
 // Consumes `tensor`, and gives an array or, if it is to stay on the device, a `Tensor`.
 PyObject *ey_py_result(ey_tensor_t *tensor, bool stays_on_device);
 
+// A tensor in a CUDA device's memory, and the stream that orders its use.
+typedef struct {
+  uint64_t address;
+  size_t rank;
+  const int64_t *shape;
+  long long stream;
+} ey_py_device_view_t;
+
+// False, with no exception, unless `value` is a tensor that the device accepts, and kernels can
+// read it as it lies. The view lasts as long as the tensor is unchanged.
+bool ey_py_view_on_device(const ey_py_device_t *device, PyObject *value, ey_dtype_t dtype,
+                          ey_py_device_view_t *view);
+
 // These are the methods of a CUDA device.
+PyObject *ey_py_device_accept_tensors(PyObject *device, PyObject *arguments);
 PyObject *ey_py_device_order_stream(PyObject *device, PyObject *arguments);
 PyObject *ey_py_device_copy(PyObject *device, PyObject *arguments);
 PyObject *ey_py_device_allocate(PyObject *device, PyObject *arguments);

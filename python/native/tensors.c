@@ -80,6 +80,12 @@ static bool borrow_converted(ey_py_device_t *device, PyObject *value, const ey_p
 
 bool ey_py_borrow(ey_py_device_t *device, PyObject *value, const ey_port_t *port,
                   ey_py_loan_t *loan, ey_tensor_t **out) {
+  ey_py_device_view_t view;
+  if (ey_py_view_on_device(device, value, port->dtype, &view)) {
+    *loan = (ey_py_loan_t){.owner = Py_NewRef(value), .is_on_device = true, .stream = view.stream};
+    return ey_py_check(
+        wrap_device_memory(device->handle, port->dtype, view.rank, view.shape, view.address, out));
+  }
   if (!view_as_is(value, port->dtype, &loan->view))
     return borrow_converted(device, value, port, loan, out);
   int64_t shape[EY_MAX_RANK];

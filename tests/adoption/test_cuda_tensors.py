@@ -22,6 +22,16 @@ def test_tensors_stay_on_the_gpu():
         torch.testing.assert_close(torch.from_dlpack(model(view)), 2 * view)
 
 
+def test_later_calls_read_each_kind_of_tensor_as_the_first_did():
+    model = compiled("g (float[m, n] x) => (float[m, n] y) { y = Add(x, x) }", device="cuda")
+    x = torch.arange(64.0, device="cuda").reshape(8, 8)
+    tensors = [x, x, x.T, x[1:], x[:0], x._neg_view(), x[:1].expand(8, 8), torch.nn.Parameter(x)]
+    for tensor in [*tensors, x.clone().requires_grad_()]:
+        torch.testing.assert_close(torch.from_dlpack(model(tensor)), 2 * tensor.detach())
+    with pytest.raises(ey.InvalidArgumentError, match="must hold float32"):
+        model(x.int())
+
+
 def test_a_torch_device_names_the_gpu():
     x = torch.ones(3, device="cuda")
     model = compiled("g (float[n] x) => (float[n] y) { y = Add(x, x) }", device=x.device)
