@@ -24,6 +24,8 @@ typedef struct {
 #define EY_CUDA_MAY_FAULT 1u
 // It waits by itself for the kernel before it, and so may be launched before that one ends.
 #define EY_CUDA_MAY_OVERLAP 2u
+// Any even number of its workgroups do the work of all, so one is started for each SM.
+#define EY_CUDA_IS_PERSISTENT 4u
 // From this bit on, the flags have one for each binding that it writes. If any is set, the kernel
 // obeys its order. Otherwise it may write them all.
 #define EY_CUDA_FIRST_WRITTEN_BIT 8

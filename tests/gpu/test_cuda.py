@@ -129,7 +129,7 @@ def test_unknown_rows_meet_plain_weights(run, target):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
-    # Two layers each round both operands and their result, to 8 or 11 bits; TF32 truncates to 11.
+    # Two layers each round both operands and their result, to 8 or 11 bits.
     ("precision", "tolerance"),
     [("f32", 1e-4), ("tf32", 4 * 2**-10), ("f16", 6 * 2**-11), ("bf16", 6 * 2**-8)],
 )

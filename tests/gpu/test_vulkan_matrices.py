@@ -103,6 +103,16 @@ def test_a_batch_of_two_inputs_with_an_unknown_k(eyrie, compile_with_matrices):
         check(eyrie, module, [a, b], a.astype(np.float64) @ b.astype(np.float64))
 
 
+@pytest.mark.parametrize("equation", ["mk,kn->mn", "km,nk->mn"])
+def test_operands_whose_rows_are_neighbours(eyrie, compile_with_matrices, equation):
+    sizes = {"m": 520, "k": 75, "n": 648}
+    labels = equation.split("->")[0].split(",")
+    a, b = (normal([sizes[label] for label in own], np.float16) for own in labels)
+    nodes = [helper.make_node("Einsum", "ab", ["y"], equation=equation)]
+    module = compile_with_matrices(model_of(nodes, {"a": a, "b": b}, {}, np.float16))
+    check(eyrie, module, [a, b], np.einsum(equation, a.astype(np.float64), b.astype(np.float64)))
+
+
 def test_an_f32_convolution_may_run_in_f16(eyrie, compile_with_matrices):
     x, w = normal((1, 8, 9, 9)), normal((24, 8, 3, 3))
     nodes = [helper.make_node("Conv", "xw", ["y"], pads=[1] * 4)]

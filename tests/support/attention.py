@@ -48,16 +48,16 @@ def causal_model(length, head):
     return parsed(text)
 
 
-def banded_model(hidden, is_added):
+def banded_model(hidden, is_added, head=16):
     """Query i sees keys from i - 70 to i - `gap`, so with a gap the first queries see none."""
     masking = (
         "bias = Where(seen, zero, hidden)  scores = Add(scaled, bias)"
         if is_added
         else "scores = Where(seen, scaled, hidden)"
     )
-    ports = ", ".join(f"float[2, 4, n, 16] {name}" for name in "qkv")
+    ports = ", ".join(f"float[2, 4, n, {head}] {name}" for name in "qkv")
     return with_constants(
-        f"""g ({ports}, int64 gap) => (float[2, 4, n, 16] y)
+        f"""g ({ports}, int64 gap) => (float[2, 4, n, {head}] y)
         <int64 first = {{0}}, int64 one = {{1}}, int64 two = {{2}}, int64 window = {{70}},
          int64[1] last = {{1}}, float zero = {{0}}, float scale = {{0.25}}> {{
         shape = Shape(k)  count = Gather(shape, two)  keys = Range(first, count, one)

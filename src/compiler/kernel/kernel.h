@@ -12,12 +12,19 @@
 // How many elements of any type may be read through an EY_K_ZEROS pointer.
 #define EY_ZERO_ELEMENTS 4096
 
+// Four subgroups, which run a wgmma together.
+#define EY_WARPGROUP_THREADS 128
+
 // Operands are called a to e.
 typedef enum {
   EY_K_CONSTANT,  // bits
   EY_K_SIZE,      // the dispatch's size number `bits`
   EY_K_WORKGROUP,
-  EY_K_THREAD,      // GPU: the thread's number within its workgroup
+  EY_K_THREAD,     // GPU: the thread's number within its workgroup
+  EY_K_WARPGROUP,  // GPU, with wgmma: that over EY_WARPGROUP_THREADS
+  // GPU, with producers: how many workgroups were started. A kernel that asks is persistent. It may
+  // get fewer than its `workgroups`, and each then does the work of several.
+  EY_K_STARTED_WORKGROUPS,
   EY_K_LANE,        // each lane's number
   EY_K_SPLAT,       // with `bits` set, the load a stays in memory, as the b of a dot product
   EY_K_OP,          // op(a, b, c), all vectors or all scalars; `bits` is set for the addition
@@ -33,9 +40,11 @@ typedef enum {
   EY_K_WORD,        // GPU: word number `bits` of the several that a loaded
   EY_K_PAIR,        // GPU: the f32 values a and b, rounded to a pair of the type `bits`
   EY_K_PAIR_OP,     // GPU: sub or mul on pairs of the type `bits`
-  EY_K_MASK_XOR,    // GPU: (a & b) ^ c on words, which comes with the pair operations
-  EY_K_PICK_BYTES,  // GPU, likewise: each nibble of `bits` names a byte of a, or from 4 on, of b
-  EY_K_FAST_EXP2,   // GPU, likewise: 2 to the a, good enough to be rounded to 16 bits
+  EY_K_MASK_XOR,    // GPU: (a & b) ^ c on words
+  EY_K_PICK_BYTES,  // GPU, with pairs: each nibble of `bits` names a byte of a, or from 4 on, of b
+  EY_K_FAST_EXP2,   // GPU: 2 to the a, to a few units in the last place, or 0 for a subnormal
+  EY_K_UNBIAS,      // GPU: the f32 whose bits are the word a, minus b, and never regrouped
+  EY_K_FAST_RECIPROCAL,  // GPU: 1 / a for an a of at least 1, to about the last place
   // Pointers, whose dtype is that of the elements.
   EY_K_BINDING,  // number `bits`
   EY_K_SCRATCH,  // a bytes into the worker's scratch
@@ -82,11 +91,16 @@ typedef enum {
   // `parts` are its first element, its first line, and the matrix's start in units of 16 bytes. If
   // `bits` is 2, both workgroups of the cluster do this, and both copies are multicast to both.
   EY_K_TMA_COPY,
-  EY_K_AWAIT_MBARRIER,  // until phase number c of the mbarrier a[b] is complete
+  EY_K_AWAIT_MBARRIER,       // until phase number c of the mbarrier a[b] is complete
+  EY_K_ARRIVE,               // at the mbarrier a[b]; given c, at that of workgroup c of the cluster
+  EY_K_ARRIVE_AFTER_COPIES,  // at the mbarrier a[b], once the thread's EY_K_COPY values so far end
+  EY_K_TAKE_REGISTERS,  // each thread of a warpgroup comes to have `bits` registers, which is more
+  EY_K_GIVE_REGISTERS,  // or fewer
 
   // GPU, with matrix units: see schedule/gpu/matrix_unit.h. `dtype` is that of A. So it is of B,
   // except that where one is i8 the other is u8.
-  // C += A B^T in a subgroup. `parts` are the lane's variables of C, then its words of A and of B.
+  // C += A B^T in a subgroup. `parts` are the lane's variables of C, then its words of A and of B,
+  // or for f64 its elements.
   EY_K_MMA,
   // `ldmatrix`: a subgroup loads four matrices of 8 lines by 16 bytes, and each thread names one
   // line a[b]. `bits` transposes them.
@@ -96,7 +110,7 @@ typedef enum {
   // one for every two columns. Without a, the LHS is in registers, and the parts end with the
   // thread's 16 words of it.
   EY_K_WGMMA,
-  EY_K_WGMMA_FENCE,  // before a barrier: lets wgmma see this thread's writes to shared memory
+  EY_K_WGMMA_FENCE,  // before a barrier: lets wgmma and TMA see the writes to shared memory so far
   EY_K_AWAIT_WGMMA,  // until at most `bits` are unfinished; `parts` are their accumulators
   // With an opaque unit, the workgroup has one matrix of accumulators, which starts as zeros.
   // `bits` packs an ey_matrix_sizes_t. The first adds the product of the shared tiles at a[b] and
@@ -108,9 +122,9 @@ typedef enum {
 } ey_value_kind_t;
 
 typedef enum {
-  EY_BARRIER_WORKGROUP,  // orders shared memory
+  EY_BARRIER_WORKGROUP,  // orders shared memory, but leaves out the producers
+  EY_BARRIER_WITH_PRODUCERS,
   EY_BARRIER_CLUSTER,
-  EY_BARRIER_CLUSTER_RELAXED,  // keeps a cluster in step, but orders no memory
 } ey_barrier_kind_t;
 
 typedef enum {
@@ -164,6 +178,7 @@ typedef struct ey_kernel {
   EY_LIST(ey_tensor_map_t) tensor_maps;
   ey_index_t workgroups, scratch_bytes;
   int threads, cluster_size;  // GPU: consecutive workgroups form a cluster
+  int producer_threads;       // GPU: further threads, which only load: see producers.h
   int resident_workgroups;    // GPU: how many workgroups should fit on a compute unit, or 0
   int64_t shared_bytes;
   // GPU: the same work, scheduled for other sizes. At any sizes, all but one have no workgroups.
@@ -213,13 +228,15 @@ bool ey_is_invariant(ey_graph_t *graph, const ey_node_t *node);
 
 typedef struct {
   uint16_t rows, columns, k;
+  uint16_t flags;  // the first two of ey_wgmma_flags_t
 } ey_matrix_sizes_t;
 
-static inline uint64_t ey_pack_matrix_sizes(int rows, int columns, int k) {
-  return (uint64_t)rows | (uint64_t)columns << 16 | (uint64_t)k << 32;
+static inline uint64_t ey_pack_matrix_sizes(int rows, int columns, int k, int flags) {
+  return (uint64_t)rows | (uint64_t)columns << 16 | (uint64_t)k << 32 | (uint64_t)flags << 48;
 }
 static inline ey_matrix_sizes_t ey_unpack_matrix_sizes(uint64_t bits) {
-  return (ey_matrix_sizes_t){(uint16_t)bits, (uint16_t)(bits >> 16), (uint16_t)(bits >> 32)};
+  return (ey_matrix_sizes_t){(uint16_t)bits, (uint16_t)(bits >> 16), (uint16_t)(bits >> 32),
+                             (uint16_t)(bits >> 48)};
 }
 
 // Whether other values can use this one, as opposed to a statement such as a store.

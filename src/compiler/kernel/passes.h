@@ -11,6 +11,8 @@ typedef struct {
 
 // Removes the values that no effect depends on.
 void ey_prune_kernel(ey_kernel_t *kernel);
+// Puts shorter code in place of GELU's and the sigmoid's, for GPUs. Prune afterwards.
+void ey_shorten_activations(ey_kernel_t *kernel);
 // Works out in 32 bits each index that is sure to fit, since a GPU needs several instructions for
 // 64. After this an offset may be of either width.
 void ey_narrow_indices(ey_kernel_t *kernel);

@@ -94,7 +94,9 @@ static range_t find_range(const analysis_t *analysis, const ey_value_t *value) {
       return (range_t){EY_MAX(kernel->sizes.items[value->bits]->low, -analysis->greatest_size - 1),
                        EY_MIN(kernel->sizes.items[value->bits]->high, analysis->greatest_size)};
     case EY_K_WORKGROUP: return (range_t){0, EY_MIN(kernel->workgroups->high, UINT32_MAX)};
-    case EY_K_THREAD: return (range_t){0, kernel->threads - 1};
+    case EY_K_STARTED_WORKGROUPS: return (range_t){1, EY_MIN(kernel->workgroups->high, UINT16_MAX)};
+    case EY_K_THREAD: return (range_t){0, kernel->threads + kernel->producer_threads - 1};
+    case EY_K_WARPGROUP: return (range_t){0, kernel->threads / EY_WARPGROUP_THREADS};
     case EY_K_LOOP: return (range_t){0, EY_MAX(range_of(analysis, value->operands[0]).high, 0)};
     case EY_K_OP: return op_range(analysis, value);
     default: return any_value;

@@ -17,6 +17,7 @@ typedef struct {
   int prefetch_words;      // how many of a thread's registers may wait for loads
   int max_stages, crowded_stages;  // of a pipeline: alone, and beside other workgroups
   double start_cycles;             // that it takes to fill a pipeline
+  double band_cycles;  // that a persistent kernel's epilogue waits, for each band of results
   // What it does in a cycle.
   double multiply_adds;                     // without matrix units
   double operations;                        // as ey_expr_cost counts them
@@ -26,15 +27,17 @@ typedef struct {
 } ey_gpu_tuning_t;
 
 typedef struct ey_gpu {
-  int compute_units;             // a guess, for how many workgroups keep the device busy
-  int max_threads;               // in a workgroup: a power of two, at least 256
-  int subgroup_size;             // how many consecutive threads can shuffle; 1 for none
-  int64_t shared_bytes;          // for a workgroup: at least 16384
-  int max_cluster_size;          // 0 or 1 if workgroups cannot read each other's shared memory
+  int compute_units;      // a guess, for how many workgroups keep the device busy
+  int max_threads;        // in a workgroup: a power of two, at least 256
+  int subgroup_size;      // how many consecutive threads can shuffle; 1 for none
+  int64_t shared_bytes;   // for a workgroup: at least 16384
+  int max_cluster_size;   // 0 or 1 if workgroups cannot read each other's shared memory
+  int units_in_clusters;  // how many compute units clusters of more than two are sure to fill
   bool has_asynchronous_copies;  // EY_K_COPY
   bool has_tma;                  // EY_K_TMA_COPY, which comes with clusters
   bool overlaps_kernels;         // one may start before the last has ended
   bool emulates_f64;             // each operation is then much code
+  bool lacks_unbias;             // its language cannot forbid regrouping, as EY_K_UNBIAS needs
   // The first that takes a matmul's types runs it. One for 16-bit floats implies the pair
   // operations for that type.
   const ey_matrix_unit_t *matrix_units;

@@ -5,6 +5,7 @@ static const ey_tile_shape_t plain_tiles[] = {
     {128, 256, 256, EY_LINE_BYTES}, {128, 128, 256, EY_LINE_BYTES},
     {128, 64, 256, EY_LINE_BYTES},  {64, 128, 256, EY_LINE_BYTES},
     {64, 64, 256, EY_LINE_BYTES},   {32, 64, 256, EY_LINE_BYTES},
+    {256, 32, 256, EY_LINE_BYTES},  {128, 32, 256, EY_LINE_BYTES},
     {32, 32, 256, EY_LINE_BYTES},   {0},
 };
 

@@ -56,6 +56,8 @@ typedef struct {
   bool has_ldmatrix;             // EY_K_LOAD_MATRICES loads A and B
   const ey_tile_shape_t *tiles;  // to choose from, ending with zeros
   double multiply_adds;          // that a compute unit does in a cycle
+  // For wgmma, likewise. With the threads of one warpgroup, two take turns at such blocks.
+  const ey_tile_shape_t *persistent_tiles;
 } ey_matrix_unit_t;
 
 // What runs a matmul that no matrix unit takes: 16 by 16 threads, on operands of any 32-bit type.

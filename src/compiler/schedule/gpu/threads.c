@@ -65,6 +65,16 @@ ey_index_t ey_thread_digit(ey_threads_t *threads, int64_t stride, int64_t count)
   return ey_wrap_index(threads, ey_index_div(graph, threads->thread, ey_int(graph, stride)), count);
 }
 
+ey_index_t ey_warpgroup(ey_threads_t *threads) {
+  ey_kernel_t *kernel = threads->kernel;
+  int count = (kernel->threads + kernel->producer_threads) / EY_WARPGROUP_THREADS;
+  if (count == 1) return ey_int(threads->graph, 0);
+  ey_index_t axis = ey_axis(threads->graph, ey_int(threads->graph, count));
+  ey_lower_bind(threads->lowering, axis,
+                ey_k_emit(kernel, (ey_value_t){EY_K_WARPGROUP, .dtype = EY_I64}));
+  return axis;
+}
+
 ey_expr_t *ey_exprs_at(ey_graph_t *graph, ey_exprs_t exprs, ey_index_t axis, ey_index_t value) {
   ey_expr_t *copies = EY_NEW_ARRAY(graph->arena, ey_expr_t, exprs.count);
   for (int i = 0; i < exprs.count; i++)
@@ -110,6 +120,10 @@ ey_node_t *ey_tensor_of_peer(ey_threads_t *threads, ey_node_t *shared, int peer)
 
 void ey_emit_if(ey_threads_t *threads, ey_expr_t condition) {
   ey_k_if(threads->kernel, ey_lower(threads->lowering, condition));
+}
+
+void ey_if_first_thread(ey_threads_t *threads) {
+  ey_emit_if(threads, ey_at_most(threads->graph, threads->thread, ey_int(threads->graph, 0)));
 }
 
 void ey_emit_marker(ey_threads_t *threads, ey_value_kind_t kind, uint64_t bits) {

@@ -28,8 +28,14 @@ ey_threads_t *ey_add_alternative(ey_threads_t *first, ey_index_t is_chosen);
 ey_kernel_t *ey_threads_finish(ey_threads_t *threads);
 // Sets the size of the workgroup, before anything is lowered.
 void ey_set_thread_count(ey_threads_t *threads, int count);
+// How many threads run the code: the workgroup's, or else its producers.
+static inline int ey_thread_count(const ey_threads_t *threads) {
+  return (int)ey_extent(threads->thread)->constant;
+}
 // The thread's number divided by `stride`, modulo `count`.
 ey_index_t ey_thread_digit(ey_threads_t *threads, int64_t stride, int64_t count);
+// The number of the thread's warpgroup. That of the producers comes last.
+ey_index_t ey_warpgroup(ey_threads_t *threads);
 // A new axis that stands for `index`, which must lie below `extent` wherever the axis is used. It
 // is computed once, and expressions that use it are simplified as if it were a loop counter.
 ey_index_t ey_name_index(ey_threads_t *threads, ey_index_t index, ey_index_t extent);
@@ -56,6 +62,8 @@ ey_node_t *ey_shared_tensor(ey_threads_t *threads, ey_dtype_t dtype, int64_t cou
 ey_node_t *ey_tensor_of_peer(ey_threads_t *threads, ey_node_t *shared, int peer);
 // Opens a scope, which ey_k_end closes.
 void ey_emit_if(ey_threads_t *threads, ey_expr_t condition);
+// The same for a scope that only thread 0 runs.
+void ey_if_first_thread(ey_threads_t *threads);
 // Emits a value that has no operands, such as a barrier.
 void ey_emit_marker(ey_threads_t *threads, ey_value_kind_t kind, uint64_t bits);
 // Combines each of `values` over the `count` threads whose numbers differ by multiples of `stride`,

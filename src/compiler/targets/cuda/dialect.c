@@ -164,11 +164,15 @@ static const char *wgmma(ey_printer_t *printer, const ey_value_t *value) {
 #define FENCE(instruction) "asm volatile(\"" instruction ";\" ::: \"memory\")"
 
 static const char *barrier(ey_printer_t *printer, const ey_value_t *value) {
-  (void)printer;
-  if (value->bits == EY_BARRIER_WORKGROUP) return "ey_barrier()";
-  return value->bits == EY_BARRIER_CLUSTER
-             ? FENCE("barrier.cluster.arrive; barrier.cluster.wait")
-             : FENCE("barrier.cluster.arrive.relaxed; barrier.cluster.wait");
+  if (value->bits == EY_BARRIER_WORKGROUP && printer->kernel->producer_threads)
+    return EY_FORMAT(printer, FENCE("bar.sync 1, %d"), printer->kernel->threads);
+  return value->bits == EY_BARRIER_CLUSTER ? FENCE("barrier.cluster.arrive; barrier.cluster.wait")
+                                           : "ey_barrier()";
+}
+
+static const char *arrival(ey_printer_t *printer, const ey_value_t *value) {
+  return ey_spell(printer, value->operands[2] ? "ey_arrive_at_peer($A, $c)" : "ey_arrive($A)",
+                  value);
 }
 
 static const char *await_wgmma(ey_printer_t *printer, const ey_value_t *value) {
@@ -190,6 +194,9 @@ static const ey_dialect_t dialect = {
             [EY_K_SIZE] = {"size$n"},
             [EY_K_WORKGROUP] = {"blockIdx.x"},
             [EY_K_THREAD] = {"threadIdx.x"},
+            // The shuffle shows the compiler that the number is the same in all lanes.
+            [EY_K_WARPGROUP] = {"__shfl_sync(~0u, threadIdx.x / 128, 0)"},
+            [EY_K_STARTED_WORKGROUPS] = {"gridDim.x"},
             [EY_K_OP] = {.hook = operation},
             [EY_K_FMA] = {"fma($a, $b, $c)"},
             [EY_K_WORD] = {.hook = word},
@@ -198,6 +205,8 @@ static const ey_dialect_t dialect = {
             [EY_K_MASK_XOR] = {"ey_mask_xor($a, $b, $c)"},
             [EY_K_PICK_BYTES] = {"__byte_perm($a, $b, $n)"},
             [EY_K_FAST_EXP2] = {"ey_fast_exp2($a)"},
+            [EY_K_UNBIAS] = {"ey_f32_from_u32($a) - $b"},
+            [EY_K_FAST_RECIPROCAL] = {"ey_fast_reciprocal($a)"},
             [EY_K_BINDING] = {"binding$n"},
             [EY_K_SHARED] = {.hook = shared_pointer},
             [EY_K_PEER] = {.hook = shared_pointer},
@@ -217,6 +226,10 @@ static const ey_dialect_t dialect = {
             [EY_K_INIT_MBARRIER] = {"ey_init_mbarrier($A, $n)"},
             [EY_K_TMA_COPY] = {.hook = tma_copy},
             [EY_K_AWAIT_MBARRIER] = {"ey_await_mbarrier($A, $c & 1)"},
+            [EY_K_ARRIVE] = {.hook = arrival},
+            [EY_K_ARRIVE_AFTER_COPIES] = {"ey_arrive_after_copies($A)"},
+            [EY_K_TAKE_REGISTERS] = {FENCE("setmaxnreg.inc.sync.aligned.u32 $n")},
+            [EY_K_GIVE_REGISTERS] = {FENCE("setmaxnreg.dec.sync.aligned.u32 $n")},
             [EY_K_LOAD_MATRICES] = {.hook = load_matrices},
             [EY_K_MMA] = {"ey_mma_$y($p)"},
             [EY_K_WGMMA] = {.hook = wgmma},
@@ -245,8 +258,8 @@ static const char *parameters(ey_printer_t *printer) {
 ey_text_t ey_print_cuda(const ey_kernel_t *kernel) {
   ey_printer_t printer = ey_printer(kernel, &dialect);
   ey_print_line(&printer, "// %" PRId64 " bytes of shared memory", kernel->shared_bytes);
-  ey_print_line(&printer, "extern \"C\" __global__ void __launch_bounds__(%d, %d)", kernel->threads,
-                EY_MAX(kernel->resident_workgroups, 1));
+  ey_print_line(&printer, "extern \"C\" __global__ void __launch_bounds__(%d, %d)",
+                kernel->threads + kernel->producer_threads, EY_MAX(kernel->resident_workgroups, 1));
   if (kernel->cluster_size > 1)
     ey_print_line(&printer, "__cluster_dims__(%d, 1, 1)", kernel->cluster_size);
   ey_print_line(&printer, "EY_KERNEL(%s) {", parameters(&printer));

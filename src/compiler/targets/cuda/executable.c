@@ -7,6 +7,7 @@
 #define BYTES_PER_UNIT 60000
 
 const ey_kernel_pass_t ey_cuda_kernel_passes[] = {
+    {"shorten-activations", ey_shorten_activations},
     {"prune", ey_prune_kernel},
     {"narrow-indices", ey_narrow_indices},
     {0},
@@ -40,10 +41,12 @@ static uint32_t overlap_flags(ey_kernel_t *kernel) {
 
 ey_text_t ey_encode_cuda_kernel(ey_target_t *target, ey_kernel_t *kernel) {
   ey_text_t source = ey_print_cuda(kernel), encoded = {source.arena};
-  ey_cuda_kernel_t record = {0, (uint32_t)kernel->threads, (uint32_t)kernel->shared_bytes};
+  ey_cuda_kernel_t record = {0, (uint32_t)(kernel->threads + kernel->producer_threads),
+                             (uint32_t)kernel->shared_bytes};
   for (int i = 0; i < kernel->tensor_maps.count; i++)
     record.views[i] = encode_tensor_map(kernel, &kernel->tensor_maps.items[i]);
   if (ey_k_find(kernel, EY_K_FAULT)) record.flags |= EY_CUDA_MAY_FAULT;
+  if (ey_k_find(kernel, EY_K_STARTED_WORKGROUPS)) record.flags |= EY_CUDA_IS_PERSISTENT;
   if (target->gpu->overlaps_kernels) record.flags |= overlap_flags(kernel);
   ey_text_append(&encoded, &record, sizeof record);
   ey_text_append(&encoded, source.data, source.length);

@@ -106,6 +106,10 @@ const ey_dialect_t ey_glsl = {
             [EY_K_PAIR] = {"ey_pair($a, $b)"},
             [EY_K_PAIR_OP] = {"ey_pair_$o($a, $b)"},
             [EY_K_MASK_XOR] = {"($a & $b) ^ $c"},
+            [EY_K_PICK_BYTES] = {"ey_pick_bytes($a, $b, $n)"},
+            [EY_K_FAST_EXP2] = {"exp2($a)"},
+            [EY_K_UNBIAS] = {"ey_unbias($a, $b)"},
+            [EY_K_FAST_RECIPROCAL] = {"1.0 / $a"},
             [EY_K_BINDING] = {.hook = argument},
             [EY_K_SHARED] = {"$n"},
             [EY_K_LOAD] = {.hook = load},
@@ -151,6 +155,8 @@ ey_text_t ey_glsl_finish(const ey_printer_t *printer, bool has_f16, uint64_t sta
   define(&shader, "ROWS", sizes.rows);
   define(&shader, "COLUMNS", sizes.columns);
   define(&shader, "TILE_K", sizes.k);
+  define(&shader, "TRANSPOSES_LHS", !!(sizes.flags & EY_WGMMA_TRANSPOSED_LHS));
+  define(&shader, "TRANSPOSES_RHS", !!(sizes.flags & EY_WGMMA_TRANSPOSED_RHS));
   ey_text_printf(&shader, "%s%s%s%s%s", ey_prelude_vulkan, ey_prelude_vulkan_scalar,
                  uses_f64 ? ey_prelude_vulkan_f64 : "",
                  state_bytes ? ey_prelude_vulkan_resumable : "",

@@ -13,7 +13,8 @@
 // clang-format off
 // Each fits in 32 KB. A block of 128 by 128 would leave room for half as much of K, and is slower.
 static const ey_tile_shape_t cooperative_tiles[] = {
-    {64, 128, 256, 128}, {64, 64, 128, 128}, {32, 64, 128, 256}, {16, 64, 128, 256}, {0}};
+    {96, 128, 128, 128}, {64, 128, 256, 128}, {64, 64, 128, 128},
+    {32, 64, 128, 256}, {16, 64, 128, 256}, {0}};
 
 // prelude/vulkan_matrices.glsl divides a tile among the subgroups, once the driver gives the shape.
 static const ey_matrix_unit_t cooperative_matrices = {
@@ -21,6 +22,7 @@ static const ey_matrix_unit_t cooperative_matrices = {
 // clang-format on
 
 static const ey_kernel_pass_t kernel_passes[] = {
+    {"shorten-activations", ey_shorten_activations},
     {"prune", ey_prune_kernel},
     {"narrow-indices", ey_narrow_indices},
     {"lower-accesses", ey_lower_accesses},

@@ -82,6 +82,7 @@ static void add_variant(const ey_options_t *options, ey_targets_t *targets, int 
   gpu->shared_bytes = EY_WEBGPU_SHARED_BYTES;
   gpu->emulates_f64 = true;
   gpu->subgroup_size = subgroup_size;
+  gpu->lacks_unbias = true;
   bool is_portable = subgroup_size == 1;
   EY_PUSH(options->arena, *targets,
           {is_portable ? "webgpu" : "webgpu_subgroups", EY_WEBGPU_FORMAT,

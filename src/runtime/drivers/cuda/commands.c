@@ -50,6 +50,8 @@ static ey_status_t dispatch(const ey_cuda_device_t *device, ey_cuda_handle_t str
       {0, 1, 1}, {function->record.threads, 1, 1}, function->record.shared_bytes, stream};
   EY_TRY(count_workgroups(device, stream, operation, command, &launch.grid[0]));
   if (!launch.grid[0]) return NULL;
+  if (function->record.flags & EY_CUDA_IS_PERSISTENT)
+    launch.grid[0] = EY_MIN(launch.grid[0], (unsigned)EY_MAX(device->sm_count / 2 * 2, 2));
   size_t binding_count = command->range_count - command->dispatch.is_indirect;
   size_t count = binding_count + command->data_size / sizeof(int64_t);
   if (count + LAST_PARAMETERS > MAX_PARAMETERS)

@@ -92,6 +92,7 @@ static ey_status_t create_resources(ey_cuda_device_t *device) {
   EY_TRY(EY_CUDA(device, StreamCreate, &device->capture_stream, EY_CUDA_NON_BLOCKING_STREAM));
   EY_TRY(EY_CUDA(device, StreamCreate, &device->memory_stream, EY_CUDA_NON_BLOCKING_STREAM));
   EY_TRY(EY_CUDA(device, StreamCreate, &device->transfer_stream, EY_CUDA_NON_BLOCKING_STREAM));
+  device->sm_count = attribute(device, EY_CUDA_DEVICE_SM_COUNT);
   if (attribute(device, EY_CUDA_DEVICE_HAS_POOLS)) EY_TRY(create_pool(device));
   EY_TRY(EY_CUDA(device, MemAlloc, &device->fault_slot, sizeof(uint64_t)));
   return ey_host_emulation_create(device->heap, &device->host);

@@ -15,7 +15,7 @@ typedef struct ey_cuda_submission ey_cuda_submission_t;
 typedef struct {
   const ey_cuda_api_t *api;
   ey_allocator_t heap;
-  int ordinal, capability;
+  int ordinal, capability, sm_count;
   char uuid[EY_CUDA_UUID_TEXT_SIZE], processor[EY_CUDA_PROCESSOR_SIZE];
   bool uses_graphs, overlaps_kernels, uses_nccl;
   ey_cuda_handle_t context, pool;  // some virtual GPUs have no pool

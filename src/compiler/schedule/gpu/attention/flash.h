@@ -16,7 +16,7 @@
 #pragma once
 
 #include "compiler/schedule/gpu/attention/attention.h"
-#include "compiler/schedule/gpu/matmul/tiles.h"
+#include "compiler/schedule/gpu/matmul/producers.h"
 
 #define EY_MAX_QUERIES 128
 
@@ -27,11 +27,12 @@ typedef struct {
   // ---- The plan ----
   int thread_count, rows, keys, columns;  // in a tile
   int line, lines;                        // elements in a line, and lines that a query fills
-  bool streams_k;   // then the tiles hold one line of a query and of a key at a time
-  int stages;       // for keys and values
-  bool is_chained;  // P stays in registers
-  bool overlaps;    // a tile's softmax runs during the last tile's P V
-  int splits;       // workgroups that share the keys
+  bool streams_k;      // then the tiles hold one line of a query and of a key at a time
+  int stages;          // for keys and values
+  bool is_chained;     // P stays in registers
+  bool overlaps;       // a tile's softmax runs during the last tile's P V
+  int splits;          // workgroups that share the keys
+  bool has_producers;  // which load the keys and values of such an overlapped loop
 
   // ---- The kernel ----
   // The tiles of keys that the loop takes. If it wraps, tile 0 follows the last.
@@ -39,6 +40,9 @@ typedef struct {
   bool wraps;
   ey_block_t scores, result;
   ey_tile_t query_tile, key_tile, probability_tile, value_tile;
+  // With producers: where the loop's first tile lies in the rings.
+  ey_ring_t key_ring, value_ring;
+  ey_index_t first_position;
   ey_value_t **accumulators;
   // A score is `score` times `factor`, which is positive. That is applied within the exponential.
   ey_expr_t score, unmasked_score;
@@ -50,6 +54,27 @@ typedef struct {
 
 // The kernel for a plan.
 void ey_emit_flash(ey_flash_t *flash);
+
+// ---- loads.c ----
+
+static inline ey_index_t ey_count_key_tiles(const ey_flash_t *flash) {
+  return ey_count_runs(flash->threads->graph, flash->nest.result.k_size, flash->keys);
+}
+// A tile of keys is this many lines of the second matmul's K.
+static inline int ey_key_tile_lines(const ey_flash_t *flash) { return flash->keys / flash->line; }
+// Which tile of keys an iteration takes, and the first of the `count` stages that then hold it.
+ey_index_t ey_key_tile_at(const ey_flash_t *flash, ey_index_t iteration);
+ey_index_t ey_first_stage_at(const ey_flash_t *flash, ey_index_t iteration, int count);
+// Loads `count` stages, from `first_stage` on, with as many tiles of K.
+void ey_load_lines(const ey_flash_t *flash, ey_tile_t tile, const ey_operand_t *operand,
+                   ey_index_t first_row, ey_index_t first_k_tile, ey_index_t first_stage,
+                   int count);
+void ey_load_keys(const ey_flash_t *flash, ey_index_t iteration);
+void ey_load_values(const ey_flash_t *flash, ey_index_t iteration);
+// Whether TMA cannot load both.
+bool ey_needs_loaders(const ey_flash_t *flash);
+// The producers' loop over the tiles.
+void ey_supply_keys_and_values(ey_threads_t *producers, ey_flash_t *flash);
 
 // ---- softmax.c ----
 

@@ -22,8 +22,9 @@ static int64_t tile_bytes(const ey_flash_t *flash) {
   int64_t tiles =
       ((flash->lines + !flash->is_chained) * (int64_t)flash->rows + flash->stages * stage) *
       EY_LINE_BYTES;
-  return EY_MAX(tiles, ey_accumulator_bytes(flash->rows, flash->columns, 1)) +
-         (int64_t)flash->thread_count * 4 + (flash->splits > 1 ? flash->rows * 8 : 0);
+  return EY_MAX(tiles, ey_accumulator_bytes(&flash->nest.result, flash->rows, flash->columns, 1)) +
+         (int64_t)flash->thread_count * 4 + (flash->splits > 1 ? flash->rows * 8 : 0) +
+         (flash->has_producers ? EY_MBARRIER_BYTES : 0);
 }
 
 static bool is_head_size(ey_index_t size, int most) {
@@ -59,8 +60,10 @@ static bool plan_tiles(ey_flash_t *flash) {
   flash->keys = flash->line = ey_elements_in(scores, EY_LINE_BYTES);
   flash->columns = ey_power_of_two((double)EY_MAX(ey_estimate(width), flash->keys), MAX_COLUMNS);
   double max_scores = (double)ey_extent(scores->lhs.row)->high * (double)result->k_size->high;
+  // Flash attention cannot use an opaque unit, and separate matmuls can.
+  bool has_opaque_unit = ey_with_opaque_unit(scores).unit != scores->unit;
   if (max_scores <= MAX_STORED_SCORES)
-    return is_head_size(width, MAX_COLUMNS) && plan_resident_k(flash);
+    return !has_opaque_unit && is_head_size(width, MAX_COLUMNS) && plan_resident_k(flash);
   return plan_resident_k(flash) || plan_streamed_k(flash);
 }
 
@@ -125,8 +128,8 @@ static ey_index_t flag_at_least(ey_graph_t *graph, ey_index_t x, int64_t y) {
   return ey_flag_at_most(graph, ey_index_scale(graph, x, -1), -y);
 }
 
-// With a wide head, two warpgroups share each tile of keys. With a narrow one, several workgroups
-// fit at once instead.
+// With a wide head, two warpgroups share the tiles that producers load. With a narrow one, several
+// workgroups fit at once instead.
 static ey_index_t plan_overlap(ey_flash_t *flash) {
   ey_graph_t *graph = flash->threads->graph;
   const ey_matmul_t *result = &flash->nest.result;
@@ -134,6 +137,7 @@ static ey_index_t plan_overlap(ey_flash_t *flash) {
     return ey_int(graph, 0);
   flash->overlaps = true;
   if (flash->columns > flash->line) {
+    flash->has_producers = true;
     flash->rows *= 2;
     flash->thread_count *= 2;
     flash->keys *= 2;
@@ -157,9 +161,12 @@ static void add_kernel(ey_flash_t *flash, ey_index_t is_chosen) {
   ey_threads_t *threads = ey_add_alternative(flash->threads, is_chosen);
   if (!threads) return;
   flash->threads = flash->nest.scores.threads = flash->nest.result.threads = threads;
-  ey_set_thread_count(threads, flash->thread_count);
   threads->kernel->cluster_size = flash->splits;
   threads->kernel->resident_workgroups = count_resident_workgroups(flash);
+  if (flash->has_producers)
+    ey_add_producers(threads);
+  else
+    ey_set_thread_count(threads, flash->thread_count);
   ey_emit_flash(flash);
 }
 

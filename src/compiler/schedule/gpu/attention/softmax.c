@@ -291,7 +291,8 @@ static ey_expr_t statistic(const ey_flash_t *flash, ey_node_t *memory, int row, 
 static ey_node_t *publish_statistics(const ey_flash_t *flash, const ey_expr_t *totals) {
   ey_threads_t *threads = flash->threads;
   threads->shared_used =
-      EY_MAX(threads->shared_used, ey_accumulator_bytes(flash->rows, flash->columns, 1));
+      EY_MAX(threads->shared_used,
+             ey_accumulator_bytes(&flash->nest.result, flash->rows, flash->columns, 1));
   ey_node_t *memory = ey_shared_tensor(threads, EY_F32, 2 * (int64_t)flash->rows);
   for (int i = 0; i < flash->row_count; i++) {
     ey_expr_t stores[] = {statistic(flash, memory, i, 0, current(flash, flash->maxima[i])),

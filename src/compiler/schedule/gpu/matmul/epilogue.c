@@ -11,9 +11,10 @@
 // Puts the rows that a subgroup writes together in different banks.
 #define ROW_PADDING 8
 #define MAX_WIDTH 8
-// The loop is unrolled this far if the store costs no more than CHEAP_STORE, and otherwise twice.
+#define MAX_WAVE_SIDE 20  // in blocks
+// The loop is unrolled this far if the store costs no more than EY_CHEAP_STORE, and otherwise
+// twice.
 #define MAX_UNROLL 4
-#define CHEAP_STORE 24
 
 ey_matmul_t ey_matmul_of_batch(const ey_matmul_t *matmul, ey_index_t batch) {
   ey_matmul_t one = *matmul;
@@ -23,25 +24,67 @@ ey_matmul_t ey_matmul_of_batch(const ey_matmul_t *matmul, ey_index_t batch) {
   return one;
 }
 
-ey_block_t ey_take_block(const ey_matmul_t *matmul, int rows, int columns, bool rows_go_first) {
+static ey_index_t count_down(const ey_matmul_t *matmul, int rows) {
+  ey_index_t all_rows = ey_extent(matmul->lhs.row);
+  bool is_one = matmul->most_rows <= rows && !ey_is_static(all_rows);
+  return is_one ? ey_int(matmul->threads->graph, 1)
+                : ey_count_runs(matmul->threads->graph, all_rows, rows);
+}
+
+ey_index_t ey_count_blocks(const ey_matmul_t *matmul, int rows, int columns) {
+  ey_graph_t *graph = matmul->threads->graph;
+  ey_index_t across = ey_count_runs(graph, ey_extent(matmul->rhs.row), columns);
+  return ey_product(
+      graph, (ey_indices_t){3, {ey_extent(matmul->batch), count_down(matmul, rows), across}});
+}
+
+// An even divisor of `count` that is near the side of a wave's square; NULL if there is none.
+static ey_index_t side_of_square(ey_graph_t *graph, ey_index_t count) {
+  for (int side = MAX_WAVE_SIDE; side >= MAX_WAVE_SIDE / 2 && count->low > MAX_WAVE_SIDE; side -= 2)
+    if (ey_is_multiple(graph, count, side)) return ey_int(graph, side);
+  return NULL;
+}
+
+ey_block_t ey_block_at(const ey_matmul_t *matmul, int rows, int columns, bool rows_go_first,
+                       ey_index_t number) {
   ey_threads_t *threads = matmul->threads;
   ey_graph_t *graph = threads->graph;
   int at_rows = rows_go_first ? 2 : 1, at_columns = 3 - at_rows;
-  ey_indices_t counts = {
-      4, {ey_extent(matmul->batch), [3] = ey_int(graph, threads->kernel->cluster_size)}};
-  ey_index_t all_rows = ey_extent(matmul->lhs.row);
-  bool is_one = matmul->most_rows <= rows && !ey_is_static(all_rows);
-  counts.at[at_rows] = is_one ? ey_int(graph, 1) : ey_count_runs(graph, all_rows, rows);
+  ey_indices_t counts = {3, {ey_extent(matmul->batch)}};
+  counts.at[at_rows] = count_down(matmul, rows);
   counts.at[at_columns] = ey_count_runs(graph, ey_extent(matmul->rhs.row), columns);
-  ey_indices_t position = ey_lower_grid(threads->lowering, counts);
+  // A wave of workgroups that covers a square of blocks reads less than one that covers a strip.
+  ey_index_t side = side_of_square(graph, counts.at[2]);
+  counts = (ey_indices_t){
+      4,
+      {counts.at[0], side ? ey_index_div(graph, counts.at[2], side) : ey_int(graph, 1),
+       counts.at[1], side ? side : counts.at[2]}};
+  ey_indices_t position = ey_lower_coordinates(threads->lowering, number, counts);
+  position = (ey_indices_t){
+      3,
+      {position.at[0], position.at[2],
+       ey_index_add(graph, ey_index_mul(graph, position.at[1], counts.at[3]), position.at[3])}};
   return (ey_block_t){ey_matmul_of_batch(matmul, position.at[0]),
                       rows,
                       columns,
+                      threads->kernel->threads,
                       position.at[0],
                       ey_index_scale(graph, position.at[at_rows], rows),
                       ey_index_scale(graph, position.at[at_columns], columns),
-                      threads->kernel->cluster_size,
-                      position.at[3]};
+                      .splits = 1,
+                      .rank = ey_int(graph, 0)};
+}
+
+ey_block_t ey_take_block(const ey_matmul_t *matmul, int rows, int columns, bool rows_go_first) {
+  ey_threads_t *threads = matmul->threads;
+  int splits = threads->kernel->cluster_size;
+  ey_indices_t counts = {2,
+                         {ey_count_blocks(matmul, rows, columns), ey_int(threads->graph, splits)}};
+  ey_indices_t position = ey_lower_grid(threads->lowering, counts);
+  ey_block_t block = ey_block_at(matmul, rows, columns, rows_go_first, position.at[0]);
+  block.splits = splits;
+  block.rank = position.at[1];
+  return block;
 }
 
 ey_value_t **ey_zeroed_accumulators(const ey_matmul_t *matmul, int count) {
@@ -52,8 +95,8 @@ ey_value_t **ey_zeroed_accumulators(const ey_matmul_t *matmul, int count) {
   return accumulators;
 }
 
-int64_t ey_accumulator_bytes(int rows, int columns, int parts) {
-  return (int64_t)parts * rows * (columns + ROW_PADDING) * 4;
+int64_t ey_accumulator_bytes(const ey_matmul_t *matmul, int rows, int columns, int parts) {
+  return (int64_t)parts * rows * (columns + ROW_PADDING) * ey_dtype_bits(matmul->sum->dtype) / 8;
 }
 
 void ey_allocate_accumulators(ey_block_t *block, int parts) {
@@ -75,59 +118,81 @@ static ey_expr_t accumulator_at(const ey_block_t *block, ey_node_t *accumulators
 void ey_store_accumulators(const ey_block_t *block, ey_index_t part, ey_index_t row,
                            ey_index_t column, ey_value_t *const *variables, int count) {
   ey_threads_t *threads = block->matmul.threads;
-  ey_value_t *words[4];
-  for (int i = 0; i < count; i++)
-    words[i] = ey_k_emit(threads->kernel,
-                         (ey_value_t){EY_K_OP, EY_OP_bitcast, EY_U32,
-                                      .operands = {ey_k_read(threads->kernel, variables[i])}});
-  ey_store_words(threads, accumulator_at(block, block->accumulators, part, row, column), words,
-                 count);
-}
-
-// The store, written with the operands' rows and with `local`, the same place within the block.
-static ey_expr_t store_of_total(const ey_block_t *block, ey_indices_t local) {
-  ey_threads_t *threads = block->matmul.threads;
   ey_graph_t *graph = threads->graph;
-  ey_expr_t total = NULL;
-  for (int peer = 0; peer < block->splits; peer++) {
-    ey_node_t *accumulators = block->accumulators;
-    if (block->splits > 1) accumulators = ey_tensor_of_peer(threads, accumulators, peer);
-    for (int part = 0; part < block->parts; part++) {
-      ey_expr_t term =
-          accumulator_at(block, accumulators, ey_int(graph, part), local.at[0], local.at[1]);
-      total = total ? ey_add(graph, total, term) : term;
-    }
+  ey_expr_t stores[4];
+  for (int i = 0; i < count; i++) {
+    ey_expr_t place =
+        accumulator_at(block, block->accumulators, part, row, ey_index_offset(graph, column, i));
+    ey_expr_t value = ey_stand_in(threads, ey_k_read(threads->kernel, variables[i]));
+    stores[i] = ey_flat_access(graph, EY_EXPR_STORE, place->node, place->indices[0], &value, 1);
   }
-  return ey_replace(graph, block->matmul.store, block->matmul.sum, total);
+  ey_store_together(threads, stores, count);
 }
 
-// Appends the stores of the block's run number `run`, which is `width` columns wide.
-static void add_run(const ey_block_t *block, ey_expr_t store, ey_indices_t local, ey_index_t run,
-                    int width, ey_exprs_t *stores) {
+int ey_widest_store(const ey_matmul_t *matmul) {
+  int width = EY_MIN(EY_WIDEST_ACCESS_BITS / ey_dtype_bits(matmul->store->dtype), MAX_WIDTH);
+  while (!ey_is_multiple(matmul->threads->graph, ey_extent(matmul->rhs.row), width)) width /= 2;
+  return width;
+}
+
+void ey_add_stores(const ey_block_t *block, ey_index_t row, ey_index_t run, const ey_expr_t *sums,
+                   int width, ey_exprs_t *stores) {
   const ey_matmul_t *matmul = &block->matmul;
   ey_threads_t *threads = matmul->threads;
   ey_graph_t *graph = threads->graph;
-  ey_index_t wide = ey_int(graph, width), in_row = ey_int(graph, block->columns / width);
-  ey_index_t block_row = ey_index_div(graph, run, in_row),
-             block_run = ey_index_mod(graph, run, in_row);
-  ey_index_t row = ey_index_add(graph, block->first_row, block_row),
-             rows = ey_extent(matmul->lhs.row);
-  ey_index_t column =
-      ey_index_add(graph, ey_index_div(graph, block->first_column, wide), block_run);
-  ey_index_t columns = ey_index_div(graph, ey_extent(matmul->rhs.row), wide);
-  ey_expr_t exists = ey_and(graph, ey_within(graph, row, rows), ey_within(graph, column, columns));
-  exists = ey_and(graph, exists, ey_within(graph, block_row, ey_extent(local.at[0])));
-  ey_indices_t axes = {4, {local.at[0], matmul->lhs.row, local.at[1], matmul->rhs.row}};
-  ey_indices_t values = {4,
-                         {ey_clamp_index(threads, block_row, ey_extent(local.at[0])),
-                          ey_clamp_index(threads, row, rows)}};
-  column = ey_clamp_index(threads, column, columns);
+  ey_index_t wide = ey_int(graph, width), rows = ey_extent(matmul->lhs.row);
+  ey_index_t runs = ey_index_div(graph, ey_extent(matmul->rhs.row), wide);
+  ey_expr_t exists = ey_within(graph, row, ey_int(graph, block->rows));
+  row = ey_index_add(graph, block->first_row, row);
+  run = ey_index_add(graph, ey_index_div(graph, block->first_column, wide), run);
+  exists = ey_and(graph, ey_and(graph, ey_within(graph, row, rows), ey_within(graph, run, runs)),
+                  exists);
+  ey_indices_t axes = {2, {matmul->lhs.row, matmul->rhs.row}};
+  ey_indices_t values = {2, {ey_clamp_index(threads, row, rows)}};
+  run = ey_clamp_index(threads, run, runs);
   for (int i = 0; i < width; i++) {
-    values.at[2] = ey_index_step(graph, block_run, width, ey_int(graph, i));
-    values.at[3] = ey_index_step(graph, column, width, ey_int(graph, i));
-    EY_PUSH(graph->arena, *stores,
-            ey_with_guard(graph, ey_substitute(graph, store, axes, values), exists));
+    values.at[1] = ey_index_step(graph, run, width, ey_int(graph, i));
+    ey_expr_t store = ey_substitute(graph, matmul->store, axes, values);
+    store = ey_replace(graph, store, matmul->sum, sums[i]);
+    EY_PUSH(graph->arena, *stores, ey_with_guard(graph, store, exists));
   }
+}
+
+// The sum over all parts, in each of the cluster's `memories`.
+static ey_expr_t total_at(const ey_block_t *block, ey_node_t *const *memories, ey_index_t row,
+                          ey_index_t column) {
+  ey_graph_t *graph = block->matmul.threads->graph;
+  ey_expr_t total = NULL;
+  for (int peer = 0; peer < block->splits; peer++)
+    for (int part = 0; part < block->parts; part++) {
+      ey_expr_t term = accumulator_at(block, memories[peer], ey_int(graph, part), row, column);
+      total = total ? ey_add(graph, total, term) : term;
+    }
+  return total;
+}
+
+// Appends the stores of the block's run with this number, which is `width` columns wide.
+static void add_run(const ey_block_t *block, ey_node_t *const *memories, ey_index_t number,
+                    int width, ey_exprs_t *stores) {
+  ey_threads_t *threads = block->matmul.threads;
+  ey_graph_t *graph = threads->graph;
+  ey_index_t in_row = ey_int(graph, block->columns / width);
+  ey_index_t row = ey_index_div(graph, number, in_row), run = ey_index_mod(graph, number, in_row);
+  ey_index_t read_row = ey_clamp_index(threads, row, ey_int(graph, block->rows));
+  ey_expr_t sums[MAX_WIDTH];
+  for (int i = 0; i < width; i++)
+    sums[i] =
+        total_at(block, memories, read_row, ey_index_step(graph, run, width, ey_int(graph, i)));
+  ey_add_stores(block, row, run, sums, width, stores);
+}
+
+static ey_node_t **memories_of_cluster(const ey_block_t *block) {
+  ey_threads_t *threads = block->matmul.threads;
+  ey_node_t **memories = EY_NEW_ARRAY(threads->graph->arena, ey_node_t *, block->splits);
+  for (int peer = 0; peer < block->splits; peer++)
+    memories[peer] = block->splits > 1 ? ey_tensor_of_peer(threads, block->accumulators, peer)
+                                       : block->accumulators;
+  return memories;
 }
 
 void ey_emit_epilogue(const ey_block_t *block) {
@@ -135,27 +200,22 @@ void ey_emit_epilogue(const ey_block_t *block) {
   ey_threads_t *threads = matmul->threads;
   ey_graph_t *graph = threads->graph;
   int cluster = block->splits, thread_count = threads->kernel->threads * cluster;
-  int width = EY_MIN(EY_WIDEST_ACCESS_BITS / ey_dtype_bits(matmul->store->dtype), MAX_WIDTH);
-  while (width > 1 && (width * thread_count > block->rows * block->columns ||
-                       !ey_is_multiple(graph, ey_extent(matmul->rhs.row), width)))
-    width /= 2;
+  int width = ey_widest_store(matmul);
+  while (width > 1 && width * thread_count > block->rows * block->columns) width /= 2;
   int rounds = (int)ey_ceil_div(block->rows * block->columns / width, thread_count);
   int copies =
-      (int)ey_gcd(rounds, ey_expr_cost(graph, matmul->store) <= CHEAP_STORE ? MAX_UNROLL : 2);
-  ey_indices_t local = ey_new_axes(
-      graph, (ey_indices_t){2, {ey_int(graph, block->rows), ey_int(graph, block->columns)}});
-
+      (int)ey_gcd(rounds, ey_expr_cost(graph, matmul->store) <= EY_CHEAP_STORE ? MAX_UNROLL : 2);
   ey_emit_marker(threads, EY_K_BARRIER, cluster > 1 ? EY_BARRIER_CLUSTER : EY_BARRIER_WORKGROUP);
-  ey_expr_t store = store_of_total(block, local);
+  ey_node_t **memories = memories_of_cluster(block);
   ey_index_t member = ey_index_step(graph, block->rank, threads->kernel->threads, threads->thread);
   ey_index_t iteration = ey_lower_loop(threads->lowering, ey_int(graph, rounds / copies));
   ey_exprs_t stores = {0};
   for (int copy = 0; copy < copies; copy++) {
     ey_index_t round = ey_index_step(graph, iteration, copies, ey_int(graph, copy));
-    add_run(block, store, local, ey_index_step(graph, round, thread_count, member), width, &stores);
+    add_run(block, memories, ey_index_step(graph, round, thread_count, member), width, &stores);
   }
   ey_store_together(threads, stores.items, stores.count);
   ey_lower_end_loop(threads->lowering, iteration);
-  // A workgroup's memory must outlast its peers' reads.
-  if (cluster > 1) ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_CLUSTER_RELAXED);
+  // A workgroup's memory must outlast its peers' reads, even those whose results are never stored.
+  if (cluster > 1) ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_CLUSTER);
 }

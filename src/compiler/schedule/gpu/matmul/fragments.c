@@ -16,7 +16,9 @@ ey_origin_t ey_lane_origin(ey_threads_t *threads, const ey_lane_layout_t *layout
 }
 
 ey_fragment_t ey_make_fragment(const ey_matmul_t *matmul, const ey_expr_t *elements, int count) {
-  if (!ey_uses_matrix_unit(matmul)) return (ey_fragment_t){elements, .count = count};
+  if (!ey_uses_matrix_unit(matmul)) ey_widen_levels(matmul->threads, elements, count);
+  if (!ey_uses_matrix_unit(matmul) || elements[0]->dtype == EY_F64)
+    return (ey_fragment_t){elements, .count = count, .dtype = elements[0]->dtype};
   ey_fragment_t fragment = {.count = count * ey_dtype_bits(elements[0]->dtype) / 32,
                             .dtype = elements[0]->dtype};
   fragment.words = EY_NEW_ARRAY(matmul->threads->graph->arena, ey_value_t *, fragment.count);
@@ -33,6 +35,11 @@ static void add_dot_product(ey_threads_t *threads, ey_value_t *variable, ey_frag
   ey_k_assign(threads->kernel, variable, sum);
 }
 
+static ey_value_t *part_of(ey_threads_t *threads, ey_fragment_t fragment, int number) {
+  return fragment.words ? fragment.words[number]
+                        : ey_lower(threads->lowering, fragment.elements[number]);
+}
+
 void ey_emit_multiply(const ey_matmul_t *matmul, ey_value_t *const *c, ey_fragment_t a,
                       ey_fragment_t b) {
   ey_threads_t *threads = matmul->threads;
@@ -43,8 +50,8 @@ void ey_emit_multiply(const ey_matmul_t *matmul, ey_value_t *const *c, ey_fragme
   ey_arena_t *arena = threads->graph->arena;
   EY_LIST(ey_value_t *) parts = {0};
   for (int i = 0; i < ey_fragment_size(&matmul->unit->c); i++) EY_PUSH(arena, parts, c[i]);
-  for (int i = 0; i < a.count; i++) EY_PUSH(arena, parts, a.words[i]);
-  for (int i = 0; i < b.count; i++) EY_PUSH(arena, parts, b.words[i]);
+  for (int i = 0; i < a.count; i++) EY_PUSH(arena, parts, part_of(threads, a, i));
+  for (int i = 0; i < b.count; i++) EY_PUSH(arena, parts, part_of(threads, b, i));
   ey_k_emit(threads->kernel, (ey_value_t){EY_K_MMA, .dtype = a.dtype, .parts = parts.items,
                                           .part_count = parts.count});
 }

@@ -43,11 +43,15 @@ static ey_indices_t pad_k(ey_graph_t *graph, ey_indices_t axes, ey_expr_t *const
   return axes;
 }
 
+static bool can_accumulate(ey_dtype_t dtype) {
+  return dtype == EY_F32 || dtype == EY_I32 || dtype == EY_F64;
+}
+
 static bool recognise(ey_threads_t *threads, const ey_nest_t *nest, ey_matmul_t *matmul) {
   ey_graph_t *graph = threads->graph;
   ey_contraction_t found;
   if (!ey_find_contraction(graph, nest->store, &found) || !is_outermost(nest, found.sum) ||
-      (found.sum->dtype != EY_F32 && found.sum->dtype != EY_I32))
+      !can_accumulate(found.sum->dtype))
     return false;
   ey_indices_t batch = {0}, rows = {0}, columns = {0};
   for (int i = 0; i < nest->axes.count; i++) {
@@ -121,7 +125,7 @@ static ranges_t choose_ranges(const ey_matmul_t *matmul) {
   bool is_window =
       ey_parts_of_kind(matmul->threads->graph, matmul->lhs.value, EY_EXPR_CONDITION).count;
   ranges_t ranges = {0};
-  if (is_known || is_window || !matmul->rhs.value->is_constant) {
+  if (is_known || is_window || !streamed || !matmul->rhs.value->is_constant) {
     if (is_known || !is_window)
       add_range(matmul, &ranges, (range_t){streamed, is_known ? rows->constant : 1, true});
     add_range(matmul, &ranges, (range_t){INT64_MAX, matmul->usual_rows});
@@ -139,6 +143,10 @@ static ranges_t choose_ranges(const ey_matmul_t *matmul) {
 
 static void emit_range(const ey_matmul_t *matmul, range_t range) {
   ey_matmul_t own = within_range(matmul, range);
+  if (range.plan.is_persistent) {
+    ey_emit_persistent_tiles(&own, range.plan);
+    return;
+  }
   ey_set_thread_count(own.threads,
                       range.is_streamed ? ey_streaming_threads(&own) : range.plan.shape.threads);
   if (range.is_streamed)
@@ -154,6 +162,9 @@ bool ey_schedule_matmul(ey_threads_t *threads, const ey_nest_t *nest) {
   ey_prepare_operands(&matmul);
   if (ey_estimate(ey_extent(matmul.rhs.row)) < MIN_COLUMNS &&
       !(ey_uses_matrix_unit(&matmul) && matmul.usual_rows >= MANY_ROWS))
+    return false;
+  if (!ey_max_streaming_rows(&matmul) &&
+      (matmul.usual_rows < MIN_COLUMNS || !ey_plan_tiles(&matmul).shape.rows))
     return false;
   ranges_t ranges = choose_ranges(&matmul);
   ey_index_t rows = ey_extent(matmul.lhs.row), is_below = ey_flag_at_most(graph, rows, 0);

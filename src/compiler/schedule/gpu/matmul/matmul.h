@@ -76,9 +76,12 @@ void ey_operand_run(ey_graph_t *graph, const ey_operand_t *operand, ey_index_t r
 void ey_operand_words(ey_threads_t *threads, const ey_expr_t *values, int count,
                       ey_value_t **words);
 
+// Has the levels of any dequantised values become f32 with no conversion instruction.
+void ey_widen_levels(ey_threads_t *threads, const ey_expr_t *values, int count);
+
 // ---- fragments.c ----
 
-// A lane's part of A or B: its elements for plain threads, and their words for a matrix unit.
+// A lane's part of A or B: its elements for plain threads and for f64, and otherwise their words.
 typedef struct {
   const ey_expr_t *elements;
   ey_value_t **words;
@@ -99,10 +102,14 @@ void ey_emit_multiply(const ey_matmul_t *matmul, ey_value_t *const *c, ey_fragme
 
 // ---- epilogue.c ----
 
+// The cost of an epilogue that is worth unrolling, as ey_expr_cost counts it.
+#define EY_CHEAP_STORE 24
+
 // The part of the result that a workgroup, or a cluster, computes.
 typedef struct {
   ey_matmul_t matmul;  // for its batch alone
   int rows, columns;
+  int thread_count;  // that hold its accumulators
   ey_index_t batch, first_row, first_column;
   int splits;             // workgroups that split K
   ey_index_t rank;        // among those
@@ -113,21 +120,31 @@ typedef struct {
 } ey_block_t;
 
 ey_matmul_t ey_matmul_of_batch(const ey_matmul_t *matmul, ey_index_t batch);
-// Takes the current workgroup's block, and sets the number of workgroups. With `rows_go_first`,
-// neighbouring workgroups have the same columns.
+ey_index_t ey_count_blocks(const ey_matmul_t *matmul, int rows, int columns);
+// The block with this number. With `rows_go_first`, neighbouring numbers have the same columns.
+ey_block_t ey_block_at(const ey_matmul_t *matmul, int rows, int columns, bool rows_go_first,
+                       ey_index_t number);
+// Takes the current workgroup's block, and sets the number of workgroups.
 ey_block_t ey_take_block(const ey_matmul_t *matmul, int rows, int columns, bool rows_go_first);
 ey_value_t **ey_zeroed_accumulators(const ey_matmul_t *matmul, int count);
 // The shared memory for the accumulators, which takes the place of all else there, and its size.
 void ey_allocate_accumulators(ey_block_t *block, int parts);
-int64_t ey_accumulator_bytes(int rows, int columns, int parts);
+int64_t ey_accumulator_bytes(const ey_matmul_t *matmul, int rows, int columns, int parts);
 // Writes up to four variables there, for neighbouring columns.
 void ey_store_accumulators(const ey_block_t *block, ey_index_t part, ey_index_t row,
                            ey_index_t column, ey_value_t *const *variables, int count);
+// How many neighbouring columns one access can store.
+int ey_widest_store(const ey_matmul_t *matmul);
+// Appends the matmul's stores for `width` finished sums, which lie in one row of the block, from
+// column number `run` * `width` on.
+void ey_add_stores(const ey_block_t *block, ey_index_t row, ey_index_t run, const ey_expr_t *sums,
+                   int width, ey_exprs_t *stores);
 // Waits for all the accumulators, and performs the matmul's stores.
 void ey_emit_epilogue(const ey_block_t *block);
 
 // ---- streaming.c ----
 
+// 0 if the matmul cannot be streamed.
 int ey_max_streaming_rows(const ey_matmul_t *matmul);
 int ey_streaming_threads(const ey_matmul_t *matmul);
 void ey_emit_streaming(const ey_matmul_t *matmul);

@@ -14,23 +14,26 @@
 #include "compiler/schedule/gpu/matmul/tiles.h"
 
 #define SUBGROUPS_DOWN 2
-#define WARPGROUP_THREADS 128
 // EY_K_LOAD_MATRICES loads two by two matrices, each of eight lines by one chunk.
 #define MATRIX_LINES 8
 
 typedef struct {
   int rows, columns;
   ey_origin_t first;
+  int spacing;  // from one fragment's rows to the next's
 } rectangle_t;
 
 static rectangle_t rectangle_of_subgroup(const ey_block_t *block) {
   ey_threads_t *threads = block->matmul.threads;
-  int lanes = block->matmul.unit->lanes, subgroups = threads->kernel->threads / lanes;
+  int lanes = block->matmul.unit->lanes, subgroups = block->thread_count / lanes;
   bool is_stacked = block->keeps_rows_whole || ey_uses_wgmma(&block->matmul);
   int down = is_stacked ? subgroups : EY_MIN(SUBGROUPS_DOWN, subgroups), across = subgroups / down;
   rectangle_t rectangle = {block->rows / down, block->columns / across};
-  rectangle.first.row =
-      ey_index_scale(threads->graph, ey_thread_digit(threads, lanes, down), rectangle.rows);
+  // One wgmma gives each subgroup one fragment's rows, so their rectangles are interleaved.
+  int m = block->matmul.unit->m, is_interleaved = ey_uses_wgmma(&block->matmul);
+  rectangle.spacing = is_interleaved ? down * m : m;
+  rectangle.first.row = ey_index_scale(threads->graph, ey_thread_digit(threads, lanes, down),
+                                       is_interleaved ? m : rectangle.rows);
   rectangle.first.column = ey_index_scale(
       threads->graph, ey_thread_digit(threads, (int64_t)lanes * down, across), rectangle.columns);
   return rectangle;
@@ -132,6 +135,18 @@ static ey_fragment_t *load_fragments(const source_t *source, ey_index_t first_ro
 
 // ---- Multiplying ----
 
+// Plain threads take one k at a time, so that neighbouring FMAs share a register and no sum.
+static void multiply_row(const ey_matmul_t *matmul, ey_value_t **accumulators, ey_fragment_t a,
+                         const ey_fragment_t *b, int across) {
+  int size = ey_fragment_size(&matmul->unit->c);
+  bool has_unit = ey_uses_matrix_unit(matmul);
+  for (int k = 0; k < (has_unit ? 1 : a.count); k++)
+    for (int i = 0; i < across; i++)
+      ey_emit_multiply(matmul, accumulators + (ptrdiff_t)i * size,
+                       has_unit ? a : (ey_fragment_t){a.elements + k, .count = 1},
+                       has_unit ? b[i] : (ey_fragment_t){b[i].elements + k, .count = 1});
+}
+
 static void multiply_at(const ey_block_t *block, const source_t sources[2], ey_index_t k,
                         ey_value_t **accumulators) {
   const ey_matrix_unit_t *unit = block->matmul.unit;
@@ -141,8 +156,8 @@ static void multiply_at(const ey_block_t *block, const source_t sources[2], ey_i
   for (int offset = 0; offset < rectangle.rows; offset += unit->m) {
     ey_index_t row = ey_index_offset(block->matmul.threads->graph, rectangle.first.row, offset);
     ey_fragment_t *a = load_fragments(&sources[0], row, k, 1);
-    for (int i = 0; i < across; i++, accumulators += ey_fragment_size(&unit->c))
-      ey_emit_multiply(&block->matmul, accumulators, *a, b[i]);
+    multiply_row(&block->matmul, accumulators, *a, b, across);
+    accumulators += (ptrdiff_t)across * ey_fragment_size(&unit->c);
   }
 }
 
@@ -174,21 +189,39 @@ static void multiply_whole(ey_threads_t *threads, ey_value_t model, const ey_til
   ey_k_emit(threads->kernel, model);
 }
 
+static int transpositions(const ey_tile_t tiles[2]) {
+  return tiles[0].is_transposed * EY_WGMMA_TRANSPOSED_LHS |
+         tiles[1].is_transposed * EY_WGMMA_TRANSPOSED_RHS;
+}
+
+// How many wgmma values one warpgroup needs for its rows of the block.
+static int count_wgmmas(const ey_block_t *block) {
+  return block->rows / EY_WARPGROUP_ROWS / (block->thread_count / EY_WARPGROUP_THREADS);
+}
+
+static void start_wgmmas(const ey_block_t *block, const ey_tile_t tiles[2],
+                         const ey_index_t stages[2], ey_value_t **accumulators, bool are_zeros) {
+  ey_threads_t *threads = block->matmul.threads;
+  int warpgroups = block->thread_count / EY_WARPGROUP_THREADS;
+  ey_index_t warpgroup = ey_wrap_index(threads, ey_warpgroup(threads), warpgroups);
+  ey_value_t model = {EY_K_WGMMA, .parts = accumulators, .part_count = block->columns / 2,
+                      .bits = transpositions(tiles) | are_zeros * EY_WGMMA_OVERWRITES};
+  for (int i = 0; i < count_wgmmas(block); i++, model.parts += model.part_count) {
+    ey_index_t band = ey_index_offset(threads->graph, warpgroup, (int64_t)i * warpgroups);
+    multiply_whole(threads, model, tiles, stages,
+                   ey_index_scale(threads->graph, band, EY_WARPGROUP_ROWS));
+  }
+}
+
 void ey_multiply_tiles(const ey_block_t *block, const ey_tile_t tiles[2],
                        const ey_index_t stages[2], ey_value_t **accumulators, bool are_zeros) {
   ey_threads_t *threads = block->matmul.threads;
   if (ey_uses_wgmma(&block->matmul)) {
-    ey_value_t model = {EY_K_WGMMA, .parts = accumulators, .part_count = block->columns / 2,
-                        .bits = tiles[0].is_transposed * EY_WGMMA_TRANSPOSED_LHS |
-                                tiles[1].is_transposed * EY_WGMMA_TRANSPOSED_RHS |
-                                are_zeros * EY_WGMMA_OVERWRITES};
-    ey_index_t warpgroup =
-        ey_thread_digit(threads, WARPGROUP_THREADS, block->rows / EY_WARPGROUP_ROWS);
-    multiply_whole(threads, model, tiles, stages,
-                   ey_index_scale(threads->graph, warpgroup, EY_WARPGROUP_ROWS));
+    start_wgmmas(block, tiles, stages, accumulators, are_zeros);
   } else if (block->matmul.unit->kind == EY_UNIT_OPAQUE) {
-    ey_value_t model = {EY_K_COOPERATIVE_MULTIPLY,
-                        .bits = ey_pack_matrix_sizes(block->rows, block->columns, tiles->k)};
+    ey_value_t model = {
+        EY_K_COOPERATIVE_MULTIPLY,
+        .bits = ey_pack_matrix_sizes(block->rows, block->columns, tiles->k, transpositions(tiles))};
     multiply_whole(threads, model, tiles, stages, ey_int(threads->graph, 0));
   } else {
     multiply_fragments(block, tiles, stages, accumulators);
@@ -260,9 +293,11 @@ void ey_multiply_chained(const ey_block_t *block, ey_fragment_t lhs, const ey_ti
 
 void ey_await_multiplies(const ey_block_t *block, ey_value_t **accumulators, int unfinished) {
   if (!ey_uses_wgmma(&block->matmul)) return;
-  ey_k_emit(block->matmul.threads->kernel,
-            (ey_value_t){EY_K_AWAIT_WGMMA, .bits = (uint64_t)unfinished, .parts = accumulators,
-                         .part_count = accumulators ? block->columns / 2 : 0});
+  int count = count_wgmmas(block);
+  ey_k_emit(
+      block->matmul.threads->kernel,
+      (ey_value_t){EY_K_AWAIT_WGMMA, .bits = (uint64_t)unfinished * count, .parts = accumulators,
+                   .part_count = accumulators ? count * block->columns / 2 : 0});
 }
 
 // ---- The results ----
@@ -274,7 +309,7 @@ ey_accumulator_map_t ey_map_accumulators(const ey_block_t *block) {
   rectangle_t rectangle = rectangle_of_subgroup(block);
   ey_origin_t lane = ey_lane_origin(block->matmul.threads, &unit->c);
   EY_LIST(ey_position_t) positions = {0};
-  for (int row = 0; row < rectangle.rows; row += unit->m)
+  for (int row = 0; row < rectangle.rows / unit->m * rectangle.spacing; row += rectangle.spacing)
     for (int column = 0; column < rectangle.columns; column += unit->n)
       for (int i = 0; i < ey_fragment_size(&unit->c); i++) {
         ey_position_t at = ey_layout_position(unit->c.element, i);
@@ -293,7 +328,7 @@ static void store_band(const ey_block_t *band, ey_index_t first_row, ey_value_t 
   if (band->matmul.unit->kind == EY_UNIT_OPAQUE)
     ey_k_emit(threads->kernel,
               (ey_value_t){EY_K_COOPERATIVE_STORE,
-                           .bits = ey_pack_matrix_sizes(band->rows, band->pitch, 0),
+                           .bits = ey_pack_matrix_sizes(band->rows, band->pitch, 0, 0),
                            .operands = {ey_lower_lookup(threads->lowering, band->accumulators),
                                         ey_lower_index(threads->lowering, first_row)}});
   ey_accumulator_map_t map = ey_map_accumulators(band);
@@ -309,7 +344,8 @@ void ey_store_block(const ey_block_t *block, ey_value_t **accumulators) {
   ey_threads_t *threads = block->matmul.threads;
   ey_graph_t *graph = threads->graph;
   ey_block_t band = *block;
-  while (ey_accumulator_bytes(band.rows, band.columns, 1) > threads->gpu->shared_bytes)
+  while (ey_accumulator_bytes(&block->matmul, band.rows, band.columns, 1) >
+         threads->gpu->shared_bytes)
     band.rows /= 2;
   ey_allocate_accumulators(&band, 1);
   // Plain threads have other variables for each band, so their bands cannot share a loop.

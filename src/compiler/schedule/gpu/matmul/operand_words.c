@@ -2,11 +2,13 @@
 //
 // Quantised weights become a pair of 16-bit floats with no conversion instruction. In f16, the bits
 // of 1024 with q written into the fraction mean 1024 + q. So one mask and one xor make that of two
-// levels, and subtracting 1024 plus the zero point leaves their centred values.
+// levels, and subtracting 1024 plus the zero point leaves their centred values. For plain
+// threads the same is done in f32, a level at a time.
 #include <stdlib.h>
 
 #include "compiler/schedule/gpu/matmul/matmul.h"
 
+#define F32_FRACTION_BITS 23
 #define LOW_BITS 4  // of a level that has more in another word: see ey_join_level
 
 // Some bits of a word that has been loaded.
@@ -138,6 +140,56 @@ static ey_value_t *dequantise_pair(ey_threads_t *threads, const ey_expr_t *value
   pair = pair_op(threads, half, EY_OP_sub, pair, zero);
   pair = pair_op(threads, half, EY_OP_mul, pair, first.scale);
   return pair_op(threads, half, EY_OP_sub, pair, first.minimum);
+}
+
+// The bits of an f32 whose value is the level plus `*bias`; NULL if the level is not in a word.
+static ey_value_t *biased_level(ey_threads_t *threads, ey_expr_t level, double *bias) {
+  ey_kernel_t *kernel = threads->kernel;
+  field_t fields[2];
+  if (!find_fields(threads, level, fields)) return NULL;
+  int at = fields[0].place.shift % 16, bits = fields[0].bits + fields[1].bits;
+  uint32_t sign = ey_dtype_is_signed(level->dtype) ? 1u << (bits - 1) : 0;
+  *bias = 1 << (F32_FRACTION_BITS - at);
+  ey_value_t *word =
+      ey_k_constant(kernel, EY_U32, ey_float(threads->graph, EY_F32, *bias)->bits | sign << at);
+  *bias += sign;
+  for (int i = 0; i < 2 && fields[i].bits; i++, at += LOW_BITS) {
+    ey_value_t *field = moved(kernel, fields[i].place.word, fields[i].place.shift, at);
+    ey_value_t *mask = ey_k_constant(kernel, EY_U32, ((1u << fields[i].bits) - 1) << at);
+    word = ey_k_emit(kernel,
+                     (ey_value_t){EY_K_MASK_XOR, .dtype = EY_U32, .operands = {field, mask, word}});
+  }
+  return word;
+}
+
+// Whether the zero point is a level too, so that it can join a bias with no rounding.
+static bool is_whole_zero(ey_graph_t *graph, const ey_dequantised_t *found) {
+  ey_expr_t zero = ey_without_float_casts(found->zero);
+  return zero->kind == EY_EXPR_CONSTANT ? ey_is_exactly(graph, zero, EY_U8)
+                                        : zero->dtype == found->quantised->dtype;
+}
+
+static void widen_level(ey_threads_t *threads, ey_expr_t value) {
+  ey_graph_t *graph = threads->graph;
+  ey_dequantised_t found;
+  double bias;
+  if (ey_is_op(value, EY_OP_select)) value = value->operands[1];
+  if (value->dtype != EY_F32 || !ey_match_dequantised(value, &found)) return;
+  ey_value_t *word = biased_level(threads, found.quantised, &bias);
+  if (!word) return;
+  ey_expr_t widened = found.quantised, offset = ey_float(graph, EY_F32, bias);
+  if (found.zero && !found.is_rounded && is_whole_zero(graph, &found)) {
+    widened = found.centred;
+    offset = ey_add(graph, ey_cast(graph, found.zero, EY_F32), offset);
+  }
+  ey_value_t model = {EY_K_UNBIAS, .dtype = EY_F32,
+                      .operands = {word, ey_lower(threads->lowering, offset)}};
+  ey_lower_bind(threads->lowering, ey_cast(graph, widened, EY_F32),
+                ey_k_emit(threads->kernel, model));
+}
+
+void ey_widen_levels(ey_threads_t *threads, const ey_expr_t *values, int count) {
+  for (int i = 0; i < count && !threads->gpu->lacks_unbias; i++) widen_level(threads, values[i]);
 }
 
 // Whether the values are all padded with the same, under the same condition.

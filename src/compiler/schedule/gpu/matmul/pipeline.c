@@ -14,97 +14,55 @@
 
 // With this many stages, one wgmma may still be running when the next begins.
 #define STAGES_TO_OVERLAP 4
-// Multicast pays for the cluster's barriers only with a block this large and a loop this long.
-#define MIN_MULTICAST_RESULTS 32768
-#define MIN_MULTICAST_ITERATIONS 16
 #define MANY_ROWS 1024
 
 // Sets of sides.
 enum { LHS = 1, RHS = 2 };
 
 typedef struct {
-  ey_tile_t tile;
-  bool uses_tma;
-  ey_tma_t tma;
-  ey_tile_loader_t loader;
-} side_t;
-
-typedef struct {
   ey_threads_t *threads;
   ey_index_t k_tiles;       // in all of K, and at least one
   ey_index_t first, count;  // those of this workgroup, which its iterations count
   int stages;
-  side_t sides[2];
+  ey_tile_source_t sides[2];
   ey_node_t *mbarriers;  // one for each stage, if a side uses TMA
   bool has_loaders;
-  ey_barrier_kind_t barrier;
 } pipeline_t;
 
 // ---- Setting up ----
 
 static void plan_side(pipeline_t *pipeline, const ey_block_t *block, int number, int k_bytes) {
-  ey_threads_t *threads = pipeline->threads;
-  side_t *side = &pipeline->sides[number];
   const ey_operand_t *operand = number ? &block->matmul.rhs : &block->matmul.lhs;
-  ey_index_t first_row = number ? block->first_column : block->first_row;
-  side->tile = ey_new_tile(&block->matmul, operand, number ? block->columns : block->rows, k_bytes,
-                           pipeline->stages);
-  side->uses_tma = ey_plan_tma(threads, side->tile, operand, first_row, &side->tma);
+  ey_tile_t tile = ey_new_tile(&block->matmul, operand, number ? block->columns : block->rows,
+                               k_bytes, pipeline->stages);
+  ey_tile_source_t *side = &pipeline->sides[number];
+  *side = ey_plan_tile_source(pipeline->threads, tile, operand,
+                              number ? block->first_column : block->first_row);
   if (side->uses_tma) return;
   pipeline->has_loaders = true;
   ey_tile_loader_t *loader = &side->loader;
-  *loader = ey_plan_tile_loader(threads, side->tile, operand, first_row);
-  if (!loader->is_copied) loader->fetch = ey_plan_fetch(threads, loader->values, loader->k_tile);
-}
-
-// Neighbouring workgroups differ in their tiles of the side `varying`, and need the same tiles of
-// the other. Two of them form a cluster, which fetches those once.
-static void plan_multicast(pipeline_t *pipeline, const ey_block_t *block, int varying) {
-  ey_graph_t *graph = pipeline->threads->graph;
-  const side_t *own = &pipeline->sides[varying];
-  side_t *common = &pipeline->sides[!varying];
-  const ey_operand_t *operand = varying ? &block->matmul.rhs : &block->matmul.lhs;
-  if (pipeline->has_loaders || block->rows * block->columns < MIN_MULTICAST_RESULTS ||
-      ey_estimate(pipeline->count) < MIN_MULTICAST_ITERATIONS ||
-      !ey_is_multiple(graph, ey_count_runs(graph, ey_extent(operand->row), own->tile.rows), 2))
-    return;
-  ey_index_t position = ey_index_div(graph, own->tma.first_row, ey_int(graph, own->tile.rows));
-  common->tma.rank = ey_index_mod(graph, position, ey_int(graph, 2));
-  pipeline->threads->kernel->cluster_size = common->tma.receivers = 2;
-  pipeline->barrier = EY_BARRIER_CLUSTER_RELAXED;
-}
-
-static void if_first_thread(ey_threads_t *threads) {
-  ey_emit_if(threads, ey_at_most(threads->graph, threads->thread, ey_int(threads->graph, 0)));
-}
-
-static ey_value_t mbarrier_at(const pipeline_t *pipeline, ey_value_kind_t kind, ey_index_t stage) {
-  ey_lowering_t *lowering = pipeline->threads->lowering;
-  return (ey_value_t){kind, .operands = {ey_lower_lookup(lowering, pipeline->mbarriers),
-                                         ey_lower_index(lowering, stage)}};
+  if (!loader->is_copied)
+    loader->fetch = ey_plan_fetch(pipeline->threads, loader->values, loader->k_tile);
 }
 
 // The mbarriers lie beyond the memory that the epilogue's accumulators will take over.
 static void init_mbarriers(pipeline_t *pipeline, const ey_block_t *block) {
   ey_threads_t *threads = pipeline->threads;
   if (!pipeline->sides[0].uses_tma && !pipeline->sides[1].uses_tma) return;
-  threads->shared_used =
-      EY_MAX(threads->shared_used, ey_accumulator_bytes(block->rows, block->columns, 1));
+  threads->shared_used = EY_MAX(
+      threads->shared_used, ey_accumulator_bytes(&block->matmul, block->rows, block->columns, 1));
   pipeline->mbarriers = ey_shared_tensor(threads, EY_U64, pipeline->stages);
-  if_first_thread(threads);
+  ey_if_first_thread(threads);
   int arrivals = 0;
-  for (const side_t *side = pipeline->sides; side < pipeline->sides + 2; side++) {
+  for (const ey_tile_source_t *side = pipeline->sides; side < pipeline->sides + 2; side++) {
     if (!side->uses_tma) continue;
     arrivals += ey_count_tma_copies(&side->tma);
     ey_prefetch_tensor_map(threads, &side->tma);
   }
-  for (int i = 0; i < pipeline->stages; i++) {
-    ey_value_t model = mbarrier_at(pipeline, EY_K_INIT_MBARRIER, ey_int(threads->graph, i));
-    model.bits = (uint64_t)arrivals;
-    ey_k_emit(threads->kernel, model);
-  }
   ey_k_end(threads->kernel);
-  if (pipeline->barrier) ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_CLUSTER);
+  ey_init_mbarriers(threads, pipeline->mbarriers, arrivals);
+  ey_emit_marker(threads, EY_K_WGMMA_FENCE, 0);
+  ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_WORKGROUP);
 }
 
 // ---- Loading ----
@@ -123,14 +81,14 @@ static void start_fetches(pipeline_t *pipeline, ey_index_t iteration) {
 // Asynchronous copies start first, so that they run while the rest is evaluated.
 static void load_sides(const pipeline_t *pipeline, ey_index_t iteration, int wanted) {
   ey_threads_t *threads = pipeline->threads;
-  const side_t *sides = pipeline->sides;
+  const ey_tile_source_t *sides = pipeline->sides;
   ey_index_t k_tile = k_tile_at(pipeline, iteration);
   ey_index_t stage = ey_wrap_index(threads, iteration, pipeline->stages);
   if (wanted & (sides[0].uses_tma * LHS | sides[1].uses_tma * RHS)) {
-    if_first_thread(threads);
+    ey_if_first_thread(threads);
     for (int i = 0; i < 2; i++)
       if (wanted >> i & 1 && sides[i].uses_tma)
-        ey_emit_tma_copies(threads, &sides[i].tma, pipeline->mbarriers, k_tile, stage);
+        ey_emit_tma_copies(threads, &sides[i].tma, k_tile, stage, pipeline->mbarriers, stage);
     ey_k_end(threads->kernel);
   }
   for (int is_copied = 1; is_copied >= 0; is_copied--)
@@ -157,7 +115,7 @@ static void load_stage(pipeline_t *pipeline, ey_index_t iteration, int wanted) {
 static void emit_prologue(pipeline_t *pipeline, const ey_matmul_t *matmul, int lead) {
   ey_threads_t *threads = pipeline->threads;
   ey_graph_t *graph = threads->graph;
-  const side_t *rhs = &pipeline->sides[1];
+  const ey_tile_source_t *rhs = &pipeline->sides[1];
   bool starts_early =
       (rhs->uses_tma || rhs->loader.is_copied) && ey_operand_is_invariant(graph, &matmul->rhs);
   if (starts_early) {
@@ -180,17 +138,15 @@ static void await_loaders(const pipeline_t *pipeline, const ey_matmul_t *matmul,
   ey_threads_t *threads = pipeline->threads;
   if (commits_copies(pipeline)) ey_emit_marker(threads, EY_K_AWAIT_COPIES, (uint64_t)unfinished);
   if (pipeline->has_loaders && ey_uses_wgmma(matmul)) ey_emit_marker(threads, EY_K_WGMMA_FENCE, 0);
-  ey_emit_marker(threads, EY_K_BARRIER, pipeline->barrier);
+  ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_WORKGROUP);
 }
 
 static void await_tma(const pipeline_t *pipeline, ey_index_t iteration, ey_index_t stage) {
   ey_threads_t *threads = pipeline->threads;
   if (!pipeline->mbarriers) return;
-  ey_value_t model = mbarrier_at(pipeline, EY_K_AWAIT_MBARRIER, stage);
-  ey_index_t phase =
-      ey_index_div(threads->graph, iteration, ey_int(threads->graph, pipeline->stages));
-  model.operands[2] = ey_lower_index(threads->lowering, phase);
-  ey_k_emit(threads->kernel, model);
+  ey_await_mbarrier(
+      threads, pipeline->mbarriers, stage,
+      ey_index_div(threads->graph, iteration, ey_int(threads->graph, pipeline->stages)));
 }
 
 static void multiply_stage(const pipeline_t *pipeline, const ey_block_t *block, ey_index_t stage,
@@ -218,7 +174,7 @@ static void emit_loop(pipeline_t *pipeline, const ey_block_t *block, ey_value_t 
   ey_await_multiplies(block, overlap ? NULL : accumulators, overlap);
   ey_lower_end_loop(threads->lowering, iteration);
   if (overlap) ey_await_multiplies(block, accumulators, 0);
-  ey_emit_marker(threads, EY_K_BARRIER, pipeline->barrier);
+  ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_WORKGROUP);
 }
 
 static void emit_single_stage_loop(pipeline_t *pipeline, const ey_block_t *block,
@@ -233,13 +189,13 @@ static void emit_single_stage_loop(pipeline_t *pipeline, const ey_block_t *block
   if (commits_copies(pipeline)) ey_emit_marker(threads, EY_K_COMMIT_COPIES, 0);
   await_loaders(pipeline, &block->matmul, 0);
   multiply_stage(pipeline, block, zero, accumulators);
-  ey_emit_marker(threads, EY_K_BARRIER, pipeline->barrier);
+  ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_WORKGROUP);
   ey_lower_end_loop(threads->lowering, iteration);
 }
 
 // Workgroups that run together share the larger operand, which is then read from memory once.
 // Multicast pairs them up, so many rows of an unknown number cannot go first.
-static bool takes_rows_first(const ey_matmul_t *matmul) {
+bool ey_takes_rows_first(const ey_matmul_t *matmul) {
   return matmul->usual_rows <= ey_estimate(ey_extent(matmul->rhs.row)) &&
          (ey_is_static(ey_extent(matmul->lhs.row)) || matmul->usual_rows < MANY_ROWS);
 }
@@ -249,7 +205,7 @@ void ey_emit_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
   ey_graph_t *graph = threads->graph;
   threads->kernel->cluster_size = plan.splits;
   threads->kernel->resident_workgroups = plan.resident_workgroups;
-  bool rows_go_first = takes_rows_first(matmul);
+  bool rows_go_first = ey_takes_rows_first(matmul);
   ey_block_t block = ey_take_block(matmul, plan.shape.rows, plan.shape.columns, rows_go_first);
   ey_index_t k_tiles =
       ey_count_runs(graph, matmul->k_size, ey_elements_in(matmul, plan.shape.k_bytes));
@@ -258,7 +214,6 @@ void ey_emit_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
                          ey_index_mul(graph, block.rank, in_split), .stages = plan.stages};
   pipeline.count = ey_index_min(graph, in_split, ey_index_sub(graph, k_tiles, pipeline.first));
   for (int i = 0; i < 2; i++) plan_side(&pipeline, &block, i, plan.shape.k_bytes);
-  if (plan.splits == 1) plan_multicast(&pipeline, &block, !rows_go_first);
   init_mbarriers(&pipeline, &block);
   ey_value_t **accumulators = ey_zeroed_accumulators(matmul, ey_map_accumulators(&block).count);
   (plan.stages > 1 ? emit_loop : emit_single_stage_loop)(&pipeline, &block, accumulators);

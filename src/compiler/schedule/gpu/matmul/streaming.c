@@ -82,6 +82,7 @@ static void renumber_k(ey_layout_digit_t digits[EY_LAYOUT_DIGITS], int step) {
 }
 
 int ey_max_streaming_rows(const ey_matmul_t *matmul) {
+  if (matmul->sum->dtype == EY_F64) return 0;
   return ey_uses_matrix_unit(matmul) ? EY_MAX(MAX_UNIT_ROWS, matmul->unit->n) : MAX_THREAD_ROWS;
 }
 
@@ -399,8 +400,8 @@ void ey_emit_streaming(const ey_matmul_t *matmul) {
   int parts = ey_uses_matrix_unit(matmul) ? 1 : EY_PANEL_CHUNKS;
   stream.groups_along = threads->kernel->threads / lanes / across;
   while (stream.columns > stream.unit.m &&
-         ey_accumulator_bytes(stream.rows, across * stream.columns, stream.groups_along * parts) >
-             threads->gpu->shared_bytes)
+         ey_accumulator_bytes(matmul, stream.rows, across * stream.columns,
+                              stream.groups_along * parts) > threads->gpu->shared_bytes)
     stream.columns /= 2;
   if (ey_uses_matrix_unit(matmul))
     threads->kernel->resident_workgroups =

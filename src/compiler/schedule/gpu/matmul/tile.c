@@ -16,17 +16,27 @@ void ey_operand_column(ey_graph_t *graph, const ey_operand_t *operand, ey_index_
     ey_operand_run(graph, operand, ey_index_offset(graph, row, i), k, 1, &out[i]);
 }
 
-// `ldmatrix` and wgmma transpose only 16-bit elements.
+// Matrix units transpose only 16-bit elements.
 static bool should_transpose(const ey_matmul_t *matmul, const ey_operand_t *operand) {
   ey_graph_t *graph = matmul->threads->graph;
   ey_index_t rows = ey_extent(operand->row);
   ey_expr_t values[CHUNK_BYTES / 2];
   int count = EY_COUNT_OF(values);
-  if (!matmul->unit->has_ldmatrix || ey_dtype_bits(operand->value->dtype) != 16 ||
-      !ey_is_multiple(graph, rows, count))
+  if (!(matmul->unit->has_ldmatrix || matmul->unit->kind == EY_UNIT_OPAQUE) ||
+      ey_dtype_bits(operand->value->dtype) != 16 || !ey_is_multiple(graph, rows, count))
     return false;
   ey_index_t chunk = ey_axis(graph, ey_index_div(graph, rows, ey_int(graph, count)));
   ey_operand_column(graph, operand, ey_index_scale(graph, chunk, count), operand->k, count, values);
+  return ey_is_run(graph, values, count);
+}
+
+bool ey_comes_in_chunks(const ey_matmul_t *matmul, const ey_operand_t *operand) {
+  ey_graph_t *graph = matmul->threads->graph;
+  if (should_transpose(matmul, operand)) return true;
+  int count = ey_elements_in(matmul, CHUNK_BYTES);
+  ey_index_t chunk = ey_axis(graph, ey_count_runs(graph, ey_extent(operand->k), count));
+  ey_expr_t values[CHUNK_BYTES];
+  ey_operand_run(graph, operand, operand->row, ey_index_scale(graph, chunk, count), count, values);
   return ey_is_run(graph, values, count);
 }
 
@@ -43,7 +53,8 @@ ey_tile_t ey_new_tile(const ey_matmul_t *matmul, const ey_operand_t *operand, in
                      .k = ey_elements_in(matmul, k_bytes),
                      .chunk = ey_elements_in(matmul, CHUNK_BYTES),
                      .pitch = pitch,
-                     .is_transposed = should_transpose(matmul, operand)};
+                     .is_transposed = rows % EY_TRANSPOSED_ROWS == 0 && k_bytes == EY_LINE_BYTES &&
+                                      should_transpose(matmul, operand)};
 }
 
 ey_index_t ey_swizzle(ey_threads_t *threads, ey_index_t chunk, ey_index_t key) {

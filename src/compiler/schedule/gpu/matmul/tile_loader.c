@@ -49,7 +49,7 @@ ey_tile_loader_t ey_plan_tile_loader(ey_threads_t *threads, ey_tile_t tile,
   ey_tile_loader_t loader = {tile, ey_axis(graph, ey_index_max(graph, k_tiles, ey_int(graph, 1))),
                              .is_copied = threads->gpu->has_asynchronous_copies};
   // One 16-byte load of quantised weights fills several chunks, so a thread takes all of those.
-  int in_line = tile.k / tile.chunk, thread_count = threads->kernel->threads;
+  int in_line = tile.k / tile.chunk, thread_count = ey_thread_count(threads);
   int count = EY_MIN(EY_WIDEST_ACCESS_BITS / operand->stored_bits / tile.chunk,
                      tile.rows * in_line / thread_count);
   int across = in_line / count, down = thread_count / across;
@@ -74,6 +74,23 @@ static void copy_chunk(ey_threads_t *threads, ey_expr_t source, ey_expr_t target
   ey_k_emit(threads->kernel, model);
 }
 
+static void store_chunk(ey_threads_t *threads, ey_expr_t target, const ey_expr_t *values,
+                        int size) {
+  ey_graph_t *graph = threads->graph;
+  if (target->dtype != EY_F64) {
+    ey_value_t *words[4];
+    ey_widen_levels(threads, values, size);
+    ey_operand_words(threads, values, size, words);
+    ey_store_words(threads, target, words, 4);
+    return;
+  }
+  ey_expr_t stores[2];
+  for (int i = 0; i < 2; i++)
+    stores[i] = ey_flat_access(graph, EY_EXPR_STORE, target->node,
+                               ey_index_offset(graph, target->indices[0], i), &values[i], 1);
+  ey_store_together(threads, stores, 2);
+}
+
 void ey_write_chunks(ey_threads_t *threads, ey_node_t *memory, const ey_index_t *offsets,
                      const ey_expr_t *values, int count) {
   ey_graph_t *graph = threads->graph;
@@ -85,13 +102,10 @@ void ey_write_chunks(ey_threads_t *threads, ey_node_t *memory, const ey_index_t 
   if (!is_copied) ey_preload(threads, values, count * size);
   for (int i = 0; i < count; i++, values += size) {
     ey_expr_t target = ey_flat_access(graph, EY_EXPR_LOAD, memory, offsets[i], NULL, 0);
-    if (is_copied) {
+    if (is_copied)
       copy_chunk(threads, values[0], target);
-      continue;
-    }
-    ey_value_t *words[4];
-    ey_operand_words(threads, values, size, words);
-    ey_store_words(threads, target, words, 4);
+    else
+      store_chunk(threads, target, values, size);
   }
 }
 

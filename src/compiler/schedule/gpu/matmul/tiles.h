@@ -7,6 +7,9 @@
 //       accumulators += LHS tile x RHS tile      multiply.c, on the matmul's unit
 //     store the results                          epilogue.c
 //
+// On Hopper, large work takes persistent.c and register_epilogue.c in place of pipeline.c and
+// epilogue.c.
+//
 // Only multiply.c depends on which instruction multiplies. Attention is built from the same parts.
 #pragma once
 
@@ -14,18 +17,22 @@
 
 #define EY_WARPGROUP_ROWS 64  // of the LHS, in one wgmma
 
-// ---- tile_plan.c and pipeline.c ----
+// ---- tile_plan.c, pipeline.c and persistent.c ----
 
 typedef struct {
   ey_tile_shape_t shape;  // zeros if none fits
   int stages;             // tiles of each operand that shared memory holds
   int splits;             // workgroups of a cluster that split K
   int resident_workgroups;
+  bool is_persistent;
 } ey_tile_plan_t;
 
 ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul);
 bool ey_is_same_plan(ey_tile_plan_t first, ey_tile_plan_t second);
 void ey_emit_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan);
+void ey_emit_persistent_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan);
+// Whether neighbouring blocks should have the same columns, rather than the same rows.
+bool ey_takes_rows_first(const ey_matmul_t *matmul);
 
 // ---- tile.c ----
 
@@ -44,6 +51,8 @@ static inline int ey_elements_in(const ey_matmul_t *matmul, int bytes) {
   return bytes * 8 / ey_dtype_bits(matmul->lhs.value->dtype);
 }
 
+// Whether the operand's tiles can be copied in whole chunks, with nothing to evaluate.
+bool ey_comes_in_chunks(const ey_matmul_t *matmul, const ey_operand_t *operand);
 int ey_pitch_bytes(const ey_matmul_t *matmul, int k_bytes);
 ey_tile_t ey_new_tile(const ey_matmul_t *matmul, const ey_operand_t *operand, int rows, int k_bytes,
                       int stages);
@@ -95,11 +104,34 @@ typedef struct {
 // False unless the operand is a plain strided matrix, and the device has TMA.
 bool ey_plan_tma(ey_threads_t *threads, ey_tile_t tile, const ey_operand_t *operand,
                  ey_index_t first_row, ey_tma_t *tma);
+bool ey_can_use_tma(ey_threads_t *threads, ey_tile_t tile, const ey_operand_t *operand);
 // How many copies, and so arrivals at an mbarrier, one tile takes.
 int ey_count_tma_copies(const ey_tma_t *tma);
 void ey_prefetch_tensor_map(ey_threads_t *threads, const ey_tma_t *tma);
-void ey_emit_tma_copies(ey_threads_t *threads, const ey_tma_t *tma, ey_node_t *mbarriers,
-                        ey_index_t k_tile, ey_index_t stage);
+// The copies go to stage number `slot` of the tile, and report to mbarrier number `stage`.
+void ey_emit_tma_copies(ey_threads_t *threads, const ey_tma_t *tma, ey_index_t k_tile,
+                        ey_index_t slot, ey_node_t *mbarriers, ey_index_t stage);
+// Gives the value that initialises them all. A fence and a barrier must come before their first
+// use.
+ey_value_t *ey_init_mbarriers(ey_threads_t *threads, ey_node_t *mbarriers, int arrivals);
+// A value whose first two operands are the mbarrier with this number.
+ey_value_t ey_mbarrier_at(ey_threads_t *threads, ey_value_kind_t kind, ey_node_t *mbarriers,
+                          ey_index_t number);
+void ey_await_mbarrier(ey_threads_t *threads, ey_node_t *mbarriers, ey_index_t number,
+                       ey_index_t phase);
+
+// ---- tile_source.c ----
+
+// How an operand's tiles reach shared memory: by TMA if they can, and otherwise through a loader.
+typedef struct {
+  ey_tile_t tile;
+  bool uses_tma;
+  ey_tma_t tma;
+  ey_tile_loader_t loader;
+} ey_tile_source_t;
+
+ey_tile_source_t ey_plan_tile_source(ey_threads_t *threads, ey_tile_t tile,
+                                     const ey_operand_t *operand, ey_index_t first_row);
 
 // ---- multiply.c ----
 
@@ -131,6 +163,13 @@ void ey_multiply_chained(const ey_block_t *block, ey_fragment_t lhs, const ey_ti
 void ey_await_multiplies(const ey_block_t *block, ey_value_t **accumulators, int unfinished);
 // Ends the block with its epilogue. A barrier must have ended all use of shared memory.
 void ey_store_block(const ey_block_t *block, ey_value_t **accumulators);
+
+// ---- register_epilogue.c ----
+
+#define EY_BAND_COLUMNS 64  // that it stores at a time
+
+// As ey_store_block for wgmma, but with no shared memory and no barrier.
+void ey_store_from_registers(const ey_block_t *block, ey_value_t **accumulators);
 
 static inline bool ey_uses_wgmma(const ey_matmul_t *matmul) {
   return matmul->unit->kind == EY_UNIT_WGMMA;

@@ -78,6 +78,11 @@ EY_INLINE f32 ey_fast_exp2(f32 x) {
   return x;
 }
 
+EY_INLINE f32 ey_fast_reciprocal(f32 x) {
+  asm("rcp.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 EY_INLINE void ey_fault(u32 *const *slot, u32 code) {
   volatile u32 *report = *slot;
   if (!*report) *report = code;
@@ -161,6 +166,15 @@ EY_INLINE void *ey_peer(void *pointer, u32 workgroup) {
   return pointer;
 }
 
+EY_INLINE void ey_mma_f64(f64 &c0, f64 &c1, f64 &c2, f64 &c3, f64 a0, f64 a1, f64 a2, f64 a3,
+                          f64 a4, f64 a5, f64 a6, f64 a7, f64 b0, f64 b1, f64 b2, f64 b3) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, "
+      "{%4, %5, %6, %7, %8, %9, %10, %11}, {%12, %13, %14, %15}, {%0, %1, %2, %3};"
+      : "+d"(c0), "+d"(c1), "+d"(c2), "+d"(c3)
+      : "d"(a0), "d"(a1), "d"(a2), "d"(a3), "d"(a4), "d"(a5), "d"(a6), "d"(a7), "d"(b0), "d"(b1),
+        "d"(b2), "d"(b3));
+}
+
 // A tensor map, which the driver fills in.
 struct __align__(64) ey_tensor_map_t {
   u64 opaque[16];
@@ -171,8 +185,7 @@ EY_INLINE void ey_prefetch_tensor_map(const ey_tensor_map_t *tensor_map) {
 }
 
 EY_INLINE void ey_init_mbarrier(u64 *mbarrier, u32 count) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\nfence.proxy.async.shared::cta;" ::"r"(
-                   ey_shared_address(mbarrier)),
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(ey_shared_address(mbarrier)),
                "r"(count)
                : "memory");
 }
@@ -183,6 +196,22 @@ EY_INLINE void ey_await_mbarrier(u64 *mbarrier, u32 parity) {
       "@!done bra again;\n}" ::"r"(ey_shared_address(mbarrier)),
       "r"(parity)
       : "memory");
+}
+
+EY_INLINE void ey_arrive(u64 *mbarrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(ey_shared_address(mbarrier))
+               : "memory");
+}
+
+EY_INLINE void ey_arrive_at_peer(u64 *mbarrier, u32 workgroup) {
+  u32 address = ey_shared_address(mbarrier);
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(workgroup));
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address) : "memory");
+}
+
+EY_INLINE void ey_arrive_after_copies(u64 *mbarrier) {
+  u32 address = ey_shared_address(mbarrier);
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
 }
 
 // clang-format off

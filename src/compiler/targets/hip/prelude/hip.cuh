@@ -80,6 +80,8 @@ EY_INLINE f32 ey_native_max(f32 x, f32 y) {
 }
 
 EY_INLINE f32 ey_fast_exp2(f32 x) { return __builtin_amdgcn_exp2f(x); }
+EY_INLINE f32 ey_fast_reciprocal(f32 x) { return 1 / x; }
+
 EY_INLINE u32 ey_mask_xor(u32 x, u32 mask, u32 pattern) { return (x & mask) ^ pattern; }
 
 // CUDA names the bytes by nibbles, and the instruction by bytes, counting from its second operand.

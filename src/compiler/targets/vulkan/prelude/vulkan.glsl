@@ -86,12 +86,22 @@ void ey_put64(uint at, uvec2 x) { ey_put32(at, x.x); ey_put32(at + 4u, x.y); }
 void ey_put128(uint at, uvec4 x) { ey_shared[at >> 4] = x; }
 #endif
 
+f32 ey_unbias(uint bits, f32 bias) { precise f32 x = uintBitsToFloat(bits) - bias; return x; }
+
 #if EY_HAS_F16
 // RoundingModeRTE, without which a conversion may as well truncate.
 spirv_execution_mode(capabilities = [4467], 4462, 16);
 uint ey_pair(f32 x, f32 y) { return packFloat2x16(f16vec2(x, y)); }
 uint ey_pair_sub(uint x, uint y) { precise f16vec2 z = unpackFloat2x16(x) - unpackFloat2x16(y); return packFloat2x16(z); }
 uint ey_pair_mul(uint x, uint y) { precise f16vec2 z = unpackFloat2x16(x) * unpackFloat2x16(y); return packFloat2x16(z); }
+uint ey_pick_bytes(uint x, uint y, int choices) {
+  uint word = 0u;
+  for (int i = 0; i < 4; i++) {
+    int choice = choices >> 4 * i & 7;
+    word |= bitfieldExtract(choice < 4 ? x : y, choice % 4 * 8, 8) << 8 * i;
+  }
+  return word;
+}
 #define EY_TO_F16(x) ey_pair(x, 0.0)
 #else
 #define EY_TO_F16(x) EY_FORMAT_f16(ey_encode, x)

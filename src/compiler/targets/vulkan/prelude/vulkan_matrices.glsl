@@ -5,10 +5,12 @@ layout(constant_id = 1) const uint EY_M = 16u;
 layout(constant_id = 2) const uint EY_N = 16u;
 layout(constant_id = 3) const uint EY_K = 16u;
 
-// The subgroups form a grid, four across where there are rows enough, and each has a rectangle.
+// The subgroups form a grid, and each has a rectangle. The grid is four across where it can be,
+// but two down in a tall block, whose rectangles are then nearer to squares.
 const uint EY_SUBGROUPS = EY_THREADS / EY_SUBGROUP;
-const uint EY_WANTED_DOWN = (EY_SUBGROUPS + 3u) / 4u;
-const uint EY_DOWN = EY_WANTED_DOWN < EY_ROWS / EY_M ? EY_WANTED_DOWN : EY_ROWS / EY_M;
+const uint EY_WANTED_DOWN = EY_ROWS > 64 && EY_SUBGROUPS == 4u ? 2u : (EY_SUBGROUPS + 3u) / 4u;
+const uint EY_MOST_DOWN = EY_ROWS / EY_M & ~(EY_ROWS / EY_M - 1u);  // a power of two that divides
+const uint EY_DOWN = EY_WANTED_DOWN < EY_MOST_DOWN ? EY_WANTED_DOWN : EY_MOST_DOWN;
 const uint EY_TALL = EY_ROWS / EY_M / EY_DOWN;
 const uint EY_WIDE = EY_COLUMNS / EY_N / (EY_SUBGROUPS / EY_DOWN);
 
@@ -24,18 +26,23 @@ void ey_clear_accumulators() {
   [[unroll]] for (uint i = 0u; i < EY_TALL * EY_WIDE; i++) ey_accumulators[i] = EY_ACCUMULATOR(0.0);
 }
 
+// Where a tile's row starts at `k`. A transposed tile has a line for each k of each 64 rows.
 // Addresses are in bytes, and ey_shared is in chunks of 16.
+const uint EY_PITCH = EY_TILE_K / 8u + 1u;
+uint ey_chunk(uint tile, uint row, uint k, bool is_transposed) {
+  return tile / 16u + (is_transposed ? (row / 64u * 64u + k) * EY_PITCH + row % 64u / 8u : row * EY_PITCH + k / 8u);
+}
+
 void ey_multiply_tiles(uint lhs_tile, uint rhs_tile) {
-  const uint pitch = EY_TILE_K / 8u + 1u;
-  [[unroll]] for (uint chunk = 0u; chunk < EY_TILE_K / 8u; chunk += EY_K / 8u) {
+  [[unroll]] for (uint k = 0u; k < EY_TILE_K; k += EY_K) {
     EY_RHS rhs[EY_WIDE];
     [[unroll]] for (uint j = 0u; j < EY_WIDE; j++)
-      coopMatLoad(rhs[j], ey_shared, rhs_tile / 16u + ey_column(j) * pitch + chunk, pitch,
-                  gl_CooperativeMatrixLayoutColumnMajor);
+      coopMatLoad(rhs[j], ey_shared, ey_chunk(rhs_tile, ey_column(j), k, EY_TRANSPOSES_RHS != 0), EY_PITCH,
+                  EY_TRANSPOSES_RHS != 0 ? gl_CooperativeMatrixLayoutRowMajor : gl_CooperativeMatrixLayoutColumnMajor);
     [[unroll]] for (uint i = 0u; i < EY_TALL; i++) {
       EY_LHS lhs;
-      coopMatLoad(lhs, ey_shared, lhs_tile / 16u + ey_row(i) * pitch + chunk, pitch,
-                  gl_CooperativeMatrixLayoutRowMajor);
+      coopMatLoad(lhs, ey_shared, ey_chunk(lhs_tile, ey_row(i), k, EY_TRANSPOSES_LHS != 0), EY_PITCH,
+                  EY_TRANSPOSES_LHS != 0 ? gl_CooperativeMatrixLayoutColumnMajor : gl_CooperativeMatrixLayoutRowMajor);
       [[unroll]] for (uint j = 0u; j < EY_WIDE; j++)
         ey_accumulators[i * EY_WIDE + j] = coopMatMulAdd(lhs, rhs[j], ey_accumulators[i * EY_WIDE + j]);
     }
