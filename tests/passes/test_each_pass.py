@@ -146,6 +146,28 @@ def test_a_long_reduction_is_split_into_chunks(after):
               max over [i1]<[128](%1[i1])""")
 
 
+def test_a_cheap_node_with_two_readers_is_recomputed(after):
+    model = onnx_text("""g (float[2,99999] x, float[2,1] mean) => (float[2,99999] y, float[2,99999] z) {
+        centred = Sub(x, mean)  y = Exp(centred)  z = Sin(centred) }""")
+    assert re.findall(r"(\w+)\(sub\(", after("recompute", model, *CUDA)) == ["exp", "sin"]
+
+
+@pytest.mark.parametrize(("precision", "moves"), [("f16", True), ("f32", False)])
+def test_a_factor_leaves_an_operand_that_would_be_rounded(after, precision, moves):
+    model = onnx_text("""g (float16[64,64] x, float[64,64] k) => (float[64,64] y) <float c = {0.3}> {
+        wide = Cast<to = 1>(x)  q = Mul(wide, c)  y = MatMul(q, k) }""")
+    text = after("move-scales", model, *CUDA, f"--precision={precision}")
+    assert text.endswith("0.3)") == moves
+
+
+@pytest.mark.parametrize(("precision", "roundings"), [("tf32", 2), ("f32", 0)])
+def test_weights_and_what_they_multiply_are_rounded_for_tf32(after, precision, roundings):
+    model = onnx_text("""g (float[4,2] x) => (float[4,2] y) <float[2,2] w = {1, 2, 3, 4}> {
+        a = Exp(x)  y = MatMul(a, w) }""")
+    text = after("round-to-tf32", model, *CUDA, f"--precision={precision}")
+    assert text.count("select(") == roundings
+
+
 def test_a_flattened_image_follows_weights_that_come_at_run_time(after):
     model = onnx_text(f"""g (float[1,16,6,6] x, float[64,576] w) => (float[1,64] y)
         <float[16,16,3,3] k = {{{", ".join(map(str, range(2304)))}}}> {{
@@ -335,6 +357,13 @@ def test_pruning_leaves_no_unused_value(for_vulkan):
     )
     assert unused(for_vulkan("schedule", model))
     assert not unused(for_vulkan("prune", model))
+
+
+def test_a_gelu_needs_no_division_and_no_erf(for_vulkan):
+    model = onnx_text("""g (float[256] x) => (float[256] y) <float root = {1.4142}, float one = {1}> {
+        a = Div(x, root)  b = Erf(a)  y = Add(b, one) }""")
+    assert "fast_exp2" in for_vulkan("shorten-activations", model)
+    assert not re.search("div|erf", for_vulkan("prune", model))
 
 
 def test_an_index_is_narrowed_only_where_it_must_fit(for_vulkan):

@@ -2,6 +2,9 @@
 
 #include "compiler/graph/rewrite.h"
 
+#define MIN_GROUP_FILTERS 8
+#define MIN_GROUP_TERMS 64
+
 static bool varies_along(ey_expr_t operand, ey_expr_t sum) {
   for (int i = 0; i < sum->index_count; i++)
     if (ey_expr_uses(operand, sum->indices[i])) return true;
@@ -37,6 +40,20 @@ bool ey_reuses_data(const ey_contraction_t *contraction) {
 
 bool ey_find_matmul(ey_graph_t *graph, ey_expr_t expr, ey_contraction_t *out) {
   return ey_find_contraction(graph, expr, out) && ey_reuses_data(out);
+}
+
+bool ey_find_grouped_matmul(ey_graph_t *graph, ey_expr_t expr, ey_contraction_t *out) {
+  if (!ey_find_contraction(graph, expr, out)) return false;
+  ey_atoms_t atoms = ey_expr_atoms(graph, &out->lhs, 1);
+  for (int i = 0; i < atoms.count && out->rhs->is_constant; i++) {
+    const ey_atom_t *group = atoms.items[i];
+    if (group->kind == EY_ATOM_DIV && group->y->low >= MIN_GROUP_FILTERS &&
+        group->x->axes.count == 1 && ey_expr_uses(out->sum, group->x->axes.items[0]) &&
+        ey_expr_uses(out->rhs, group->x->axes.items[0]) &&
+        ey_estimate_steps(out->sum) >= MIN_GROUP_TERMS)
+      return true;
+  }
+  return ey_reuses_data(out);
 }
 
 ey_expr_t ey_largest_load(ey_graph_t *graph, ey_expr_t expr) {

@@ -18,6 +18,8 @@ bool ey_find_contraction(ey_graph_t *graph, ey_expr_t expr, ey_contraction_t *ou
 bool ey_reuses_data(const ey_contraction_t *contraction);
 // Finds a contraction that reuses its data: a matmul, or a convolution across channels.
 bool ey_find_matmul(ey_graph_t *graph, ey_expr_t expr, ey_contraction_t *out);
+// The same, or a convolution whose groups each have enough filters to be worth a matrix unit.
+bool ey_find_grouped_matmul(ey_graph_t *graph, ey_expr_t expr, ey_contraction_t *out);
 // The load of the largest tensor in `expr`, such as the levels of quantised weights. NULL if none.
 ey_expr_t ey_largest_load(ey_graph_t *graph, ey_expr_t expr);
 

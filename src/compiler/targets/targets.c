@@ -2,7 +2,10 @@
 
 #include <string.h>
 
+#include "compiler/schedule/gpu/recompute.h"
+#include "compiler/schedule/gpu/scales.h"
 #include "compiler/schedule/gpu/splitting.h"
+#include "compiler/schedule/gpu/tf32.h"
 
 static const struct {
   const char *name;
@@ -28,11 +31,14 @@ const ey_pass_t ey_gpu_passes[] = {
     {"spread-scatters",
      ey_pass_spread_scatters},  // after fusion, which shows what places depend on
     {"fuse-sources", ey_pass_fuse_sources},
+    {"move-scales", ey_pass_move_scales},
     {"layout", ey_pass_layout},
     {"quantise-weights", ey_pass_quantise_weights},
     {"int8-contraction", multiply_bytes_on_matrix_units},
     {"narrow-halves", ey_pass_narrow_halves},  // after fusion: values within a kernel stay f32
     {"precision", ey_pass_precision},
+    {"recompute", ey_pass_recompute},  // when each tensor has its final type
+    {"round-to-tf32", ey_pass_round_to_tf32},
     {"split-reductions", ey_pass_split_reductions},  // last, when each kernel's work is known
     {0},
 };

@@ -65,7 +65,7 @@ static bool is_widened_half(ey_expr_t operand) {
 // Matrix units multiply f16 values, so where `original` did that, `body` must too.
 static ey_expr_t with_half_operands(ey_graph_t *graph, ey_expr_t original, ey_expr_t body) {
   ey_contraction_t matmul;
-  bool multiplies_halves = ey_find_matmul(graph, original, &matmul) &&
+  bool multiplies_halves = ey_find_grouped_matmul(graph, original, &matmul) &&
                            is_widened_half(matmul.lhs) && is_widened_half(matmul.rhs);
   return multiplies_halves ? ey_round_operands(graph, body, EY_F16) : body;
 }

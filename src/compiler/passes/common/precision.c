@@ -9,7 +9,7 @@
 #include "compiler/passes/passes.h"
 
 static bool find_product(ey_graph_t *graph, ey_expr_t body, ey_contraction_t *out) {
-  return ey_find_matmul(graph, body, out) && out->sum->dtype == EY_F32;
+  return ey_find_grouped_matmul(graph, body, out) && out->sum->dtype == EY_F32;
 }
 
 static void mark_operand(ey_map_t *narrowed, ey_expr_t operand) {
@@ -62,14 +62,14 @@ void ey_narrow_nodes(ey_graph_t *graph, ey_order_t order, const ey_map_t *narrow
   ey_retarget_results(&replacements, order);
 }
 
-static ey_dtype_t requested_type(const ey_options_t *options) {
+ey_dtype_t ey_requested_half(const ey_options_t *options) {
   if (ey_has_precision(options, "f16") || options->demote_f32) return EY_F16;
   return ey_has_precision(options, "bf16") ? EY_BF16 : EY_DTYPE_NONE;
 }
 
 void ey_pass_precision(ey_pass_context_t *context) {
   ey_graph_t *graph = context->graph;
-  ey_dtype_t half = requested_type(context->options);
+  ey_dtype_t half = ey_requested_half(context->options);
   if (half == EY_DTYPE_NONE) return;
   ey_order_t order = ey_order_graph(graph);
   ey_map_t narrowed = {graph->arena};

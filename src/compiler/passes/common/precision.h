@@ -2,7 +2,10 @@
 #pragma once
 
 #include "compiler/graph/order.h"
+#include "compiler/options/options.h"
 
+// The 16-bit type that --precision asks for, or EY_DTYPE_NONE.
+ey_dtype_t ey_requested_half(const ey_options_t *options);
 // `body` with both operands of its f32 matmul, if it has one, rounded to `half`.
 ey_expr_t ey_round_operands(ey_graph_t *graph, ey_expr_t body, ey_dtype_t half);
 // Stores the f32 nodes of the set `narrowed` as `half`, unless they are results or the like.
