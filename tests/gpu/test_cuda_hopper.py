@@ -20,7 +20,7 @@ PRODUCERS = r"setmaxnreg"
 
 @pytest.fixture
 def on_hopper(eyrie, tmp_path):
-    """Compiles a model whose kernels must match each pattern, and gives a function that calls it."""
+    """Compiles a model whose kernels must match each pattern, and gives a function to call it."""
     gpu.require_target()
 
     def compiled(model, *patterns, flags=("--precision=f16",)):
@@ -115,7 +115,7 @@ def test_a_cluster_of_any_size_splits_k(on_hopper, rows, k, columns, splits):
 
 
 def test_no_workgroup_of_a_ragged_cluster_ends_while_another_reads_it(eyrie):
-    """Rows past the end are read and never stored, so only the last barrier waits for those reads."""
+    """Rows past the end are read and never stored, so only the last barrier waits for them."""
     gpu.require_target()
     model = with_constants(
         "g (float[1568, 4608] x) => (float[1568, 512] y) { y = MatMul(x, w) }",

@@ -147,14 +147,16 @@ def test_a_long_reduction_is_split_into_chunks(after):
 
 
 def test_a_cheap_node_with_two_readers_is_recomputed(after):
-    model = onnx_text("""g (float[2,99999] x, float[2,1] mean) => (float[2,99999] y, float[2,99999] z) {
+    model = onnx_text("""g (float[2,99999] x, float[2,1] mean)
+        => (float[2,99999] y, float[2,99999] z) {
         centred = Sub(x, mean)  y = Exp(centred)  z = Sin(centred) }""")
     assert re.findall(r"(\w+)\(sub\(", after("recompute", model, *CUDA)) == ["exp", "sin"]
 
 
 @pytest.mark.parametrize(("precision", "moves"), [("f16", True), ("f32", False)])
 def test_a_factor_leaves_an_operand_that_would_be_rounded(after, precision, moves):
-    model = onnx_text("""g (float16[64,64] x, float[64,64] k) => (float[64,64] y) <float c = {0.3}> {
+    model = onnx_text("""g (float16[64,64] x, float[64,64] k) => (float[64,64] y)
+        <float c = {0.3}> {
         wide = Cast<to = 1>(x)  q = Mul(wide, c)  y = MatMul(q, k) }""")
     text = after("move-scales", model, *CUDA, f"--precision={precision}")
     assert text.endswith("0.3)") == moves
@@ -360,7 +362,8 @@ def test_pruning_leaves_no_unused_value(for_vulkan):
 
 
 def test_a_gelu_needs_no_division_and_no_erf(for_vulkan):
-    model = onnx_text("""g (float[256] x) => (float[256] y) <float root = {1.4142}, float one = {1}> {
+    model = onnx_text("""g (float[256] x) => (float[256] y)
+        <float root = {1.4142}, float one = {1}> {
         a = Div(x, root)  b = Erf(a)  y = Add(b, one) }""")
     assert "fast_exp2" in for_vulkan("shorten-activations", model)
     assert not re.search("div|erf", for_vulkan("prune", model))
