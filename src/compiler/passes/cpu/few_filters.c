@@ -9,8 +9,8 @@
 // If those few are the filters of one group among many, as with a channel multiplier, each gets a
 // copy of its group's channels, and the convolution is then depthwise:
 //
-//   y[h, w, o] = sum over c, i, j of x[h + i, w + j, o / filters * channels + c] * filter[o, c, i,
-//   j] becomes  copies[h, w, c, o] = x[h, w, o / filters * channels + c],  and so on
+//   copies[h, w, c, o] = x[h, w, o / filters * channels + c]
+//   y[h, w, o] = sum over c, i, j of copies[h + i, w + j, c, o] * filter[o, c, i, j]
 #include "compiler/analysis/contraction.h"
 #include "compiler/passes/passes.h"
 
