@@ -11,7 +11,6 @@
 // Puts the rows that a subgroup writes together in different banks.
 #define ROW_PADDING 8
 #define MAX_WIDTH 8
-#define MAX_WAVE_SIDE 20  // in blocks
 // The loop is unrolled this far if the store costs no more than EY_CHEAP_STORE, and otherwise
 // twice.
 #define MAX_UNROLL 4
@@ -38,13 +37,6 @@ ey_index_t ey_count_blocks(const ey_matmul_t *matmul, int rows, int columns) {
       graph, (ey_indices_t){3, {ey_extent(matmul->batch), count_down(matmul, rows), across}});
 }
 
-// An even divisor of `count` that is near the side of a wave's square; NULL if there is none.
-static ey_index_t side_of_square(ey_graph_t *graph, ey_index_t count) {
-  for (int side = MAX_WAVE_SIDE; side >= MAX_WAVE_SIDE / 2 && count->low > MAX_WAVE_SIDE; side -= 2)
-    if (ey_is_multiple(graph, count, side)) return ey_int(graph, side);
-  return NULL;
-}
-
 ey_block_t ey_block_at(const ey_matmul_t *matmul, int rows, int columns, bool rows_go_first,
                        ey_index_t number) {
   ey_threads_t *threads = matmul->threads;
@@ -53,17 +45,7 @@ ey_block_t ey_block_at(const ey_matmul_t *matmul, int rows, int columns, bool ro
   ey_indices_t counts = {3, {ey_extent(matmul->batch)}};
   counts.at[at_rows] = count_down(matmul, rows);
   counts.at[at_columns] = ey_count_runs(graph, ey_extent(matmul->rhs.row), columns);
-  // A wave of workgroups that covers a square of blocks reads less than one that covers a strip.
-  ey_index_t side = side_of_square(graph, counts.at[2]);
-  counts = (ey_indices_t){
-      4,
-      {counts.at[0], side ? ey_index_div(graph, counts.at[2], side) : ey_int(graph, 1),
-       counts.at[1], side ? side : counts.at[2]}};
   ey_indices_t position = ey_lower_coordinates(threads->lowering, number, counts);
-  position = (ey_indices_t){
-      3,
-      {position.at[0], position.at[2],
-       ey_index_add(graph, ey_index_mul(graph, position.at[1], counts.at[3]), position.at[3])}};
   return (ey_block_t){ey_matmul_of_batch(matmul, position.at[0]),
                       rows,
                       columns,
