@@ -241,6 +241,16 @@ def test_infinities_in_a_transposed_convolution_reach_only_their_own_sums(eyrie,
     check(eyrie, *one_node("ConvTranspose", Given(x, 2), weights, group=groups, **spacing))
 
 
+def test_a_loop_takes_the_mean_of_each_bag_even_an_empty_one(eyrie):
+    model = onnx_text("""g (float[5,3] rows, int64[4] offsets, int64 bags) => (float[?,1,3] y)
+        <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}> {
+        y = Loop(bags, "") <body = b (int64 i, bool c) => (bool d, float[1,3] mean) {
+            d = Identity(c)  at = Unsqueeze(i, zero)  next = Add(at, one)  after = Add(at, two)
+            start = Slice(offsets, at, next)  end = Slice(offsets, next, after)
+            bag = Slice(rows, start, end)  mean = ReduceMean(bag, zero) }> }""")
+    check(eyrie, model, [floats(5, 3), np.array([0, 0, 2, 5]), np.array(3)])
+
+
 def test_resize_keeps_a_nan_within_its_channel(eyrie):
     x = floats(2, 2, 3, 3)
     x[1, 1] = np.nan

@@ -18,6 +18,16 @@ static ey_node_t *with_room_to_sum(ey_graph_t *graph, ey_node_t *x) {
   return is_narrow ? ey_convert(graph, x, EY_I64) : x;
 }
 
+// The mean of nothing is 0, as in ONNX Runtime. Exported embedding bags rely on that.
+static ey_node_t *mean(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes) {
+  ey_node_t *means = ey_mean_along(graph, with_room_to_sum(graph, x), axes);
+  ey_index_t count = ey_product(graph, ey_indices_pick(x->shape, axes));
+  if (count->low > 0) return means;
+  ey_expr_t each = ey_each(graph, means), has_terms = ey_at_most(graph, ey_int(graph, 1), count);
+  return ey_compute(graph, means->shape,
+                    ey_select(graph, has_terms, each, ey_number(graph, each, 0)));
+}
+
 static ey_node_t *reduce(ey_graph_t *graph, reduction_t reduction, ey_node_t *x,
                          ey_axis_mask_t axes) {
   switch (reduction) {
@@ -25,7 +35,7 @@ static ey_node_t *reduce(ey_graph_t *graph, reduction_t reduction, ey_node_t *x,
     case PRODUCT: return ey_reduce_along(graph, EY_OP_mul, x, axes);
     case LEAST: return ey_reduce_along(graph, EY_OP_min, x, axes);
     case MOST: return ey_reduce_along(graph, EY_OP_max, x, axes);
-    case MEAN: return ey_mean_along(graph, with_room_to_sum(graph, x), axes);
+    case MEAN: return mean(graph, x, axes);
     case L1: return reduce(graph, SUM, ey_apply_unary(graph, EY_OP_abs, x), axes);
     case L2:
       return ey_apply_unary(graph, EY_OP_sqrt, sum_of_squares(graph, as_float(graph, x), axes));

@@ -107,7 +107,9 @@ static ey_node_t *slice_by_inputs(ey_graph_t *graph, ey_onnx_call_t *call, ey_no
 }
 
 // Starts, ends, axes and steps are all as long. So one whose length is known, or an input of rank
-// 1, settles that of the others, and each call checks it.
+// 1, settles that of the others, and each call checks it. Starts that change within a loop could
+// never be pinned, so they are taken to be one, as they are where exporters slice out a bag of
+// rows.
 static void settle_lengths(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_index_t length = NULL;
   for (int i = 1; i < call->inputs.count && !length; i++) {
@@ -115,7 +117,9 @@ static void settle_lengths(ey_graph_t *graph, ey_onnx_call_t *call) {
     if (list && ey_is_static(ey_product(graph, list->shape)))
       length = ey_product(graph, list->shape);
   }
-  if (!length && ey_rank_of(ey_onnx_input(call, 0)) == 1) length = ey_int(graph, 1);
+  const ey_node_t *starts = ey_onnx_optional(call, 1);
+  if (!length && (ey_rank_of(ey_onnx_input(call, 0)) == 1 || (starts && starts->loop_depth)))
+    length = ey_int(graph, 1);
   for (int i = 1; i < call->inputs.count && length; i++) {
     ey_node_t *list = ey_onnx_optional(call, i);
     if (list && !ey_is_static(ey_product(graph, list->shape)))
