@@ -196,14 +196,17 @@ static ordering_t with_plain_axes(const chooser_t *chooser, ordering_t whole) {
   return plain;
 }
 
-static int count_columns(ey_graph_t *graph, const ordering_t *ordering) {
+// How many results share each element of the LHS; 0 if the body is no matmul.
+static double count_columns(ey_graph_t *graph, const ordering_t *ordering) {
   ey_contraction_t matmul;
-  int count = 0;
+  ey_indices_t sizes = {0};
   if (!ey_find_matmul(graph, ordering->body, &matmul)) return 0;
-  for (int i = 0; i < ordering->axes.count; i++)
-    count += ey_expr_uses(matmul.rhs, ordering->axes.at[i]) &&
-             !ey_expr_uses(matmul.lhs, ordering->axes.at[i]);
-  return count;
+  for (int i = 0; i < ordering->axes.count; i++) {
+    ey_index_t axis = ordering->axes.at[i];
+    if (ey_expr_uses(matmul.rhs, axis) && !ey_expr_uses(matmul.lhs, axis))
+      ey_append(graph, &sizes, ey_extent(axis));
+  }
+  return sizes.count ? ey_estimate_product(sizes) : 0;
 }
 
 // Whether an axis that both operands have is partly the weights' own, as a group's filters are.
@@ -278,6 +281,9 @@ static ordering_t choose(chooser_t *chooser, const ey_node_t *node, ey_expr_t bo
   bool needs_digits = hides_columns(chooser->graph, &whole);
   if (reorder(chooser, node, &whole) && !needs_digits) return whole;
   split = with_digits(chooser->graph, split, (ey_indices_t){0});
+  // So few columns, such as the phases of a depthwise upsampling, would leave most lanes idle.
+  double columns = count_columns(chooser->graph, &split);
+  if (chooser->cpu && !needs_digits && columns && 4 * columns <= chooser->cpu->lanes) return whole;
   return split.axes.count > axes.count && reorder(chooser, node, &split) ? split : whole;
 }
 

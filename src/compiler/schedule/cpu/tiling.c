@@ -10,12 +10,24 @@
 #define MOST_TILES_TO_SHIFT 8
 #define RARE_REPEAT 8  // one column in this many
 
+// Whether neighbours along `axis` read neighbouring data, and padding keeps them from sharing
+// weights. So it is with the phases of a transposed convolution.
+static bool slides_along(ey_graph_t *graph, const ey_contraction_t *contraction, ey_index_t axis) {
+  ey_expr_t data = contraction->lhs;
+  if (data->kind != EY_EXPR_LOAD || !ey_expr_uses(contraction->rhs, axis)) return false;
+  ey_index_t stride = ey_index_stride(graph, data->indices[0], axis);
+  return stride && ey_is_int(stride, 1);
+}
+
 // A last axis that would leave most lanes idle gives way to a long one, though that scatters
 // stores.
 static void prefer_long_columns(ey_graph_t *graph, const ey_cpu_t *cpu, ey_nest_t *nest) {
   ey_contraction_t contraction;
-  if (nest->axes.count < 2 || ey_find_matmul(graph, nest->store, &contraction)) return;
+  if (nest->axes.count < 2) return;
   ey_index_t *last = &nest->axes.at[nest->axes.count - 1], shorter = *last;
+  if (ey_find_matmul(graph, nest->store, &contraction) &&
+      !slides_along(graph, &contraction, last[-1]))
+    return;
   if (ey_extent(shorter)->high > cpu->lanes / 4 || ey_estimate(ey_extent(last[-1])) < cpu->lanes)
     return;
   *last = last[-1];
