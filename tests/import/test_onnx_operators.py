@@ -241,6 +241,12 @@ def test_infinities_in_a_transposed_convolution_reach_only_their_own_sums(eyrie,
     check(eyrie, *one_node("ConvTranspose", Given(x, 2), weights, group=groups, **spacing))
 
 
+@pytest.mark.parametrize("stride", [2, 3])
+def test_a_depthwise_upsampling_of_any_length(eyrie, stride):
+    x, weights = Given(floats(2, 5, 21), 0, 2), floats(5, 1, 7)
+    check(eyrie, *one_node("ConvTranspose", x, weights, group=5, strides=[stride], pads=[1, 2]))
+
+
 def test_a_loop_takes_the_mean_of_each_bag_even_an_empty_one(eyrie):
     model = onnx_text("""g (float[5,3] rows, int64[4] offsets, int64 bags) => (float[?,1,3] y)
         <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}> {

@@ -4,33 +4,38 @@
 
 #define MAX_TILE_VECTORS 4
 #define MOST_GATHER_COST 12
+#define MOST_SCATTERED 4  // results of one lane, which lie side by side
 #define WINDOW_TILE_ROWS 4
 // A single band of rows is shared among the cores by its blocks alone.
 #define LEAST_BLOCKS 24
 #define MOST_TILES_TO_SHIFT 8
 #define RARE_REPEAT 8  // one column in this many
 
-// Whether neighbours along `axis` read neighbouring data, and padding keeps them from sharing
-// weights. So it is with the phases of a transposed convolution.
-static bool slides_along(ey_graph_t *graph, const ey_contraction_t *contraction, ey_index_t axis) {
-  ey_expr_t data = contraction->lhs;
-  if (data->kind != EY_EXPR_LOAD || !ey_expr_uses(contraction->rhs, axis)) return false;
-  ey_index_t stride = ey_index_stride(graph, data->indices[0], axis);
-  return stride && ey_is_int(stride, 1);
+// Whether some data that is not constant lies contiguous along `axis`.
+static bool reads_along(ey_graph_t *graph, ey_expr_t store, ey_index_t axis) {
+  ey_exprs_t loads = ey_parts_of_kind(graph, store, EY_EXPR_LOAD);
+  for (int i = 0; i < loads.count; i++)
+    if (!loads.items[i]->is_constant &&
+        ey_index_stride(graph, loads.items[i]->indices[0], axis) == ey_int(graph, 1))
+      return true;
+  return false;
 }
 
 // A last axis that would leave most lanes idle gives way to a long one, though that scatters
-// stores.
+// stores. It does so more readily if the data lies along the long one. A matmul keeps its columns,
+// unless padding keeps that axis from sharing weights, as in a transposed convolution's phases.
 static void prefer_long_columns(ey_graph_t *graph, const ey_cpu_t *cpu, ey_nest_t *nest) {
-  ey_contraction_t contraction;
   if (nest->axes.count < 2) return;
-  ey_index_t *last = &nest->axes.at[nest->axes.count - 1], shorter = *last;
-  if (ey_find_matmul(graph, nest->store, &contraction) &&
-      !slides_along(graph, &contraction, last[-1]))
+  ey_index_t *last = &nest->axes.at[nest->axes.count - 1], shorter = *last, longer = last[-1];
+  bool follows_data =
+      reads_along(graph, nest->store, longer) && !reads_along(graph, nest->store, shorter);
+  ey_contraction_t matmul;
+  if (ey_find_matmul(graph, nest->store, &matmul) &&
+      !(follows_data && ey_expr_uses(matmul.rhs, longer)))
     return;
-  if (ey_extent(shorter)->high > cpu->lanes / 4 || ey_estimate(ey_extent(last[-1])) < cpu->lanes)
-    return;
-  *last = last[-1];
+  int most = EY_MAX(cpu->lanes / 4, follows_data ? EY_MIN(cpu->lanes / 2, MOST_SCATTERED) : 0);
+  if (ey_extent(shorter)->high > most || ey_estimate(ey_extent(longer)) < cpu->lanes) return;
+  *last = longer;
   last[-1] = shorter;
 }
 
