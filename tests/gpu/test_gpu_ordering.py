@@ -30,21 +30,24 @@ def test_a_sort_takes_any_length(on_gpu):
         np.testing.assert_array_equal(call(x), x.argsort(kind="stable"))
 
 
-def test_a_comparator_sorts_and_keeps_every_element_among_nans(on_gpu):
-    call, _ = on_gpu("""
-        func.func @main(%x: tensor<2500x3xf32>) -> tensor<2500x3xf32> {
+@pytest.mark.parametrize("rows", ["2500", "?"])
+def test_a_comparator_sorts_and_keeps_every_element_among_nans(on_gpu, rows):
+    text = """
+        func.func @main(%x: tensor<ROWSx3xf32>) -> tensor<ROWSx3xf32> {
           %y = "stablehlo.sort"(%x) ({
           ^bb0(%a: tensor<f32>, %b: tensor<f32>):
             %c = stablehlo.compare LT, %a, %b, FLOAT : (tensor<f32>, tensor<f32>) -> tensor<i1>
             stablehlo.return %c : tensor<i1>
-          }) {dimension = 0 : i64, is_stable = true} : (tensor<2500x3xf32>) -> tensor<2500x3xf32>
-          return %y : tensor<2500x3xf32>
-        }""")
-    x = normal((2500, 3))
-    x[::7, 1] = np.nan
-    result = call(x)
-    np.testing.assert_array_equal(result[:, ::2], np.sort(x[:, ::2], axis=0))
-    np.testing.assert_array_equal(np.sort(result[:, 1]), np.sort(x[:, 1]))
+          }) {dimension = 0 : i64, is_stable = true} : (tensor<ROWSx3xf32>) -> tensor<ROWSx3xf32>
+          return %y : tensor<ROWSx3xf32>
+        }"""
+    call, _ = on_gpu(text.replace("ROWS", rows))
+    for count in [2500] if rows == "2500" else [1, 2, 200, 300, 1500]:
+        x = normal((count, 3))
+        x[::7, 1] = np.nan
+        result = call(x)
+        np.testing.assert_array_equal(result[:, ::2], np.sort(x[:, ::2], axis=0))
+        np.testing.assert_array_equal(np.sort(result[:, 1]), np.sort(x[:, 1]))
 
 
 def test_a_comparator_may_have_a_loop(on_gpu):

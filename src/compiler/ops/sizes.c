@@ -130,10 +130,14 @@ ey_index_t ey_size_from(ey_graph_t *graph, ey_expr_t value, int64_t low, int64_t
   return ey_size_at(graph, holder, 0, low, high);
 }
 
-ey_index_t ey_ceil_log2(ey_graph_t *graph, ey_index_t size) {
+ey_expr_t ey_ceil_log2_value(ey_graph_t *graph, ey_index_t size) {
   ey_index_t last = ey_index_positive_part(graph, ey_index_offset(graph, size, -1));
   ey_expr_t zeros = ey_unary(graph, EY_OP_clz, ey_from_index(graph, last));
-  return ey_size_from(graph, ey_sub(graph, ey_integer(graph, EY_I64, 64), zeros), 0, 64);
+  return ey_sub(graph, ey_integer(graph, EY_I64, 64), zeros);
+}
+
+ey_index_t ey_ceil_log2(ey_graph_t *graph, ey_index_t size) {
+  return ey_size_from(graph, ey_ceil_log2_value(graph, size), 0, 64);
 }
 
 ey_index_t ey_exact_quotient(ey_graph_t *graph, ey_index_t size, ey_index_t parts,

@@ -67,6 +67,8 @@ ey_index_t ey_tidy_size(ey_graph_t *graph, ey_index_t size);
 ey_index_t ey_size_from(ey_graph_t *graph, ey_expr_t value, int64_t low, int64_t high);
 // The least k for which `size` is at most 2 to the k.
 ey_index_t ey_ceil_log2(ey_graph_t *graph, ey_index_t size);
+// The same as an int64 value, which needs no reading back.
+ey_expr_t ey_ceil_log2_value(ey_graph_t *graph, ey_index_t size);
 // `size / parts`, which is required to be exact.
 ey_index_t ey_exact_quotient(ey_graph_t *graph, ey_index_t size, ey_index_t parts,
                              const char *message);

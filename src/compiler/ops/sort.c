@@ -2,6 +2,8 @@
 
 #include "compiler/graph/rewrite.h"
 
+#define MOST_PASSES 64
+
 typedef struct {
   ey_graph_t *graph;
   ey_indices_t row;  // the parallel axes
@@ -18,13 +20,16 @@ static ey_indices_t slot(const merge_t *merge, ey_index_t pass, ey_index_t posit
   return ey_indices_join(merge->graph, merge->row, EY_INDICES(half, position));
 }
 
+static ey_index_t as_pass_count(ey_graph_t *graph, ey_expr_t count) {
+  return ey_index_value(graph, count, ey_int(graph, 0), ey_int(graph, MOST_PASSES));
+}
+
 // Written as a bound on the passes, at which their loop then stops.
 static ey_expr_t is_pass_wanted(const merge_t *merge, ey_node_t *is_wanted, ey_index_t pass) {
   ey_graph_t *graph = merge->graph;
   ey_expr_t flag = ey_cast(graph, ey_load(graph, is_wanted, merge->row), EY_I64);
-  return ey_within(
-      graph, pass,
-      ey_index_value(graph, ey_times(graph, flag, 64), ey_int(graph, 0), ey_int(graph, 64)));
+  ey_expr_t count = ey_mul(graph, flag, ey_ceil_log2_value(graph, merge->length));
+  return ey_within(graph, pass, as_pass_count(graph, count));
 }
 
 // A bottom-up merge sort as one update. Each step of a pass takes one element from a pair of runs.
@@ -35,8 +40,12 @@ ey_node_t *ey_sort_serially(ey_graph_t *graph, ey_comparator_t comparator, ey_in
   merge_t merge = {graph, ey_new_axes(graph, rows), length,
                    ey_state(graph, ey_iota(graph, EY_I64, both, both.count - 1))};
   ey_node_t *cursors = ey_state(graph, ey_zeros(graph, EY_I64, rows));
-  ey_index_t passes = ey_ceil_log2(graph, length);
-  ey_index_t pass = ey_axis(graph, passes), step = ey_axis(graph, length);
+  // A target's pass, which gives `is_wanted`, cannot read a size back, so its kernel counts.
+  bool kernel_counts = is_wanted && !ey_is_static(length);
+  ey_index_t passes = kernel_counts ? as_pass_count(graph, ey_ceil_log2_value(graph, length))
+                                    : ey_ceil_log2(graph, length);
+  ey_index_t pass = ey_axis(graph, kernel_counts ? ey_int(graph, MOST_PASSES) : passes);
+  ey_index_t step = ey_axis(graph, length);
 
   ey_expr_t taken = ey_from_index(graph, step), total = ey_from_index(graph, length);
   ey_expr_t width =

@@ -53,8 +53,10 @@ static ey_indices_t spread(ey_graph_t *graph, ey_indices_t given, ey_axis_mask_t
 
 ey_node_t *ey_reshape(ey_graph_t *graph, ey_node_t *x, ey_indices_t shape) {
   if (ey_same_indices(x->shape, shape)) return x;
-  ey_index_t count = ey_require_equal(graph, ey_product(graph, x->shape), ey_product(graph, shape),
-                                      "a reshape must keep the number of elements");
+  ey_index_t count = ey_product(graph, shape), before = ey_product(graph, x->shape);
+  // A pass only regroups sizes that were checked on import, and has no function to put a check in.
+  if (graph->region || (ey_is_static(before) && ey_is_static(count)))
+    count = ey_require_equal(graph, before, count, "a reshape must keep the number of elements");
   if (ey_is_int(count, 0)) return ey_zeros(graph, x->dtype, shape);
   ey_axis_mask_t from_axes = long_axes(x->shape), to_axes = long_axes(shape);
   ey_indices_t position = reshaped_position(graph, ey_indices_pick(x->shape, from_axes),
