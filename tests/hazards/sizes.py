@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hazards.cases import INF, NAN, case, counting, dynamic, f32, i32, i64, mlir_case
+from hazards.cases import INF, case, counting, dynamic, f32, i32, i64, mlir_case
 from support.onnx_checks import Given
 
 LOWEST, HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
@@ -21,7 +21,8 @@ def empty_cases(suffix, given):
                y = Concat<axis=1>(a, b, c, d, e, f)""",
             x=given(empty(2, 0)),
             one=i64(1),
-            y=f32(*[[0, 1, -INF, INF, -INF, NAN]] * 2),
+            # ONNX leaves the mean undefined. ONNX Runtime gives 0, which exporters rely on.
+            y=f32(*[[0, 1, -INF, INF, -INF, 0]] * 2),
         ),
         case(
             f"a_product_of_no_depth_is_its_bias_{suffix}",
