@@ -17,7 +17,7 @@ import onnxruntime
 import eyrie
 from bench import catalog, report
 from bench.commands import Failure
-from bench.operators.builder import Draw, Node
+from bench.operators.builder import Draw, Node, with_dynamic_axes
 from bench.operators.cases import CASES
 from bench.peers import wait_until_idle
 
@@ -88,12 +88,15 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--draws", type=int, default=4, help="of each case")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--dynamic", action="store_true", help="compile for symbolic sizes")
     parser.add_argument("--update-docs", action="store_true")
     arguments = parser.parse_args()
     timings, failures = [], []
     for name in filter(re.compile(arguments.pattern).search, CASES):
         for number in range(arguments.draws):
             node = CASES[name](Draw(arguments.seed, zlib.crc32(name.encode()), number))
+            if arguments.dynamic:
+                node = with_dynamic_axes(node)
             try:
                 timings.append(measure(node, arguments.threads))
                 print(f"{timings[-1].speed:6.2f}x  {name} {number}: {node.description}", flush=True)

@@ -1,5 +1,6 @@
 """Draws sizes and arrays, and builds a model of one node from them."""
 
+import copy
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+
+MOST_PARTS = 4  # of a pixel, a point or a box
 
 
 @dataclass(frozen=True)
@@ -97,3 +100,15 @@ def node(operator: str, *operands: Any, **attributes: Any) -> Node:
     words = [str(x.tolist()) if x.size <= 4 else "x".join(map(str, x.shape)) for x in arrays]
     words += [f"{key}={value}" for key, value in attributes.items() if key != "pads"]
     return Node(model, feed, " ".join([operator, arrays[0].dtype.name, *words]))
+
+
+def with_dynamic_axes(drawn: Node) -> Node:
+    """Frees the sizes that an exporter would: the batch, and all that no weight or format fixes."""
+    model = copy.deepcopy(drawn.model)
+    fixed = {size for tensor in model.graph.initializer for size in tensor.dims}
+    for port in model.graph.input:
+        for axis, dimension in enumerate(port.type.tensor_type.shape.dim):
+            size = dimension.dim_value
+            if (axis == 0 and size == 1) or (size > MOST_PARTS and size not in fixed):
+                dimension.dim_param = f"size_{size}"
+    return Node(model, drawn.feed, drawn.description)

@@ -207,6 +207,30 @@ def test_vector_functions_are_within_a_few_units_in_the_last_place(eyrie, level)
             assert units[np.abs(x[is_finite]) > 2.5].max() <= 1
 
 
+@for_each_level
+def test_the_short_forms_of_exp_give_the_same_bits(eyrie, level):
+    def results(lines):
+        model = onnx.parser.parse_model(
+            onnx_text(f"""g (float[n, 40] x, float[n, 1] peak, float[1] one)
+            => (float[n, 40] shifted, float[n, 40] sum) <int64[1] last = {{1}}, float unit = {{1}}>
+            {{ {lines}  d = Sub(x, m)  shifted = Exp(d)  e = Exp(x)  sum = Add(e, addend) }}""")
+        )
+        inputs = [x, x.max(1, keepdims=True), np.float32([1])]
+        source = eyrie.generated_c(model, level).split("ey_kernel_0")[1]
+        return source, eyrie.run(eyrie.compile(model, level), inputs, output_count=2)
+
+    x = floats(500, 40) * 40
+    x[0, 3], x[1, 5], x[2, 39] = np.nan, np.inf, -np.inf
+    source, expected = results("m = Identity(peak)  addend = Identity(one)")
+    assert "ey_small_exp" not in source
+    source, actual = results("m = ReduceMax(x, last)  addend = Identity(unit)")
+    assert "ey_small_exp" in source
+    assert "ey_one_plus_exp" in source
+    np.testing.assert_array_equal(actual, expected)
+    source, _ = results("z = Neg(x)  m = ReduceMax(z, last)  addend = Identity(one)")
+    assert "ey_small_exp" not in source
+
+
 @on_x86
 @pytest.mark.parametrize("level", ["generic", "x86-64-v3", "x86-64-v4"])
 def test_clang_builds_the_kernels_too(eyrie, level):

@@ -37,10 +37,12 @@ typedef enum {
   EY_K_SPLIT,       // the f64 vector a as two registers, as a sum of products holds it; or the
                     // f16 vector a in half of one
   EY_K_JOIN,        // the reverse
-  EY_K_WORD,        // GPU: word number `bits` of the several that a loaded
-  EY_K_PAIR,        // GPU: the f32 values a and b, rounded to a pair of the type `bits`
-  EY_K_PAIR_OP,     // GPU: sub or mul on pairs of the type `bits`
-  EY_K_MASK_XOR,    // GPU: (a & b) ^ c on words
+  EY_K_ONE_PLUS_EXP,  // CPU: of a vector of f32, as in a sigmoid
+  EY_K_SMALL_EXP,     // CPU: exp of a vector of f32, of which no lane that is used lies above 0
+  EY_K_WORD,          // GPU: word number `bits` of the several that a loaded
+  EY_K_PAIR,          // GPU: the f32 values a and b, rounded to a pair of the type `bits`
+  EY_K_PAIR_OP,       // GPU: sub or mul on pairs of the type `bits`
+  EY_K_MASK_XOR,      // GPU: (a & b) ^ c on words
   EY_K_PICK_BYTES,  // GPU, with pairs: each nibble of `bits` names a byte of a, or from 4 on, of b
   EY_K_FAST_EXP2,   // GPU: 2 to the a, to a few units in the last place, or 0 for a subnormal
   EY_K_UNBIAS,      // GPU: the f32 whose bits are the word a, minus b, and never regrouped

@@ -6,7 +6,8 @@ ey_lowering_t ey_lowering_create(ey_graph_t *graph, int lanes) {
   return (ey_lowering_t){.graph = graph,
                          .kernel = ey_kernel_create(graph, lanes),
                          .lane = ey_axis(graph, ey_int(graph, lanes)),
-                         .values = {graph->arena}};
+                         .values = {graph->arena},
+                         .maxima = {graph->arena}};
 }
 
 void ey_lower_bind(ey_lowering_t *lowering, const void *key, ey_value_t *value) {
@@ -186,6 +187,8 @@ static ey_value_t *lower_range_test(ey_lowering_t *lowering, ey_expr_t expr) {
 static ey_value_t *lower_op(ey_lowering_t *lowering, ey_expr_t expr) {
   ey_value_t *test = lower_range_test(lowering, expr);
   if (test) return test;
+  ey_value_t *exponential = ey_lower_short_exp(lowering, expr);
+  if (exponential) return exponential;
   if (expr->op == EY_OP_add && lowering->fuses_all_products)
     return ey_lower_sum(lowering, ey_lower(lowering, expr->operands[0]), expr->operands[1]);
   if (expr->op == EY_OP_cast && expr->dtype == EY_I32 && expr->operands[0]->kind == EY_EXPR_INDEX)

@@ -15,6 +15,7 @@ typedef struct {
   ey_kernel_t *kernel;
   ey_index_t lane;  // an axis as long as a vector; reducing over it alone combines the lanes
   ey_map_t values;  // of expressions, indices and the pointers to nodes in scratch
+  ey_map_t maxima;  // nodes m for which each exp(x - m) of the kernel has an x of at most m
 
   // What the target allows. With none of it, the result suits the interpreter.
   const ey_cpu_t *cpu;  // if there is one, addresses are pointers
@@ -61,6 +62,10 @@ void ey_lower_loops(ey_lowering_t *lowering, const ey_expr_t *exprs, int count);
 // Fills in the pointer, offset, mask and step of a load or store, without emitting it.
 ey_value_t ey_lower_access(ey_lowering_t *lowering, ey_expr_t access);
 ey_value_t *ey_lower_load(ey_lowering_t *lowering, ey_expr_t load);
+// Fills in `maxima` for a kernel of these nodes.
+void ey_find_maxima(ey_lowering_t *lowering, ey_nodes_t nodes);
+// A short form of an exponential whose range is limited, or NULL if `expr` is none.
+ey_value_t *ey_lower_short_exp(ey_lowering_t *lowering, ey_expr_t expr);
 // Lowers the stores' scalar loads that depend only on loops already open, and not on the stores.
 // A C compiler would leave them in any further loop, in case a store changed what they read.
 void ey_lower_invariant_loads(ey_lowering_t *lowering, const ey_expr_t *stores, int count);

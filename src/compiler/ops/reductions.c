@@ -105,8 +105,6 @@ ey_node_t *ey_softmax_below(ey_graph_t *graph, ey_node_t *x, ey_node_t *largest,
   return ey_apply_onto(graph, EY_OP_mul, exponentials, inverse);
 }
 
-// The largest element adds exactly 1 to the sum of exponentials. Keeping that 1 apart, for log1p,
-// saves the small terms that would be rounded away beside it.
 // The sum of some exponentials, in two parts. Added up, the second might vanish in the rounding.
 typedef struct {
   ey_expr_t ones;  // how many are exp(0)
@@ -122,17 +120,19 @@ static exponentials_t sum_exponentials(ey_graph_t *graph, ey_indices_t axes, ey_
                           ey_reduce(graph, EY_OP_add, axes, rest)};
 }
 
+// The largest element adds exactly 1 to the sum of exponentials. Keeping that 1 apart, for log1p,
+// saves the small terms that would be rounded away beside it.
 ey_node_t *ey_log_softmax(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes) {
   x = ey_widened(graph, x);
-  ey_node_t *shifted =
-      ey_apply_onto(graph, EY_OP_sub, x, ey_reduce_along(graph, EY_OP_max, x, axes));
+  ey_node_t *largest = ey_reduce_along(graph, EY_OP_max, x, axes);
   reduction_t reduction = begin_reduction(graph, x->shape, axes);
-  ey_expr_t gap = ey_load(graph, shifted, reduction.position);
+  ey_expr_t gap = ey_sub(graph, ey_load(graph, x, reduction.position), ey_each(graph, largest));
   exponentials_t sum =
       sum_exponentials(graph, reduction.axes, gap, ey_unary(graph, EY_OP_exp, gap));
   ey_node_t *excess =
       ey_compute(graph, reduction.shape, ey_add(graph, ey_plus(graph, sum.ones, -1), sum.rest));
-  return ey_apply_onto(graph, EY_OP_sub, shifted, ey_apply_unary(graph, EY_OP_log1p, excess));
+  return ey_apply_onto(graph, EY_OP_sub, ey_apply_onto(graph, EY_OP_sub, x, largest),
+                       ey_apply_unary(graph, EY_OP_log1p, excess));
 }
 
 // The t of a term exp(t) that is loaded from an elementwise node; NULL for any other term.

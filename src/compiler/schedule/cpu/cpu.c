@@ -179,6 +179,7 @@ ey_kernel_t *ey_schedule_cpu(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_gr
   lowering.has_fma = cpu->has_fma;
   lowering.unroll_budget = (cpu->loads_come_first ? 1 : 6) * cpu->registers;
   lowering.fuses_all_products = node->unrolled_axes != 0;
+  ey_find_maxima(&lowering, group->stages);
   if (group->stages.count > 1)
     distribute_group(&lowering, cpu, group);
   else if (node->kind == EY_NODE_COMPUTE && !ey_dtype_is_packed(node->dtype))

@@ -92,6 +92,8 @@ void ey_place_stages(ey_row_block_t *block) {
     else
       ey_map_put(&block->in_result, stage,
                  renamed(lowering, result, ey_k_binding(lowering->kernel, result)));
+    if (ey_map_get(&lowering->maxima, stage) && ey_map_get(&block->scratch, stage))
+      ey_map_put(&lowering->maxima, ey_map_get(&block->scratch, stage), stage);
     if (successor) ey_map_put(&has_taken, successor, successor);
   }
 }

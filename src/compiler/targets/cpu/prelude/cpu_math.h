@@ -9,6 +9,13 @@ EY_INLINE vf32 ey_clamp(vf32 x, f32 low, f32 high) {
   return ey_lesser(EY_F(high), ey_greater(EY_F(low), x));
 }
 
+#if defined(__AVX2__) && EY_LANES == 8
+#define ey_select_by_sign(x, negative, positive) __builtin_ia32_blendvps256(positive, negative, x)
+#else
+#define ey_select_by_sign(x, negative, positive) \
+  EY_SELECT(vf32, (vi32)(x) >> 31, negative, positive)
+#endif
+
 // Adding this leaves a number's whole part in its lowest bits.
 #define EY_ROUNDER 12582912.0f
 
@@ -30,16 +37,35 @@ EY_INLINE vf32 ey_exp_vf32(vf32 x) {
   vf32 n = ey_fma_vf32(x, EY_F(1.44269504f), EY_F(EY_ROUNDER)) - EY_ROUNDER;
   return __builtin_ia32_scalefps512_mask(ey_expm1_of_remainder(x, n) + 1, n, (vf32){0}, is_kept, 4);
 }
+
+#define ey_one_plus_exp(x) (ey_exp_vf32(x) + 1.0f)
+#define ey_small_exp ey_exp_vf32
 #else
+// e^x * 2^bias, in which `offset` is taken from the bits of the power of two. That power must be
+// normal, or have an exponent field of 0, which gives zero.
+EY_INLINE vf32 ey_scaled_exp(vf32 x, i32 bias, vi32 offset) {
+  vf32 shifted = ey_fma_vf32(x, EY_F(1.44269504f), EY_F(EY_ROUNDER + 127 + bias));
+  vf32 power = (vf32)(((vi32)shifted << 23) - offset);
+  return ey_fma_vf32(ey_expm1_of_remainder(x, shifted - (EY_ROUNDER + 127 + bias)), power, power);
+}
+
+// With a bias of 25, the power of two is zero from here down.
+#define EY_LEAST_EXPONENT -105.25f
+
+// The power of two may lie outside the normal range, so a part of it is applied last.
 EY_INLINE vf32 ey_exp_vf32(vf32 x) {
-  vi32 is_zero = x < -104.0f;
-  x = ey_clamp(x, -104.0f, 89.0f);
-  // The low bits are n and two exponent biases, since 2^n alone may lie outside the normal range.
-  vf32 shifted = ey_fma_vf32(x, EY_F(1.44269504f), EY_F(EY_ROUNDER + 254));
-  vf32 rest = ey_expm1_of_remainder(x, shifted - (EY_ROUNDER + 254));
-  vi32 half = (vi32)shifted >> 1;
-  vf32 first = (vf32)(half << 23), second = (vf32)(((vi32)shifted - half) << 23 & ~is_zero);
-  return ey_fma_vf32(rest, first, first) * second;
+  vf32 last = ey_select_by_sign(x, EY_F(0x1p-25f), EY_F(0x1p25f));
+  return ey_scaled_exp(ey_clamp(x, EY_LEAST_EXPONENT, 89.0f), 127, (vi32)last) * last;
+}
+
+// For an x that is not above 0.
+EY_INLINE vf32 ey_small_exp(vf32 x) {
+  return ey_scaled_exp(ey_greater(EY_F(EY_LEAST_EXPONENT), x), 25, (vi32){0}) * 0x1p-25f;
+}
+
+EY_INLINE vf32 ey_one_plus_exp(vf32 x) {
+  vf32 half = ey_scaled_exp(ey_clamp(x, -20.0f, 89.0f), -1, (vi32){0});
+  return ey_fma_vf32(half, EY_F(2.0f), EY_F(1.0f));
 }
 #endif
 
@@ -64,17 +90,19 @@ EY_INLINE vf32 ey_log_vf32(vf32 x) {
   return (vf32)(EY_SELECT(vi32, x < __builtin_inff(), sum, x) | (x < 0.0f));
 }
 
-// t / (t + 2) for t = e^2x - 1. Near 0, that is put into t / 2 * (1 - tanh x), which damps its
-// errors.
+// For |x| = n * ln(2) / 2 + r and u = tanh(r), the addition formula gives t / (t + 1 - u), where
+// t = (2^n - 1) / 2 + u * (2^n + 1) / 2. Since t is on both sides, most of its error cancels.
 EY_INLINE vf32 ey_tanh_vf32(vf32 x) {
-  vf32 size = ey_abs_vf32(x), doubled = ey_lesser(EY_F(20.0f), size + size);
-  vf32 shifted = ey_fma_vf32(doubled, EY_F(1.44269504f), EY_F(EY_ROUNDER + 127));
-  vf32 power = (vf32)((vi32)shifted << 23);
-  vf32 rest = ey_expm1_of_remainder(doubled, shifted - (EY_ROUNDER + 127));
-  vf32 growth = ey_fma_vf32(rest, power, power - 1.0f), half = growth * 0.5f;
-  vf32 ratio = growth / (growth + 2.0f);
-  vf32 result = EY_SELECT(vf32, size < 0.55f, ey_fma_vf32(-half, ratio, half), ratio);
-  return (vf32)((vi32)result | ((vi32)x ^ (vi32)size));
+  vf32 size = ey_abs_vf32(x), bounded = ey_lesser(EY_F(10.0f), size);
+  // Rounding late keeps n at 0 for results below 1/4, which the formula would round too often.
+  vf32 shifted = ey_fma_vf32(bounded, EY_F(2.88539008f), EY_F(-0.25f)) + (EY_ROUNDER + 126);
+  vf32 half_power = (vf32)((vi32)shifted << 23), n = shifted - (EY_ROUNDER + 126);
+  vf32 r = ey_fma_vf32(n, EY_F(-0.346573591f), bounded), square = r * r;
+  vf32 sum = ey_fma_vf32(square, EY_F(-0.0512301996f), EY_F(0.133227289f));
+  EY_HORNER(sum, square, -0.333332151f);
+  vf32 u = ey_fma_vf32(sum, square * r, r);
+  vf32 t = ey_fma_vf32(u, half_power + 0.5f, half_power - 0.5f);
+  return (vf32)((vi32)(t / (t + (1.0f - u))) | ((vi32)x ^ (vi32)size));
 }
 
 // x * P(x^2) / Q(x^2) below 2.5. Above, its rounding errors would outweigh a GELU's 1 + erf(x), so
