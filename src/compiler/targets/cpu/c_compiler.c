@@ -7,6 +7,7 @@
 #include "base/os/file.h"
 #include "base/text.h"
 #include "compiler/options/dump.h"
+#include "compiler/targets/cpu/dialect.h"
 #include "compiler/targets/cpu/triples.h"
 #include "compiler/targets/cpu/units.h"
 #include "compiler/targets/toolchain/cache.h"
@@ -177,7 +178,7 @@ static ey_text_t link_objects(const build_t *build, const ey_text_t *objects) {
 }
 
 ey_text_t ey_compile_c(const ey_options_t *options, const char *architecture,
-                       const char *processor_flags, ey_text_t prelude, const ey_text_t *kernels,
+                       const char *processor_flags, int lanes, const ey_text_t *kernels,
                        int count) {
   ey_arena_t *arena = options->arena;
   build_t build = {options, find_compiler(options, architecture)};
@@ -188,11 +189,13 @@ ey_text_t ey_compile_c(const ey_options_t *options, const char *architecture,
   ey_cache_key_add(&build.key, build.flags, strlen(build.flags));
   ey_cache_key_t key = build.key;
   ey_cache_key_add(&key, build.compiler.link_flags, strlen(build.compiler.link_flags));
+  ey_text_t prelude = {arena};
+  ey_print_c_prelude(&prelude, lanes, kernels, count);
   ey_cache_key_add(&key, prelude.data, prelude.length);
   for (int i = 0; i < count; i++) ey_cache_key_add(&key, kernels[i].data, kernels[i].length);
   ey_text_t library = ey_cache_get(arena, key);
   if (library.length && !options->dump_intermediates) return library;
-  build.units = ey_make_c_units(prelude, kernels, count);
+  build.units = ey_make_c_units(arena, lanes, kernels, count);
   build.folder = ey_temporary_folder(arena);
   library = link_objects(&build, compile_units(&build));
   ey_cache_put(arena, key, library);

@@ -36,14 +36,14 @@ static ey_text_t encode(ey_target_t *target, ey_kernel_t *kernel) {
   return ey_print_c(kernel);
 }
 
-static void dump_source(const ey_target_t *target, ey_text_t prelude, const ey_text_t *kernels,
-                        int count) {
+static void dump_source(const ey_target_t *target, const ey_text_t *kernels, int count) {
   if (!target->options->dump_sources) return;
-  ey_text_t source = {prelude.arena};
-  ey_text_append(&source, prelude.data, prelude.length);
-  for (int i = 0; i < count; i++) ey_print_c_function(&source, i, kernels[i]);
+  ey_text_t source = {target->options->arena};
+  ey_print_c_prelude(&source, target->cpu->lanes, kernels, count);
+  for (int i = 0; i < count; i++)
+    ey_print_c_function(&source, ey_arena_format(source.arena, "ey_kernel_%d", i), kernels[i]);
   ey_dump(target->options, target->options->dump_sources,
-          ey_arena_format(prelude.arena, "%s_0.c", target->name), source);
+          ey_arena_format(source.arena, "%s_0.c", target->name), source);
 }
 
 static ey_text_t link_kernels(const ey_target_t *target, const ey_text_t *kernels, int count) {
@@ -51,12 +51,10 @@ static ey_text_t link_kernels(const ey_target_t *target, const ey_text_t *kernel
   const ey_cpu_level_t *level = target->details;
   if (options->is_static_library)
     return ey_print_static_kernels(options->arena, level->cpu.lanes, level->flags, kernels, count);
-  ey_text_t prelude = {options->arena};
-  ey_print_c_prelude(&prelude, level->cpu.lanes, kernels, count);
-  dump_source(target, prelude, kernels, count);
+  dump_source(target, kernels, count);
   const char *flags =
       ey_arena_format(options->arena, "%s %s", level->flags, ey_select_cpu_system(options)->flags);
-  return ey_compile_c(options, level->architecture, flags, prelude, kernels, count);
+  return ey_compile_c(options, level->architecture, flags, level->cpu.lanes, kernels, count);
 }
 
 static const char *format_of(const ey_options_t *options, const ey_cpu_level_t *level,

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "compiler/print/c_scalar.h"
+#include "compiler/targets/cpu/induction.h"
 #include "compiler/targets/cpu/polling.h"
 
 EY_EMBED(ey_prelude_gcc_passes, "targets/cpu/prelude/gcc_passes.h");
@@ -160,8 +161,14 @@ static const char *fault(ey_printer_t *printer, const ey_value_t *value) {
                   value);
 }
 
+static const char *advance(ey_printer_t *printer, const ey_value_t *pointer) {
+  return ey_is_stepped_pointer(printer, pointer) ? NULL : ey_spell(printer, "$a + $b", pointer);
+}
+
 static const char *loop_head(ey_printer_t *printer, const ey_value_t *loop) {
-  const char *head = ey_spell(printer, "for (i64 $v = 0; $v < $a; $v++) {", loop);
+  const char *steps = ey_declare_stepped_pointers(printer, loop);
+  const char *head = EY_FORMAT(printer, "for (%s%s) {",
+                               ey_spell(printer, "i64 $v = 0; $v < $a; $v++", loop), steps);
   ey_polling_t polling = ey_polling_of(printer->arena, loop);
   if (polling.kind != EY_POLL_INSIDE) return head;
   return EY_FORMAT(printer, "%s\n  EY_POLL(%" PRId64 ")", head, polling.steps);
@@ -198,7 +205,7 @@ static const ey_dialect_t dialect = {
             [EY_K_SMALL_EXP] = {"ey_small_exp($a)"},
             [EY_K_BINDING] = {"call->bindings[$n]"},
             [EY_K_SCRATCH] = {"(void *)(scratch + $a)"},
-            [EY_K_ADVANCE] = {"$a + $b"},
+            [EY_K_ADVANCE] = {.hook = advance},
             [EY_K_EITHER] = {"$c ? $a : $b"},
             [EY_K_ZEROS] = {"ey_or_zeros($a, $b)"},
             [EY_K_LOAD] = {.hook = whole_or_by_lane},
@@ -211,8 +218,22 @@ static const ey_dialect_t dialect = {
         },
 };
 
+// Those of f64 are left out, since they are structures, which the C compiler has to take apart.
+static bool has_vector_products(const ey_scope_t *scope) {
+  for (int i = 0; scope && i < scope->values.count; i++) {
+    const ey_value_t *value = scope->values.items[i];
+    bool is_product =
+        value->kind == EY_K_FMA || (value->kind == EY_K_OP && ey_op_is_dot(value->op));
+    if ((is_product && value->is_vector && !value->is_split) ||
+        has_vector_products(value->bodies[0]) || has_vector_products(value->bodies[1]))
+      return true;
+  }
+  return false;
+}
+
 ey_text_t ey_print_c(const ey_kernel_t *kernel) {
   ey_printer_t printer = ey_printer(kernel, &dialect);
+  if (has_vector_products(kernel->root)) ey_print_line(&printer, "EY_ALREADY_OPTIMISED");
   ey_print_line(&printer, "(const ey_call_t *call, i64 workgroup, char *scratch) {");
   if (ey_has_long_loop(kernel->root)) ey_print_line(&printer, "  i64 budget = EY_POLL_STEPS;");
   ey_print_scope(&printer, kernel->root);
@@ -232,19 +253,21 @@ static bool calls_wide_math(ey_text_t kernel) {
 }
 
 void ey_print_c_prelude(ey_text_t *unit, int lanes, const ey_text_t *kernels, int count) {
-  static const char *const parts[] = {
-      ey_prelude_gcc_passes, ey_prelude_scalar,   ey_prelude_cpu_types,
-      ey_prelude_arm,        ey_prelude_riscv,    ey_prelude_wasm,
-      ey_prelude_cpu,        ey_prelude_cpu_wide, ey_prelude_cpu_math};
+  static const char *const parts[] = {ey_prelude_scalar,   ey_prelude_cpu_types, ey_prelude_arm,
+                                      ey_prelude_riscv,    ey_prelude_wasm,      ey_prelude_cpu,
+                                      ey_prelude_cpu_wide, ey_prelude_cpu_math};
   ey_text_printf(unit, "#define EY_LANES %d\n#define EY_ZERO_ELEMENTS %d\n", lanes,
                  EY_ZERO_ELEMENTS);
   for (size_t i = 0; i < EY_COUNT_OF(parts); i++) ey_text_printf(unit, "%s", parts[i]);
   bool is_wanted = false;
   for (int i = 0; i < count && !is_wanted; i++) is_wanted = calls_wide_math(kernels[i]);
   if (is_wanted) ey_text_printf(unit, "%s", ey_prelude_cpu_math_wide);
+  ey_text_printf(unit, "%s", ey_prelude_gcc_passes);
 }
 
-void ey_print_c_function(ey_text_t *unit, int ordinal, ey_text_t printed) {
-  ey_text_printf(unit, "\nint ey_kernel_%d", ordinal);
-  ey_text_append(unit, printed.data, printed.length);
+void ey_print_c_function(ey_text_t *unit, const char *name, ey_text_t printed) {
+  const char *parameters = memchr(printed.data, '(', printed.length);
+  int attributes = (int)(parameters - printed.data);
+  ey_text_printf(unit, "\n%.*sint %s", attributes, printed.data, name);
+  ey_text_append(unit, parameters, printed.length - (size_t)attributes);
 }

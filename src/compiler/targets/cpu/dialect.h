@@ -3,11 +3,12 @@
 
 #include "compiler/print/printer.h"
 
-// The function's parameters and body. Kernels that do the same work give the same text.
+// The function, without its type or name. Kernels that do the same work give the same text.
 ey_text_t ey_print_c(const ey_kernel_t *kernel);
 // Starts a translation unit for kernels with this many lanes.
 void ey_print_c_prelude(ey_text_t *unit, int lanes, const ey_text_t *kernels, int count);
-void ey_print_c_function(ey_text_t *unit, int ordinal, ey_text_t printed);
+// Appends that function under a name.
+void ey_print_c_function(ey_text_t *unit, const char *name, ey_text_t printed);
 
 // An expression for a vector load or operation, or a statement for a vector store; NULL if it has
 // to be done lane by lane.

@@ -80,7 +80,7 @@ ey_text_t ey_print_static_kernels(ey_arena_t *arena, int lanes, const char *comp
   ey_print_c_prelude(&text, lanes, kernels, count);
   for (int i = 0; i < count; i++) {
     ey_text_printf(&text, "\nstatic");
-    ey_print_c_function(&text, i, kernels[i]);
+    ey_print_c_function(&text, ey_arena_format(arena, "ey_kernel_%d", i), kernels[i]);
   }
   return text;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "compiler/targets/cpu/dialect.h"
 
 // Of kernels' text.
 #define USUAL_UNIT_BYTES 60000
@@ -28,26 +29,35 @@ static int longest_first(const void *first, const void *second) {
   return x->ordinals.items[0] - y->ordinals.items[0];
 }
 
+static ey_c_unit_t make_unit(ey_arena_t *arena, int lanes, const ey_text_t *kernels,
+                             const entry_t *entries, int count) {
+  ey_c_unit_t unit = {{arena}};
+  ey_text_t *own = EY_NEW_ARRAY(arena, ey_text_t, count);
+  for (int i = 0; i < count; i++) own[i] = kernels[entries[i].ordinal];
+  ey_print_c_prelude(&unit.source, lanes, own, count);
+  for (int i = 0; i < count; i++) {
+    ey_print_c_function(&unit.source, ey_arena_format(arena, PLACEHOLDER, i), own[i]);
+    EY_PUSH(arena, unit.ordinals, entries[i].ordinal);
+  }
+  return unit;
+}
+
 // The kernels are put in the order of their hashes, and a hash also says whether a unit ends there.
-ey_c_units_t ey_make_c_units(ey_text_t prelude, const ey_text_t *kernels, int count) {
-  ey_arena_t *arena = prelude.arena;
+ey_c_units_t ey_make_c_units(ey_arena_t *arena, int lanes, const ey_text_t *kernels, int count) {
   entry_t *entries = EY_NEW_ARRAY(arena, entry_t, count);
   for (int i = 0; i < count; i++)
     entries[i] = (entry_t){ey_hash_bytes(0, kernels[i].data, kernels[i].length), i};
   qsort(entries, (size_t)count, sizeof *entries, by_hash);
   ey_c_units_t units = {0};
-  ey_c_unit_t unit = {{arena}};
-  for (int i = 0; i < count; i++) {
-    ey_text_t kernel = kernels[entries[i].ordinal];
-    if (!unit.ordinals.count) ey_text_append(&unit.source, prelude.data, prelude.length);
-    ey_text_printf(&unit.source, "\nint " PLACEHOLDER, unit.ordinals.count);
-    ey_text_append(&unit.source, kernel.data, kernel.length);
-    EY_PUSH(arena, unit.ordinals, entries[i].ordinal);
-    if (i + 1 < count && entries[i].hash % USUAL_UNIT_BYTES >= kernel.length &&
-        unit.source.length - prelude.length < MOST_UNIT_BYTES)
+  size_t bytes = 0;
+  for (int i = 0, first = 0; i < count; i++) {
+    size_t length = kernels[entries[i].ordinal].length;
+    bytes += length;
+    if (i + 1 < count && entries[i].hash % USUAL_UNIT_BYTES >= length && bytes < MOST_UNIT_BYTES)
       continue;
-    EY_PUSH(arena, units, unit);
-    unit = (ey_c_unit_t){{arena}};
+    EY_PUSH(arena, units, make_unit(arena, lanes, kernels, entries + first, i + 1 - first));
+    first = i + 1;
+    bytes = 0;
   }
   if (count) qsort(units.items, (size_t)units.count, sizeof *units.items, longest_first);
   return units;

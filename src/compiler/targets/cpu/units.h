@@ -15,6 +15,6 @@ typedef struct {
 typedef EY_LIST(ey_c_unit_t) ey_c_units_t;
 
 // The longest come first.
-ey_c_units_t ey_make_c_units(ey_text_t prelude, const ey_text_t *kernels, int count);
+ey_c_units_t ey_make_c_units(ey_arena_t *arena, int lanes, const ey_text_t *kernels, int count);
 // Gives the kernels in a unit's object file their real names, ey_kernel_ORDINAL.
 void ey_name_kernels(const ey_c_unit_t *unit, ey_text_t object);

@@ -1,5 +1,6 @@
 // Kernels arrive with their common values shared and their addresses hoisted, so these passes of
-// gcc take a third of its time to find nothing. This comes first, as it applies to what follows it.
+// gcc take a third of its time to find nothing. This comes last, since gcc reads it again for each
+// function that follows it.
 #if !defined(__clang__)
 // Before version 12, gcc forgets its command line at such a pragma.
 #pragma GCC optimize("wrapv", "fp-contract=off", "no-math-errno", "no-stack-protector")
@@ -15,5 +16,11 @@
 #pragma GCC optimize("no-isolate-erroneous-paths-dereference", "no-compare-elim", "no-shrink-wrap")
 #if defined(__x86_64__)  // whose processors reorder instructions themselves
 #pragma GCC optimize("no-schedule-insns2")
+// Marks a kernel whose time goes in sums of vector products. Their loops come with their pointers
+// stepped, so these passes, which take a quarter of the time that is left, gain them nothing.
+#define EY_ALREADY_OPTIMISED __attribute__((optimize("no-tree-loop-optimize", "no-tree-fre")))
 #endif
+#endif
+#if !defined(EY_ALREADY_OPTIMISED)
+#define EY_ALREADY_OPTIMISED
 #endif
