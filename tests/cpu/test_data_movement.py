@@ -6,6 +6,7 @@ import pytest
 from support.cpus import for_each_level
 from support.models import with_constants
 from support.onnx_checks import Given, check, floats, integers, one_node
+from support.reference import assert_close, run_onnxruntime
 
 
 def expect(eyrie, module, inputs, expected):
@@ -68,6 +69,42 @@ def test_a_border_may_be_of_any_width(eyrie, level, mode):
         x = floats(2, length)
         expected = np.pad(x, [(0, 0), (before, after)], mode)
         expect(eyrie, module, [x, np.int64([0, before, 0, after])], expected)
+
+
+@for_each_level
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int64])
+def test_a_padded_row_has_an_interior_and_two_edges(eyrie, level, mode, dtype):
+    def compiled(x, *dynamic):
+        pads = np.int64([0, 2, 3, 0, 1, 11])
+        return eyrie.compile(one_node("Pad", Given(x, *dynamic), pads, mode=mode)[0], level)
+
+    images = [integers(1, 99, 2, 3, n, dtype=dtype) for n in (1, 2, 7, 8, 12, 33, 200_003, 77)]
+    for module, calls in (compiled(images[0], 1, 2), images), (compiled(images[-1]), images[-1:]):
+        for x in calls:
+            expect(eyrie, module, [x], np.pad(x, [(0, 0), (2, 1), (3, 11)], mode))
+
+
+@for_each_level
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("operator", ["MaxPool", "Conv"])
+def test_a_window_slides_from_one_edge_of_a_row_to_the_other(eyrie, level, stride, operator):
+    window = {"kernel_shape": [5], "pads": [4, 3], "dilations": [2], "strides": [stride]}
+    weights = [floats(1, 3, 5)] * (operator == "Conv")
+    model, _ = one_node(operator, Given(floats(2, 3, 1), 2), *weights, **window)
+    module = eyrie.compile(model, level)
+    for length in 2, 5, 15, 16, 17, 41, 130, 50_001:
+        x = floats(2, 3, length)
+        assert_close(eyrie.run(module, [x])[0], run_onnxruntime(model, [x])[0], 1e-5)
+
+
+@for_each_level
+def test_the_last_vector_of_a_row_stores_only_its_own_lanes(eyrie, level):
+    model, _ = one_node("Add", Given(floats(1, 1), 0, 1), Given(floats(1, 1), 0))
+    module = eyrie.compile(model, level)
+    for columns in range(1, 18):
+        x, y = floats(3, columns), floats(3, 1)
+        expect(eyrie, module, [x, y], x + y)
 
 
 @for_each_level

@@ -27,6 +27,7 @@ typedef struct {
   ey_exprs_t reductions;
   ey_value_t **variables;
   ey_value_t **latest;  // where straight-line code has not yet written a variable back
+  bool was_written;     // to its variables
   bool has_prefetch;    // then the bodies end with that load
   bool may_drift;       // they are f32 sums, which are worth taking in blocks
   int step_cost;
@@ -39,6 +40,7 @@ static ey_value_t *accumulated(const fused_loops_t *fused, int position) {
 }
 
 static void write_back(fused_loops_t *fused) {
+  fused->was_written = true;
   for (int i = 0; i < fused->reductions.count; i++) {
     if (fused->latest[i])
       ey_k_assign(fused->lowering->kernel, fused->variables[i], fused->latest[i]);
@@ -58,14 +60,22 @@ static void emit_prefetch(fused_loops_t *fused, const ey_expr_t *bodies) {
   }
 }
 
+// The first step takes the place of the identity.
+static void combine(fused_loops_t *fused, int position, ey_value_t *term) {
+  ey_op_t op = fused->reductions.items[position]->op;
+  ey_value_t *so_far = accumulated(fused, position);
+  bool is_first = op != EY_OP_add && !fused->was_written && !fused->latest[position] &&
+                  term->is_vector == so_far->is_vector;
+  fused->latest[position] =
+      is_first ? term : ey_k_binary(fused->lowering->kernel, op, so_far, term);
+}
+
 static void accumulate(fused_loops_t *fused, const ey_expr_t *bodies) {
-  ey_lowering_t *lowering = fused->lowering;
   for (int i = 0; i < fused->reductions.count; i++) {
-    ey_op_t op = fused->reductions.items[i]->op;
-    ey_value_t *so_far = accumulated(fused, i);
-    fused->latest[i] =
-        op == EY_OP_add ? ey_lower_sum(lowering, so_far, bodies[i])
-                        : ey_k_binary(lowering->kernel, op, so_far, ey_lower(lowering, bodies[i]));
+    if (fused->reductions.items[i]->op == EY_OP_add)
+      fused->latest[i] = ey_lower_sum(fused->lowering, accumulated(fused, i), bodies[i]);
+    else
+      combine(fused, i, ey_lower(fused->lowering, bodies[i]));
   }
 }
 
@@ -146,6 +156,20 @@ static bool waits_on_accumulators(const fused_loops_t *fused) {
          fused->reductions.count <= FEW_ACCUMULATORS && fused->reductions.items[0]->dtype == EY_F32;
 }
 
+// Each unrolled row of a window finds its own extreme, which the windows that overlap it can share.
+static void emit_inner_levels(fused_loops_t *fused, const ey_expr_t *bodies, int level) {
+  ey_op_t op = fused->reductions.items[0]->op;
+  if (!fused->lowering->cpu || (op != EY_OP_max && op != EY_OP_min) || level == fused->axes.count ||
+      !copies_that_fit(fused, level - 1)) {
+    emit_level(fused, bodies, level);
+    return;
+  }
+  fused_loops_t row = *fused;
+  start_accumulators(&row);
+  emit_level(&row, bodies, level);
+  for (int i = 0; i < fused->reductions.count; i++) combine(fused, i, accumulated(&row, i));
+}
+
 // Emits `iterations` iterations of `copies` steps each, from `start` on.
 static void emit_iterations(fused_loops_t *fused, const ey_expr_t *bodies, int level,
                             ey_index_t start, ey_index_t iterations, int64_t copies) {
@@ -157,13 +181,14 @@ static void emit_iterations(fused_loops_t *fused, const ey_expr_t *bodies, int l
   fused_loops_t twin = *fused;
   bool has_twin = is_loop && copies > 1 && waits_on_accumulators(fused);
   if (has_twin) start_accumulators(&twin);
+  if (has_twin) write_back(&twin);
   ey_index_t iteration = ey_lower_loop(fused->lowering, iterations);
   start = ey_index_add(graph, start, ey_index_scale(graph, iteration, copies));
   for (int64_t copy = 0; copy < copies; copy++) {
     fused_loops_t *current = has_twin && copy % 2 ? &twin : fused;
     current->steps_emitted = EY_MAX(fused->steps_emitted, twin.steps_emitted);
-    emit_level(current, bodies_at(fused, bodies, level, ey_index_offset(graph, start, copy)),
-               level + 1);
+    emit_inner_levels(current, bodies_at(fused, bodies, level, ey_index_offset(graph, start, copy)),
+                      level + 1);
   }
   if (is_loop) write_back(fused);
   if (has_twin) write_back(&twin);
@@ -204,6 +229,7 @@ static void start_accumulators(fused_loops_t *fused) {
   ey_graph_t *graph = fused->lowering->graph;
   fused->variables = EY_NEW_ARRAY(graph->arena, ey_value_t *, fused->reductions.count);
   fused->latest = EY_NEW_ARRAY(graph->arena, ey_value_t *, fused->reductions.count);
+  fused->was_written = false;
   for (int i = 0; i < fused->reductions.count; i++) {
     ey_expr_t reduction = fused->reductions.items[i];
     fused->variables[i] = start_variable(

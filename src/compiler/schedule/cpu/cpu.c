@@ -1,6 +1,7 @@
 // Divides a kernel's work into workgroups, which the runtime hands to its threads.
 //
-// A plain node is tiled, and its tiles are divided into a grid (grid.h).
+// A plain node is tiled, and its tiles are divided into a grid (grid.h). Padding has a schedule of
+// its own (borders.h).
 //
 // A row group, such as a softmax or an attention, is divided by rows instead (stages.h).
 // Scans and sorts get a run of points each, and visit them one by one. A workgroup is sized by an
@@ -9,6 +10,7 @@
 
 #include "compiler/analysis/pieces.h"
 #include "compiler/kernel/pointwise.h"
+#include "compiler/schedule/cpu/borders.h"
 #include "compiler/schedule/cpu/checks.h"
 #include "compiler/schedule/cpu/grid.h"
 #include "compiler/schedule/cpu/points.h"
@@ -45,6 +47,9 @@ static ey_indices_t workgroups_of(ey_graph_t *graph, const ey_piece_t *piece,
 // Each piece takes its own run of the workgroups.
 static void distribute_pieces(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_pieces_t pieces) {
   ey_graph_t *graph = lowering->graph;
+  if (pieces.count == 1 && !pieces.items[0].stand_in &&
+      ey_distribute_borders(lowering, pieces.items[0].nest))
+    return;
   ey_grid_t *grids = EY_NEW_ARRAY(graph->arena, ey_grid_t, pieces.count);
   ey_index_t start = ey_int(graph, 0), total = start;
   for (int i = 0; i < pieces.count; i++) {

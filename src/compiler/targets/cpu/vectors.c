@@ -62,13 +62,27 @@ static const char *load_form(ey_printer_t *printer, const ey_value_t *load) {
                    contiguous_load(printer, load), gather);
 }
 
-// The n for which a vector mask is "the first n lanes", or 0.
-static int leading_lanes(const ey_value_t *mask, int lanes) {
+// The scalar n for which a vector mask is "the lanes up to number n", or NULL.
+static const ey_value_t *last_lane(const ey_value_t *mask) {
   if (!ey_k_is_op(mask, EY_OP_le) || mask->operands[0]->kind != EY_K_LANE ||
       mask->operands[1]->kind != EY_K_SPLAT)
-    return 0;
-  const ey_value_t *last = mask->operands[1]->operands[0];
-  return last->kind == EY_K_CONSTANT && last->bits < (uint64_t)lanes ? (int)last->bits + 1 : 0;
+    return NULL;
+  return mask->operands[1]->operands[0];
+}
+
+// The n for which a vector mask is "the first n lanes", or 0.
+static int leading_lanes(const ey_value_t *mask, int lanes) {
+  const ey_value_t *last = last_lane(mask);
+  return last && last->kind == EY_K_CONSTANT && last->bits < (uint64_t)lanes ? (int)last->bits + 1
+                                                                             : 0;
+}
+
+static const char *masked_store(ey_printer_t *printer, const ey_value_t *store) {
+  const ey_value_t *last = last_lane(store->operands[2]);
+  if (!last || last->dtype != EY_I32)
+    return ey_spell(printer, "ey_store_masked($A, $c, $e)", store);
+  return EY_FORMAT(printer, "ey_store_up_to(%s, %s)", ey_name(printer, last),
+                   ey_spell(printer, "$A, $c, $e", store));
 }
 
 static const char *store_form(ey_printer_t *printer, const ey_value_t *store) {
@@ -78,10 +92,7 @@ static const char *store_form(ey_printer_t *printer, const ey_value_t *store) {
   const char *address = ey_spell(printer, "$A", store),
              *value = ey_name(printer, store->operands[4]);
   int leading = mask && bits <= 32 ? leading_lanes(mask, printer->kernel->lanes) : 0;
-  if (mask && mask->is_vector && !leading)
-    return bits != 32 ? NULL
-                      : EY_FORMAT(printer, "ey_store_masked(%s, %s, %s)", address,
-                                  ey_name(printer, mask), value);
+  if (mask && mask->is_vector && !leading) return bits == 32 ? masked_store(printer, store) : NULL;
   const char *storage = ey_c_storage_type(store->dtype);
   const ey_value_t *source = store->operands[4];
   // Storing drops the high bits by itself.
@@ -167,6 +178,8 @@ static const char *select_form(ey_printer_t *printer, const ey_value_t *select) 
   if (is_wide(select->dtype))
     return EY_FORMAT(printer, "ey_select_v%s(%s, %s, %s)", ey_c_value_type(select->dtype),
                      ey_name(printer, mask), x, y);
+  if (then->kind == EY_K_LOAD && then->operands[2] == mask)  // which is zero in the other lanes
+    return ey_spell(printer, "($t)((vi32)$b | ((vi32)$c & ~$a))", select);
   if (select->dtype == EY_F32 && mask->kind == EY_K_OP && mask->op == EY_OP_lt) {
     if (mask->operands[0] == then && mask->operands[1] == other)
       return EY_FORMAT(printer, "ey_lesser(%s, %s)", x, y);

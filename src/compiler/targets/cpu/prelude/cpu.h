@@ -155,6 +155,27 @@ EY_INLINE vf32 ey_load_masked(const void *pointer, vi32 mask) {
   EY_FOR_LANES if ((mask)[lane])((any_word_t *)(pointer))[lane] = ((vu32)(x))[lane]
 #endif
 
+// Stores the lanes up to number `last`, which are those of the mask. AMD's processors take longer
+// over a masked store than over its pieces, and the branches go the same way for every row.
+#if defined(__AVX2__) && EY_LANES == 8
+#define ey_store_up_to(last, pointer, mask, x)                            \
+  ({                                                                      \
+    vf32 rest = (vf32)(x);                                                \
+    f32 *first = (f32 *)(pointer), *at = first;                           \
+    i32 count = last;                                                     \
+    __asm__(                                                              \
+        "cmp $7, %2\n\tjl 1f\n\tvmovups %0, (%1)\n\tjmp 4f\n"             \
+        "1:\tinc %2\n\tjle 4f\n\ttest $4, %2\n\tjz 2f\n\t"                \
+        "vmovups %x0, (%1)\n\tvextractf128 $1, %0, %x0\n\tadd $16, %1\n"  \
+        "2:\ttest $2, %2\n\tjz 3f\n\t"                                    \
+        "vmovlps %x0, (%1)\n\tvmovhlps %x0, %x0, %x0\n\tadd $8, %1\n"     \
+        "3:\ttest $1, %2\n\tjz 4f\n\tvmovss %x0, (%1)\n4:"                \
+        : "+&x"(rest), "+&r"(at), "+&r"(count), "+m"(EY_AT(f32, first))); \
+  })
+#else
+#define ey_store_up_to(last, pointer, mask, x) ey_store_masked(pointer, mask, x)
+#endif
+
 // Trying both orders lets a NaN or a zero's sign through from either side.
 EY_INLINE vf32 ey_min_vf32(vf32 x, vf32 y) {
 #if defined(EY_NEON)
@@ -372,10 +393,17 @@ EY_INLINE vu32 ey_spread_nibbles(const u8 *bytes) {
 #endif
 #define EY_SWAP(x, distance) EY_SHUFFLE(x, x, EY_PARTNER, distance, 0)
 // Strided loads. The second vector starts one element early, so as to end at the last one wanted.
+#if defined(__AVX2__) && EY_LANES == 8
+EY_INLINE vf32 ey_even_of_two(vf32 x, vf32 y) {
+  __asm__("vshufps $0xD8, %1, %0, %0\n\tvpermpd $0xD8, %0, %0" : "+x"(x) : "x"(y));
+  return x;
+}
+#else
 #define EY_EVEN_OF_TWO(x, y, i) 2 * i + (2 * i >= EY_LANES)
-#define EY_EVERY_OTHER(type, pointer)                                                     \
-  EY_SHUFFLE((v##type)EY_AT(type, pointer), (v##type)EY_AT(type, pointer + EY_LANES - 1), \
-             EY_EVEN_OF_TWO, 0, 0)
+#define ey_even_of_two(x, y) EY_SHUFFLE((vf32)(x), (vf32)(y), EY_EVEN_OF_TWO, 0, 0)
+#endif
+#define EY_EVERY_OTHER(type, pointer) \
+  (v##type) ey_even_of_two(EY_AT(f32, pointer), EY_AT(f32, pointer + EY_LANES - 1))
 #define EY_BACKWARDS(type, pointer) \
   EY_SWAP((v##type)EY_AT(type, pointer - (EY_LANES - 1)), (EY_LANES - 1))
 #define EY_EXCHANGE(x, y, run, is_odd) EY_SHUFFLE(x, y, EY_IN_TURN, run, is_odd)

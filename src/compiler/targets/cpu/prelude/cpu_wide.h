@@ -100,6 +100,7 @@ EY_INLINE vi32 ey_gather_far_if(const void *pointer, vi64 offsets, vi32 mask) {
 
 // Every other word from `pointer` on, where the mask is true.
 EY_INLINE vi32 ey_every_other_if(const void *pointer, vi32 mask) {
+  if (!ey_any(~mask)) return EY_EVERY_OTHER(i32, (const i32 *)pointer);
   vi32 is_even = (EY_COUNTING(vi32) & 1) == 0;
   vf32 low = ey_load_masked(pointer, (vi32)ey_half_mask(mask, 0) & is_even);
   vf32 high =
