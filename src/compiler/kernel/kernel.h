@@ -39,6 +39,7 @@ typedef enum {
   EY_K_JOIN,        // the reverse
   EY_K_ONE_PLUS_EXP,  // CPU: of a vector of f32, as in a sigmoid
   EY_K_SMALL_EXP,     // CPU: exp of a vector of f32, of which no lane that is used lies above 0
+  EY_K_POSITION,      // CPU: the scalar a, from the end if it is negative, clamped from 0 to b
   EY_K_WORD,          // GPU: word number `bits` of the several that a loaded
   EY_K_PAIR,          // GPU: the f32 values a and b, rounded to a pair of the type `bits`
   EY_K_PAIR_OP,       // GPU: sub or mul on pairs of the type `bits`

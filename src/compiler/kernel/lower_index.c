@@ -49,6 +49,31 @@ static bool needs_no_clamp(const ey_atom_t *atom) {
          mask->bits <= (uint64_t)atom->y->low;
 }
 
+// The x of a scalar position "x < 0 ? x + size : x" that is clamped to lie below size; or NULL.
+static ey_expr_t index_from_either_end(const ey_lowering_t *lowering, const ey_atom_t *atom) {
+  ey_graph_t *graph = lowering->graph;
+  if (!lowering->cpu || !ey_is_op(atom->value, EY_OP_select) || !ey_is_int(atom->x, 0) ||
+      atom->y->low < -1 || ey_index_uses(atom->index, lowering->lane) ||
+      atom->value->has_accumulator)
+    return NULL;
+  ey_expr_t x = atom->value->operands[2];
+  ey_expr_t from_end = ey_add(graph, x, ey_from_index(graph, ey_index_offset(graph, atom->y, 1)));
+  ey_expr_t is_negative = ey_lt(graph, x, ey_integer(graph, EY_I64, 0));
+  return atom->value == ey_select(graph, is_negative, from_end, x) ? x : NULL;
+}
+
+static ey_value_t *lower_position(ey_lowering_t *lowering, const ey_atom_t *atom, ey_value_t *low,
+                                  ey_value_t *high) {
+  ey_kernel_t *kernel = lowering->kernel;
+  if (needs_no_clamp(atom)) return ey_lower(lowering, atom->value);
+  ey_expr_t index = index_from_either_end(lowering, atom);
+  if (index)
+    return ey_k_emit(kernel, (ey_value_t){EY_K_POSITION, .dtype = EY_I64,
+                                          .operands = {ey_lower(lowering, index), high}});
+  return ey_k_binary(kernel, EY_OP_max,
+                     ey_k_binary(kernel, EY_OP_min, ey_lower(lowering, atom->value), high), low);
+}
+
 static ey_value_t *lower_atom(ey_lowering_t *lowering, const ey_atom_t *atom) {
   ey_kernel_t *kernel = lowering->kernel;
   if (is_given(kernel, atom)) return ey_k_size(kernel, atom->index);
@@ -61,10 +86,7 @@ static ey_value_t *lower_atom(ey_lowering_t *lowering, const ey_atom_t *atom) {
     case EY_ATOM_MOD:
       return ey_k_binary(kernel, EY_OP_sub, x,
                          ey_k_binary(kernel, EY_OP_mul, lower_quotient(lowering, atom), y));
-    case EY_ATOM_VALUE:
-      if (needs_no_clamp(atom)) return ey_lower(lowering, atom->value);
-      return ey_k_binary(kernel, EY_OP_max,
-                         ey_k_binary(kernel, EY_OP_min, ey_lower(lowering, atom->value), y), x);
+    case EY_ATOM_VALUE: return lower_position(lowering, atom, x, y);
     default: return ey_k_binary(kernel, atom->kind == EY_ATOM_MIN ? EY_OP_min : EY_OP_max, x, y);
   }
 }

@@ -203,6 +203,7 @@ static const ey_dialect_t dialect = {
             [EY_K_JOIN] = {"ey_join($a)"},
             [EY_K_ONE_PLUS_EXP] = {"ey_one_plus_exp($a)"},
             [EY_K_SMALL_EXP] = {"ey_small_exp($a)"},
+            [EY_K_POSITION] = {"ey_position($a, $b)"},
             [EY_K_BINDING] = {"call->bindings[$n]"},
             [EY_K_SCRATCH] = {"(void *)(scratch + $a)"},
             [EY_K_ADVANCE] = {.hook = advance},

@@ -32,7 +32,10 @@ static const char *load_form(ey_printer_t *printer, const ey_value_t *load) {
   const ey_value_t *mask = load->operands[2], *step = load->operands[3];
   int bits = ey_dtype_bits(load->dtype);
   if (!step && !mask && load->operands[1]->is_vector && bits > 4 && load->dtype != EY_BOOL)
-    return ey_spell(printer, "EY_GATHER_AT($t, $a, $b)", load);
+    return ey_spell(printer,
+                    is_wide(load->operands[1]->dtype) ? "EY_GATHER_AT($t, $a, $b)"
+                                                      : "EY_GATHER_NEAR($t, $a, $b)",
+                    load);
   if (!step && mask && mask->is_vector && load->operands[1]->is_vector && bits == 32)
     return ey_spell(printer,
                     is_wide(load->operands[1]->dtype) ? "($t)ey_gather_far_if($a, $b, $c)"

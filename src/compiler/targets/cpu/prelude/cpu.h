@@ -392,18 +392,23 @@ EY_INLINE vu32 ey_spread_nibbles(const u8 *bytes) {
 #define EY_SHUFFLE(a, b, f, x, y) __builtin_shuffle(a, b, (vi32)EY_EACH(f, x, y))
 #endif
 #define EY_SWAP(x, distance) EY_SHUFFLE(x, x, EY_PARTNER, distance, 0)
-// Strided loads. The second vector starts one element early, so as to end at the last one wanted.
+// Even lanes from x, and then even or odd ones from y.
 #if defined(__AVX2__) && EY_LANES == 8
-EY_INLINE vf32 ey_even_of_two(vf32 x, vf32 y) {
-  __asm__("vshufps $0xD8, %1, %0, %0\n\tvpermpd $0xD8, %0, %0" : "+x"(x) : "x"(y));
-  return x;
-}
+#define EY_ALTERNATE(x, y, is_odd)                                        \
+  ({                                                                      \
+    vf32 picked;                                                          \
+    __asm__("vshufps %3, %2, %1, %0\n\tvpermpd $0xD8, %0, %0"             \
+            : "=x"(picked)                                                \
+            : "x"((vf32)(x)), "x"((vf32)(y)), "i"(is_odd ? 0xD8 : 0x88)); \
+    picked;                                                               \
+  })
 #else
-#define EY_EVEN_OF_TWO(x, y, i) 2 * i + (2 * i >= EY_LANES)
-#define ey_even_of_two(x, y) EY_SHUFFLE((vf32)(x), (vf32)(y), EY_EVEN_OF_TWO, 0, 0)
+#define EY_EVEN_THEN(is_odd, y, i) 2 * i + (is_odd && 2 * i >= EY_LANES)
+#define EY_ALTERNATE(x, y, is_odd) EY_SHUFFLE((vf32)(x), (vf32)(y), EY_EVEN_THEN, is_odd, 0)
 #endif
+// Strided loads. The second vector starts one element early, so as to end at the last one wanted.
 #define EY_EVERY_OTHER(type, pointer) \
-  (v##type) ey_even_of_two(EY_AT(f32, pointer), EY_AT(f32, pointer + EY_LANES - 1))
+  (v##type) EY_ALTERNATE(EY_AT(f32, pointer), EY_AT(f32, pointer + EY_LANES - 1), 1)
 #define EY_BACKWARDS(type, pointer) \
   EY_SWAP((v##type)EY_AT(type, pointer - (EY_LANES - 1)), (EY_LANES - 1))
 #define EY_EXCHANGE(x, y, run, is_odd) EY_SHUFFLE(x, y, EY_IN_TURN, run, is_odd)

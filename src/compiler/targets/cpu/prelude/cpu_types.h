@@ -53,6 +53,18 @@ EY_VECTOR_TYPES(f32) EY_VECTOR_TYPES(f64)
 #define EY_GATHER(type, pointer, step) ((type)EY_EACH(EY_STRIDED, pointer, step))
 #define EY_INDEXED(pointer, offsets, i) (pointer)[(offsets)[i]]
 #define EY_GATHER_AT(type, pointer, offsets) ((type)EY_EACH(EY_INDEXED, pointer, offsets))
+#if defined(__AVX2__)
+// Two offsets of 32 bits leave their vector in one move.
+#define EY_PAIRED(pointer, pairs, i) (pointer)[i % 2 ? pairs[i / 2] >> 32 : (i32)pairs[i / 2]]
+#define EY_GATHER_NEAR(type, pointer, offsets)                                           \
+  ({                                                                                     \
+    i64 __attribute__((vector_size(EY_LANES * 4))) pairs = (__typeof__(pairs))(offsets); \
+    __asm__("" : "+v"(pairs));                                                           \
+    (type) EY_EACH(EY_PAIRED, pointer, pairs);                                           \
+  })
+#else
+#define EY_GATHER_NEAR EY_GATHER_AT
+#endif
 #define EY_FOR_LANES for (int lane = 0; lane < EY_LANES; lane++)
 #define EY_SELECT(type, mask, x, y) ((type)(((vi32)(x) & (mask)) | ((vi32)(y) & ~(mask))))
 #define EY_AT(type, pointer) (*(unaligned_##type *)(pointer))
@@ -77,6 +89,14 @@ EY_INLINE void *ey_or_zeros(const void *pointer, i32 is_valid) {
   // If gcc saw that the rows share a base, it would add that again at every step.
   __asm__("" : "+r"(chosen));
   return chosen;
+}
+
+// Indices seldom count from the end, and a branch past that work halves the time of a gather.
+EY_INLINE i64 ey_position(i64 index, i64 last) {
+  if (__builtin_expect((u64)index < (u64)last + 1, 1)) return index;
+  __asm__ volatile("");  // or the branch would become conditional moves
+  index += index < 0 ? last + 1 : 0;
+  return index < 0 || last < 0 ? 0 : index < last ? index : last;
 }
 
 EY_INLINE void ey_copy_bytes(u8 *target, const u8 *source, i64 count) {

@@ -20,11 +20,10 @@ typedef f64 half_vf64 __attribute__((vector_size(EY_LANES * 4)));
   EY_HALVES(type) result;                                                                         \
   EY_BOTH_HALVES result.halves[i] = (half_v##type)EY_HALF_EACH(EY_STRIDED, pointer + i * (EY_LANES / 2) * (step), step); \
   result.whole; })
-#define EY_EVEN(x, y, i) 2 * i
 #define EY_TWICE(half, y, i) (half * EY_LANES + i) / 2
 
 // The low words of two halves; and a mask for one half.
-#define ey_join_words(x, y) EY_SHUFFLE((vi32)(x), (vi32)(y), EY_EVEN, 0, 0)
+#define ey_join_words(x, y) ((vi32)EY_ALTERNATE(x, y, 0))
 #define ey_half_mask(mask, half) \
   ((half_vi64)(half ? EY_SHUFFLE(mask, mask, EY_TWICE, 1, 0) : EY_SHUFFLE(mask, mask, EY_TWICE, 0, 0)))
 
@@ -88,7 +87,7 @@ EY_WIDE_DIVISION(i64) EY_WIDE_DIVISION(u64)
 EY_INLINE vi32 ey_gather_if(const void *pointer, vi32 offsets, vi32 mask) {
   if (!ey_any(mask)) return mask;
   offsets &= mask;
-  return (vi32)EY_GATHER_AT(vf32, (const any_float_t *)pointer, offsets) & mask;
+  return (vi32)EY_GATHER_NEAR(vf32, (const any_float_t *)pointer, offsets) & mask;
 }
 
 EY_INLINE vi32 ey_gather_far_if(const void *pointer, vi64 offsets, vi32 mask) {
