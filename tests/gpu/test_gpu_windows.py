@@ -28,6 +28,13 @@ CASES = {
     "odd channels": ((41, 43), 27, "Conv<group = 27, pads = [0, 2, 1, 0]>(wide, w)", (1, 3, 3)),
     "groups of 4": ((47, 47), 64, "Conv<group = 16, pads = [1, 1, 1, 1]>(wide, w)", (4, 3, 3)),
     "one dimension": ((2003,), 64, "Conv<group = 64, pads = [3, 0]>(wide, w)", (1, 4)),
+    "dilated": (
+        (45, 47),
+        96,
+        "Conv<group = 96, dilations = [2, 2], pads = [4, 4, 4, 4]>(wide, w)",
+        (1, 5, 5),
+    ),
+    "dilated far": ((3001,), 64, "Conv<group = 64, dilations = [48]>(wide, w)", (1, 3)),
     "pooling": ((53, 53), 64, "MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(wide)", (1,)),
 }
 

@@ -1,7 +1,8 @@
 // Moves a constant factor from a matmul's operand to its result, to spare the operand's own kernel:
 //
-//   q = qkv[0] * c;  k = qkv[1] * c;  scores = sum(q k)     ->     scores = sum(qkv[0] qkv[1]) *
-//   c^2
+//   q = qkv[0] * c
+//   k = qkv[1] * c          ->      scores = sum(qkv[0] qkv[1]) * c^2
+//   scores = sum(q k)
 //
 // Exporters write attention so. This is done only where the operand would be rounded to 16 bits and
 // its source already is, so it just leaves out a rounding.

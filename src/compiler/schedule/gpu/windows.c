@@ -10,6 +10,7 @@
 //       for each tap in the row, each position and each channel: total += term
 //     store the results
 //
+// If the window is dilated, a thread's positions lie as far apart as its taps do.
 // A constant filter is repacked with its channels last, so that its loads are wide too.
 #include "compiler/ops/sizes.h"
 #include "compiler/schedule/gpu/accesses.h"
@@ -28,6 +29,7 @@ typedef struct {
   ey_threads_t *threads;
   ey_indices_t axes;  // of the result; the last is the channels
   int sliding;        // which of them the window slides along
+  int64_t spacing;    // of a thread's positions along that
   ey_expr_t store, reduction, term;
   ey_indices_t looped, unrolled;  // the reduction's axes
   int channels, positions;        // that a thread takes
@@ -35,17 +37,29 @@ typedef struct {
 
 // ---- Planning ----
 
-// Which of the result's axes, the channels apart, moves the data by fewer taps than `tap` has, so
-// that neighbouring windows overlap; else -1.
-static int find_sliding_axis(const window_t *window, ey_expr_t data, ey_index_t tap) {
+// `whole` over `part`, if that is a positive constant; else 0.
+static int64_t ratio_of(ey_graph_t *graph, ey_index_t whole, ey_index_t part) {
+  if (!whole || !part || part->low < 0 || !part->high) return 0;
+  ey_index_t ratio = ey_index_div(graph, whole, part);
+  return ey_is_static(ratio) && ey_index_mul(graph, ratio, part) == whole
+             ? EY_MAX(ratio->constant, 0)
+             : 0;
+}
+
+// Finds an axis of the result, other than the channels, along which windows overlap. It moves the
+// data by fewer taps than `tap` has, or by a whole part of one tap.
+static void find_sliding_axis(window_t *window, ey_expr_t data, ey_index_t tap) {
   ey_graph_t *graph = window->threads->graph;
   ey_index_t step = ey_index_stride(graph, data->indices[0], tap);
-  for (int i = window->axes.count - 2; i >= 0 && step && !ey_is_int(step, 0); i--) {
+  for (int i = window->axes.count - 2; i >= 0 && window->sliding < 0; i--) {
     ey_index_t stride = ey_index_stride(graph, data->indices[0], window->axes.at[i]);
-    for (int taps = 1; taps < ey_extent(tap)->constant; taps++)
-      if (stride == ey_index_scale(graph, step, taps)) return i;
+    int64_t taps = ratio_of(graph, stride, step), dilation = ratio_of(graph, step, stride);
+    bool overlaps = taps ? taps < ey_extent(tap)->constant
+                         : dilation && dilation < ey_extent(window->axes.at[i])->high;
+    if (!overlaps) continue;
+    window->sliding = i;
+    window->spacing = taps ? 1 : dilation;
   }
-  return -1;
 }
 
 // Unrolls the reduction's axes from the last up to one along which the window slides.
@@ -60,7 +74,7 @@ static bool find_window(window_t *window, ey_expr_t data) {
       break;
     terms *= extent->constant;
     window->unrolled = ey_indices_insert(graph, window->unrolled, 0, axis);
-    if (window->sliding < 0) window->sliding = find_sliding_axis(window, data, axis);
+    if (window->sliding < 0) find_sliding_axis(window, data, axis);
   }
   return window->sliding >= 0;
 }
@@ -70,7 +84,8 @@ static int choose_positions(const window_t *window) {
   const ey_gpu_t *gpu = window->threads->gpu;
   double runs = ey_estimate_product(ey_extents(window->axes)) / window->channels;
   double most = runs / gpu->compute_units / gpu->tuning.busy_threads * 2;
-  int64_t length = ey_estimate(ey_extent(window->axes.at[window->sliding]));
+  int64_t length =
+ ey_ceil_div(ey_estimate(ey_extent(window->axes.at[window->sliding])), window->spacing);
   int best = 1;
   for (int count = 2; count <= MAX_POSITIONS && count <= most; count++)
     if (ey_ceil_div(length, count) * (count + 1) < ey_ceil_div(length, best) * (best + 1))
@@ -141,8 +156,11 @@ static ey_expr_t keep_in_bounds(ey_rewriter_t *rewriter, ey_expr_t expr) {
 static ey_indices_t point_at(const window_t *window, ey_indices_t first, int number) {
   ey_graph_t *graph = window->threads->graph;
   ey_index_t *position = &first.at[window->sliding], *channel = &first.at[first.count - 1];
+  ey_index_t spacing = ey_int(graph, window->spacing);
+  ey_index_t in_phase = ey_index_step(graph, ey_index_div(graph, *position, spacing),
+                                      window->positions, ey_int(graph, number / window->channels));
   *position =
-      ey_index_step(graph, *position, window->positions, ey_int(graph, number / window->channels));
+      ey_index_step(graph, in_phase, window->spacing, ey_index_mod(graph, *position, spacing));
   *channel =
       ey_index_step(graph, *channel, window->channels, ey_int(graph, number % window->channels));
   return first;
@@ -158,7 +176,7 @@ static void add_row(const window_t *window, ey_indices_t first, ey_index_t row,
   ey_rewriter_t bounds = ey_rewriter(graph, NULL);
   bounds.after = keep_in_bounds;
   bool may_pass_edge =
-      !ey_is_multiple(graph, ey_extent(window->axes.at[window->sliding]), window->positions);
+      !ey_is_multiple(graph, ey_extent(window->axes.at[window->sliding]), window->positions * window->spacing);
   int points = window->positions * window->channels;
   ey_exprs_t terms = {0};
   for (int64_t tap = 0; tap < ey_product(graph, taps)->constant; tap++) {
@@ -212,7 +230,7 @@ bool ey_schedule_window(ey_threads_t *threads, const ey_nest_t *nest) {
   window.term = ey_rewrite(&packer, window.term);
 
   ey_indices_t counts = ey_extents(window.axes);
-  counts.at[window.sliding] = ey_count_runs(graph, counts.at[window.sliding], window.positions);
+  counts.at[window.sliding] = ey_index_scale(graph, ey_count_runs(graph, counts.at[window.sliding], window.positions * window.spacing), window.spacing);
   counts.at[counts.count - 1] = ey_count_runs(graph, counts.at[counts.count - 1], window.channels);
   ey_index_t runs = ey_product(graph, counts);
   ey_set_thread_count(threads, WORKGROUP);
