@@ -103,6 +103,9 @@ ey_index_t ey_index_div(ey_graph_t *graph, ey_index_t x, ey_index_t y);
 ey_index_t ey_index_mod(ey_graph_t *graph, ey_index_t x, ey_index_t y);
 ey_index_t ey_index_ceil_div(ey_graph_t *graph, ey_index_t x, ey_index_t y);
 ey_index_t ey_index_round_up(ey_graph_t *graph, ey_index_t x, int64_t multiple);
+static inline bool ey_is_multiple(ey_graph_t *graph, ey_index_t x, int64_t factor) {
+  return ey_is_int(ey_index_mod(graph, x, ey_int(graph, factor)), 0);
+}
 ey_index_t ey_index_min(ey_graph_t *graph, ey_index_t x, ey_index_t y);
 ey_index_t ey_index_max(ey_graph_t *graph, ey_index_t x, ey_index_t y);
 // One term of a polynomial, as an index.

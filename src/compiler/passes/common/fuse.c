@@ -48,7 +48,7 @@ typedef struct {
 
 typedef struct {
   ey_graph_t *graph;
-  ey_map_t pinned, masks, plans, uses, replacements, dequantisations;
+  ey_map_t pinned, masks, plans, uses, replacements, dequantisations, tables;
 } fusion_t;
 
 static plan_t *plan_of(fusion_t *fusion, const ey_node_t *node) {
@@ -238,14 +238,24 @@ static bool dequantises_weights(fusion_t *fusion, ey_node_t *node, const plan_t 
   return ey_map_get(&fusion->dequantisations, node);
 }
 
-// A costly constant that is read whole, such as the gathered bias of a window's attention.
-static bool is_worth_tabulating(ey_graph_t *graph, const ey_node_t *node, const plan_t *plan) {
-  ey_expr_t body = ey_body(node);
-  bool is_costly = ey_expr_cost(graph, body) >= ey_ops[EY_OP_exp].cost ||
-                   (body->kind == EY_EXPR_LOAD && reads_position_from_data(body));
-  if (!is_costly || is_operand_of_matmul(plan) ||
+// A constant of moderate size that is costly to work out, or is made from one that is as large.
+static bool is_table(fusion_t *fusion, const ey_node_t *node) {
+  ey_graph_t *graph = fusion->graph;
+  if (node->kind != EY_NODE_COMPUTE || !node->is_constant ||
       ey_byte_size(graph, node)->constant > MOST_TABLE_BYTES)
     return false;
+  for (int i = 0; i < node->inputs.count; i++) {
+    const ey_node_t *table = ey_map_get(&fusion->tables, node->inputs.items[i]);
+    if (table && ey_estimate_product(table->shape) >= ey_estimate_product(node->shape)) return true;
+  }
+  ey_expr_t body = ey_body(node);
+  return !body->has_loop && (ey_expr_cost(graph, body) >= ey_ops[EY_OP_exp].cost ||
+                             (body->kind == EY_EXPR_LOAD && reads_position_from_data(body)));
+}
+
+// A table that is read whole, such as the gathered bias of a window's attention.
+static bool is_worth_tabulating(const fusion_t *fusion, const ey_node_t *node, const plan_t *plan) {
+  if (!ey_map_get(&fusion->tables, node) || is_operand_of_matmul(plan)) return false;
   for (int i = 0; i < plan->uses.count; i++)
     if (plan->uses.items[i]->count >= ey_estimate_product(node->shape)) return true;
   return false;
@@ -262,7 +272,7 @@ static bool should_inline(fusion_t *fusion, ey_node_t *node, const plan_t *plan)
   }
   if (!body->has_loop && !node->inputs.count && ey_expr_cost(graph, body) <= 4) return true;
   if (node->is_constant && is_used_at_run_time)
-    return !body->has_loop && would_expand(graph, node) && !is_worth_tabulating(graph, node, plan);
+    return !body->has_loop && would_expand(graph, node) && !is_worth_tabulating(fusion, node, plan);
   if (ey_map_get(&fusion->pinned, node)) return false;
   if (dequantises_weights(fusion, node, plan)) return true;
   if (ey_map_get(&fusion->masks, node) && !is_operand_of_matmul(plan)) return true;
@@ -338,7 +348,11 @@ void ey_pass_fuse(ey_pass_context_t *context) {
                      {arena},
                      {arena},
                      {arena},
+                     {arena},
                      {arena}};
+  for (int i = 0; i < order.nodes.count; i++)
+    if (is_table(&fusion, order.nodes.items[i]))
+      ey_map_put(&fusion.tables, order.nodes.items[i], order.nodes.items[i]);
   for (int i = order.nodes.count - 1; i >= 0; i--) decide(&fusion, order.nodes.items[i]);
 
   ey_rewriter_t loads = ey_rewriter(graph, &fusion);

@@ -15,6 +15,7 @@
 #define LEAST_SHALLOW_COLUMNS 16
 #define MOST_IDLE_PRODUCTS 24
 #define LEAST_SHUFFLED_CHANNELS 8
+#define CHUNK_ELEMENTS 8
 
 enum { BATCH_RANK, ROW_RANK, COLUMN_RANK };
 
@@ -30,6 +31,7 @@ typedef struct {
   ey_map_t shuffles;     // by the node that each reads
   const ey_cpu_t *cpu;   // or NULL
   ey_map_t projections;  // on a GPU: by the node that each multiplies by weights
+  ey_map_t biases;       // of run-time matmuls: the ranks that each wants for its axes
 } chooser_t;
 
 static ey_indices_t permuted(ey_indices_t indices, const int *source) {
@@ -139,13 +141,21 @@ typedef struct {
   ey_indices_t axes, position;
 } ordering_t;
 
+static ordering_t by_ranks(ordering_t ordering, const int *ranks) {
+  int source[EY_MAX_AXES];
+  for (int i = 0; i < ordering.axes.count; i++) source[i] = i;
+  sort_axes(source, ey_extents(ordering.axes), ranks);
+  return (ordering_t){ordering.body, permuted(ordering.axes, source),
+                      permuted(ordering.position, source)};
+}
+
 // Puts the axes in their best order, and gives whether that has moved any.
 static bool reorder(chooser_t *chooser, const ey_node_t *node, ordering_t *ordering) {
   ey_graph_t *graph = chooser->graph;
   ey_expr_t body = ordering->body;
   ey_indices_t axes = ordering->axes;
   ey_contraction_t contraction;
-  int ranks[EY_MAX_AXES], source[EY_MAX_AXES];
+  int ranks[EY_MAX_AXES];
   if (ey_find_matmul(graph, body, &contraction)) {
     rank_for_contraction(chooser, &contraction, axes, ranks);
     const ey_node_t *shuffle = ey_map_get(&chooser->shuffles, node);
@@ -155,9 +165,7 @@ static bool reorder(chooser_t *chooser, const ey_node_t *node, ordering_t *order
              !rank_like_largest_load(graph, body, axes, ranks)) {
     return false;
   }
-  for (int i = 0; i < axes.count; i++) source[i] = i;
-  sort_axes(source, ey_extents(axes), ranks);
-  *ordering = (ordering_t){body, permuted(axes, source), permuted(ordering->position, source)};
+  *ordering = by_ranks(*ordering, ranks);
   return !ey_same_indices(axes, ordering->axes);
 }
 
@@ -249,37 +257,56 @@ static bool stays_channels_first(const chooser_t *chooser, const ey_node_t *node
   return load && load->index_count && ey_index_uses(load->indices[load->index_count - 1], last);
 }
 
-// Joins an attention's heads as it stores them, so that the next matmul's LHS is a plain matrix.
+// Makes the next matmul's LHS a plain matrix. So an attention joins its heads as it stores them.
 static void put_depth_last(chooser_t *chooser, const ey_node_t *node, ordering_t *ordering) {
   ey_graph_t *graph = chooser->graph;
   const ey_contraction_t *projection = ey_map_get(&chooser->projections, node);
   if (!projection) return;
   ey_expr_t load = ey_without_float_casts(projection->lhs);
-  int ranks[EY_MAX_AXES] = {0}, source[EY_MAX_AXES];
+  int ranks[EY_MAX_AXES] = {0};
   for (int i = 0; i < ordering->axes.count; i++) {
     ey_expr_t position = ey_substitute(graph, ey_from_index(graph, ordering->position.at[i]),
                                        ey_axes(graph, node->shape), ey_expr_indices(load));
     for (int j = 0; j < projection->sum->index_count; j++)
       ranks[i] |= ey_expr_uses(position, projection->sum->indices[j]);
-    source[i] = i;
   }
-  sort_axes(source, ey_extents(ordering->axes), ranks);
-  ordering->axes = permuted(ordering->axes, source);
-  ordering->position = permuted(ordering->position, source);
+  *ordering = by_ranks(*ordering, ranks);
+}
+
+// A matmul can read a transposed LHS, but only in whole chunks.
+static bool has_ragged_rows(const chooser_t *chooser, const ey_node_t *node,
+                            const ordering_t *ordering) {
+  const ey_indices_t *axes = &ordering->axes;
+  return axes->count && !ordering->body->has_loop && !ey_map_get(&chooser->pinned, node) &&
+         !ey_is_multiple(chooser->graph, ey_extent(axes->at[axes->count - 1]), CHUNK_ELEMENTS);
+}
+
+static bool is_run_time_matmul(ey_graph_t *graph, ey_expr_t body) {
+  ey_contraction_t found;
+  return ey_find_matmul(graph, body, &found) && !found.rhs->is_constant;
+}
+
+static bool is_part_of_attention(const chooser_t *chooser, const ey_node_t *node, ey_expr_t body) {
+  return ey_map_get(&chooser->scores, node) || ey_reads_scores(&chooser->scores, node) ||
+         (ey_map_get(&chooser->projections, node) && is_run_time_matmul(chooser->graph, body));
 }
 
 static ordering_t choose(chooser_t *chooser, const ey_node_t *node, ey_expr_t body) {
   ey_indices_t axes = ey_axes(chooser->graph, node->shape);
   ordering_t whole = {body, axes, axes}, split = whole;
-  if (ey_map_get(&chooser->scores, node) || ey_reads_scores(&chooser->scores, node)) {
+  if (is_part_of_attention(chooser, node, body)) {
     ordering_t plain = with_plain_axes(chooser, whole);
     reorder(chooser, node, &plain);
     put_depth_last(chooser, node, &plain);
     return plain;
   }
+  const int *ranks = ey_map_get(&chooser->biases, node);
+  if (ranks) return by_ranks(whole, ranks);
   if (node->is_constant || stays_channels_first(chooser, node, body)) return whole;
   bool needs_digits = hides_columns(chooser->graph, &whole);
-  if (reorder(chooser, node, &whole) && !needs_digits) return whole;
+  reorder(chooser, node, &whole);
+  if (has_ragged_rows(chooser, node, &whole)) put_depth_last(chooser, node, &whole);
+  if (!ey_same_indices(whole.axes, axes) && !needs_digits) return whole;
   split = with_digits(chooser->graph, split, (ey_indices_t){0});
   // So few columns, such as the phases of a depthwise upsampling, would leave most lanes idle.
   double columns = count_columns(chooser->graph, &split);
@@ -327,6 +354,41 @@ static void find_projections(chooser_t *chooser, ey_nodes_t nodes) {
   }
 }
 
+static bool is_lookup(const ey_node_t *node) {
+  return node->kind == EY_NODE_COMPUTE && ey_body(node)->kind == EY_EXPR_LOAD;
+}
+
+static bool is_in_epilogue(ey_expr_t load, ey_indices_t axes) {
+  for (int i = 0; i < load->axes.count; i++)
+    if (ey_find(&axes, load->axes.items[i]) < 0) return false;
+  return true;
+}
+
+// The ranks that order a loaded node like `axes`.
+static int *rank_like_reader(ey_graph_t *graph, ey_expr_t load, ey_indices_t axes) {
+  int *ranks = EY_NEW_ARRAY(graph->arena, int, load->index_count);
+  for (int i = 0; i < load->index_count; i++)
+    for (int j = 0; j < axes.count; j++)
+      if (ey_index_uses(load->indices[i], axes.at[j])) ranks[i] = j;
+  return ranks;
+}
+
+// A lookup gives the biases of relative positions with the heads last. Scores read them along keys.
+static void find_biases(chooser_t *chooser, ey_nodes_t nodes) {
+  ey_graph_t *graph = chooser->graph;
+  for (int i = 0; i < nodes.count; i++) {
+    const ey_node_t *node = nodes.items[i];
+    if (node->kind != EY_NODE_COMPUTE || !is_run_time_matmul(graph, ey_body(node))) continue;
+    ey_indices_t axes = ey_axes(graph, node->shape);
+    ey_exprs_t loads = ey_parts_of_kind(graph, ey_body(node), EY_EXPR_LOAD);
+    for (int j = 0; j < loads.count; j++) {
+      ey_expr_t load = loads.items[j];
+      if (is_lookup(load->node) && is_in_epilogue(load, axes))
+        ey_map_put(&chooser->biases, load->node, rank_like_reader(graph, load, axes));
+    }
+  }
+}
+
 static ey_index_t stride_of(ey_graph_t *graph, ey_expr_t load, ey_index_t axis) {
   return ey_index_stride(graph, ey_flatten(graph, load)->indices[0], axis);
 }
@@ -361,7 +423,9 @@ void ey_pass_layout(ey_pass_context_t *context) {
                        {graph->arena},
                        {graph->arena},
                        context->cpu,
+                       {graph->arena},
                        {graph->arena}};
+  find_biases(&chooser, order.nodes);
   if (context->gpu) find_projections(&chooser, order.nodes);
   if (context->cpu) find_shuffles(&chooser, order.nodes);
   ey_rewriter_t loads = ey_rewriter(graph, &chooser);

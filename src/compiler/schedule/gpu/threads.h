@@ -80,9 +80,6 @@ static inline ey_index_t ey_index_step(ey_graph_t *graph, ey_index_t x, int64_t 
 static inline ey_index_t ey_count_runs(ey_graph_t *graph, ey_index_t total, int64_t run) {
   return ey_index_ceil_div(graph, total, ey_int(graph, run));
 }
-static inline bool ey_is_multiple(ey_graph_t *graph, ey_index_t x, int64_t factor) {
-  return ey_is_int(ey_index_mod(graph, x, ey_int(graph, factor)), 0);
-}
 // The least power of two that reaches `wanted`, or `most` if that is less.
 static inline int ey_power_of_two(double wanted, int most) {
   int power = 1;

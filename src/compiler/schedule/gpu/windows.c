@@ -85,7 +85,7 @@ static int choose_positions(const window_t *window) {
   double runs = ey_estimate_product(ey_extents(window->axes)) / window->channels;
   double most = runs / gpu->compute_units / gpu->tuning.busy_threads * 2;
   int64_t length =
- ey_ceil_div(ey_estimate(ey_extent(window->axes.at[window->sliding])), window->spacing);
+      ey_ceil_div(ey_estimate(ey_extent(window->axes.at[window->sliding])), window->spacing);
   int best = 1;
   for (int count = 2; count <= MAX_POSITIONS && count <= most; count++)
     if (ey_ceil_div(length, count) * (count + 1) < ey_ceil_div(length, best) * (best + 1))
@@ -175,8 +175,8 @@ static void add_row(const window_t *window, ey_indices_t first, ey_index_t row,
                                    ey_unravel(graph, row, ey_extents(window->looped)));
   ey_rewriter_t bounds = ey_rewriter(graph, NULL);
   bounds.after = keep_in_bounds;
-  bool may_pass_edge =
-      !ey_is_multiple(graph, ey_extent(window->axes.at[window->sliding]), window->positions * window->spacing);
+  bool may_pass_edge = !ey_is_multiple(graph, ey_extent(window->axes.at[window->sliding]),
+                                       window->positions * window->spacing);
   int points = window->positions * window->channels;
   ey_exprs_t terms = {0};
   for (int64_t tap = 0; tap < ey_product(graph, taps)->constant; tap++) {
@@ -230,7 +230,9 @@ bool ey_schedule_window(ey_threads_t *threads, const ey_nest_t *nest) {
   window.term = ey_rewrite(&packer, window.term);
 
   ey_indices_t counts = ey_extents(window.axes);
-  counts.at[window.sliding] = ey_index_scale(graph, ey_count_runs(graph, counts.at[window.sliding], window.positions * window.spacing), window.spacing);
+  counts.at[window.sliding] = ey_index_scale(
+      graph, ey_count_runs(graph, counts.at[window.sliding], window.positions * window.spacing),
+      window.spacing);
   counts.at[counts.count - 1] = ey_count_runs(graph, counts.at[counts.count - 1], window.channels);
   ey_index_t runs = ey_product(graph, counts);
   ey_set_thread_count(threads, WORKGROUP);
