@@ -89,10 +89,12 @@ def test_transposed_operands_and_an_unknown_k(on_hopper):
         np.testing.assert_array_equal(call(a, b), product(a.T, b))
 
 
-@pytest.mark.parametrize(("groups", "instruction"), [(1, "m64n64"), (4, "m64n16")])
-def test_producers_gather_a_convolutions_windows(on_hopper, groups, instruction):
+@pytest.mark.parametrize(
+    ("groups", "instruction", "batch"), [(1, "m64n64", 21), (4, "m64n16", 21), (4, "m64n16", "n")]
+)
+def test_producers_gather_a_convolutions_windows(on_hopper, groups, instruction, batch):
     model = with_constants(
-        f"""g (float[21, 2, 61, 59] x) => (float[21, 64, 60, 61] y) {{
+        f"""g (float[{batch}, 2, 61, 59] x) => (float[{batch}, 64, 60, 61] y) {{
             wide = Conv(x, first)  y = Conv<group = {groups}, pads = [1, 2, 0, 2]>(wide, w) }}""",
         first=integers(-1, 2, 64, 2, 1, 1, dtype=np.float32),
         w=integers(-1, 2, 64, 64 // groups, 3, 3, dtype=np.float32),

@@ -51,6 +51,24 @@ def test_a_sum_of_any_length_is_accurate_and_repeats_exactly(on_gpu):
     assert call(x) == total
 
 
+def test_a_pool_of_any_batch_takes_each_term_once(on_gpu):
+    call, dispatches = on_gpu(model_of("ReduceSum(x, axes)", np.float32, ("n", 300, 256), (1,)))
+    assert dispatches == 2  # of which a call runs one
+    for batch in (0, 1, 32, 33):
+        x = integers(-20, 21, batch, 300, 256, dtype=np.float32)
+        np.testing.assert_array_equal(call(x), x.sum(1, keepdims=True))
+
+
+def test_a_long_sum_of_a_transposed_tensor_takes_each_term_once(on_gpu):
+    model = onnx_text("""g (float[2,70,50,24] x) => (float[2,1] y)
+        <int64[2] shape = {2, -1}, int64[1] axes = {1}>
+        { t = Transpose<perm = [0, 3, 1, 2]>(x)  r = Reshape(t, shape)  y = ReduceSum(r, axes) }""")
+    x = integers(-20, 21, 2, 70, 50, 24, dtype=np.float32)
+    call, dispatches = on_gpu(model)
+    assert dispatches == 2
+    np.testing.assert_array_equal(call(x)[:, 0], x.sum((1, 2, 3)))
+
+
 def test_padding_never_wins_an_extreme(on_gpu):
     x = -1 - np.abs(normal((100_003,)))
     x[[70_000, 99_999]] = -0.5

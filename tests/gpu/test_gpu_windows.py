@@ -55,3 +55,18 @@ def test_any_size_of_image_keeps_nan_within_its_windows(on_gpu):
         x = integers(-9, 10, 2, 2, *sizes, dtype=np.float32)
         x[1, 0, -1, 0] = np.nan
         np.testing.assert_array_equal(call(x), run_onnxruntime(model, [x])[0])
+
+
+@pytest.mark.sampled(0, "vulkan")
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+def test_a_convolution_has_kernels_for_small_and_large_batches(on_gpu, precision):
+    model = with_constants(
+        """g (float[n,2,7,7] x) => (float[n,256,7,7] y) {
+            wide = Conv(x, first)  y = Conv<pads = [1, 1, 1, 1]>(wide, w) }""",
+        first=integers(-1, 2, 16, 2, 1, 1, dtype=np.float32),
+        w=integers(-1, 2, 256, 16, 3, 3, dtype=np.float32),
+    )
+    call, _ = on_gpu(model, f"--precision={precision}")
+    for batch in (1, 3, 20, 150):
+        x = integers(-2, 3, batch, 2, 7, 7, dtype=np.float32)
+        np.testing.assert_array_equal(call(x), run_onnxruntime(model, [x])[0])

@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from support.models import onnx_text
 from support.targets import device_of, require_target
 
 MODES = ["to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away"]
@@ -53,6 +54,23 @@ def samples(name, count, seed):
     return np.ldexp(signs * random.uniform(1, 1.75, 2 * count), exponents).astype(TYPES[name])
 
 
+def flushes_subnormals(eyrie, target):
+    """Vulkan lets a device take subnormal f32 values as zero, and NVIDIA's do."""
+    if target != "vulkan":
+        return False
+    require_target(target)
+    model = onnx_text("g (float[1] x) => (float[1] y) { y = Add(x, x) }")
+    module = eyrie.compile(model, "--target=vulkan")
+    return not eyrie.run(module, [np.float32([2**-140])], "--device=vulkan")[0][0]
+
+
+def comparable(flushes, *arrays):
+    """The positions at which the device flushes none of the arrays."""
+    least = np.finfo(np.float32).smallest_normal if flushes else 0
+    sizes = np.abs(np.float64(arrays))
+    return ~((sizes > 0) & (sizes < least)).any(axis=0)
+
+
 def in_each_mode(eyrie, target, body, inputs):
     """Runs `body`, which gives %y from the arguments %x0, %x1 and so on, for each MODE."""
     require_target(target)
@@ -96,10 +114,11 @@ def test_truncation(eyrie, target, wide, narrow):
     x = np.concatenate([finite, special], dtype=TYPES[wide])
     body = f"""%y_narrow = arith.truncf %x0 MODE : TENSOR to tensor<{len(x)}x{narrow}>
                %y = arith.extf %y_narrow : tensor<{len(x)}x{narrow}> to TENSOR"""
+    flushes = narrow == "f32" and flushes_subnormals(eyrie, target)
     for mode, y in in_each_mode(eyrie, target, body, [x]):
-        assert_same(
-            y, [rounded(Fraction(v), narrow, mode) for v in finite.tolist()] + special, mode
-        )
+        expected = np.array([rounded(Fraction(v), narrow, mode) for v in finite.tolist()] + special)
+        kept = comparable(flushes, x, expected)
+        assert_same(y[kept], expected[kept], mode)
 
 
 @pytest.mark.sampled(5, "vulkan")
@@ -125,8 +144,11 @@ def test_arithmetic(eyrie, target, name, operation):
         for a, b in zip(x.tolist(), y.tolist(), strict=True)
     ]
     body = f"%y = {operation} %x0, %x1 MODE : TENSOR"
+    flushes = name == "f32" and flushes_subnormals(eyrie, target)
     for mode, z in in_each_mode(eyrie, target, body, [x, y]):
-        np.testing.assert_array_equal(z, [rounded(value, name, mode) for value in exact], mode)
+        expected = np.array([rounded(value, name, mode) for value in exact])
+        kept = comparable(flushes, x, y, expected)
+        np.testing.assert_array_equal(z[kept], expected[kept], mode)
 
 
 @pytest.mark.parametrize("target", ["cpu", "vmvx"])
@@ -144,8 +166,9 @@ def test_a_fused_multiply_add_rounds_once(eyrie, target):
     just_past_a_tie = np.float32([1 + 2**-12, 1 + 2**-12, 2**-80])
     inputs = [np.append(samples("f32", 100, i), just_past_a_tie[i]) for i in range(3)]
     exact = [Fraction(a) * Fraction(b) + Fraction(c) for a, b, c in np.transpose(inputs).tolist()]
+    kept = comparable(flushes_subnormals(eyrie, target), *inputs, list(map(float, exact)))
     for mode, z in in_each_mode(eyrie, target, "%y = math.fma %x0, %x1, %x2 MODE : TENSOR", inputs):
-        assert_same(z, [rounded(value, "f32", mode) for value in exact], mode)
+        assert_same(z[kept], np.array([rounded(value, "f32", mode) for value in exact])[kept], mode)
 
 
 def test_the_generic_form_numbers_the_modes(eyrie):

@@ -79,6 +79,33 @@ def test_fusion_keeps_work_that_a_matmul_would_repeat(after):
               add over [i2]<[8](mul(%2[i0,i2], %1[i2,i1]))""")
 
 
+def test_fusion_checks_broadcast_positions_once(eyrie):
+    model = onnx_text("""g (float[9,8] x, int64[1,5] i) => (float[9,5] y) <int64[2] s = {9, 5}> {
+        e = Expand(i, s)  y = GatherElements<axis = 1>(x, e) }""")
+    dump = eyrie("compile", eyrie.source(model), "-o", "model.eyr", "--dump-after=schedule").stderr
+    assert "for check_5\n" in dump
+
+
+def test_layout_puts_a_bias_of_scores_along_their_keys(after):
+    model = onnx_text("""
+        g (float[2,3,20,8] q, float[2,3,8,24] k, float[7,3] table, int64[20,24] i)
+        => (float[2,3,20,24] y) {
+            b = Gather(table, i)  t = Transpose<perm = [2, 0, 1]>(b)
+            s = MatMul(q, k)  y = Add(s, t) }""")
+    assert "compute f32[3,20,24]" in after("layout", model)
+
+
+def test_layout_joins_the_heads_of_a_short_attention_on_a_gpu(after):
+    model = with_constants(
+        """g (float[2,3,20,20] p, float[2,3,20,16] v) => (float[2,20,32] y)
+           <int64[3] joined = {2, 20, 48}> {
+            heads = MatMul(p, v)  t = Transpose<perm = [0, 2, 1, 3]>(heads)
+            r = Reshape(t, joined)  y = MatMul(r, w) }""",
+        w=counting(48, 32),
+    )
+    assert "compute f32[2,20,3,16]" in after("layout", model, *CUDA)
+
+
 def test_layout_puts_channels_last_between_convolutions(after):
     model = with_constants(
         "g (float[1,3,8,8] x) => (float[1,4,8,8] y) { h = Conv(x, v)  y = Conv(h, w) }",

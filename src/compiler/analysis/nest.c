@@ -105,6 +105,11 @@ static ey_expr_t simplify_reduction(ey_rewriter_t *rewriter, ey_expr_t expr) {
   return ey_reduce(graph, expr->op, axes, body);
 }
 
+ey_expr_t ey_reduce_in_memory_order(ey_graph_t *graph, ey_expr_t reduction) {
+  ey_rewriter_t rewriter = ey_rewriter(graph, NULL);
+  return simplify_reduction(&rewriter, ey_flatten(graph, reduction));
+}
+
 ey_nest_t ey_make_nest(ey_graph_t *graph, ey_indices_t axes, ey_indices_t unrolled,
                        ey_expr_t store) {
   ey_nest_t nest = {axes, unrolled, ey_flatten(graph, store)};

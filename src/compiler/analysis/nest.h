@@ -21,3 +21,5 @@ ey_nest_t ey_make_nest(ey_graph_t *graph, ey_indices_t axes, ey_indices_t unroll
 void ey_split_axes(ey_graph_t *graph, ey_indices_t *axes, ey_expr_t *expr);
 // The nest that fills a computed node.
 ey_nest_t ey_nest_of_node(ey_graph_t *graph, ey_node_t *node);
+// The same reduction, with flat loads and with its axes as a nest would have them.
+ey_expr_t ey_reduce_in_memory_order(ey_graph_t *graph, ey_expr_t reduction);

@@ -159,6 +159,12 @@ int64_t ey_estimate(ey_index_t index) {
   return value < 1 ? 1 : value < (double)EY_MAX_SIZE ? (int64_t)value : EY_MAX_SIZE;
 }
 
+int64_t ey_least_positive(ey_index_t size) {
+  int64_t step = size->constant;
+  for (int i = 0; i < size->term_count; i++) step = ey_gcd(step, size->terms[i].coefficient);
+  return EY_MAX(EY_MAX(size->low, EY_MAX(step, -step)), 1);
+}
+
 void ey_expect_at_least(ey_index_t size, int64_t least) {
   const ey_term_t *term = size->terms;
   if (size->term_count != 1 || term->count != 1 || term->coefficient != 1 ||

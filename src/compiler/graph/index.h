@@ -138,5 +138,7 @@ ey_index_t ey_ravel(ey_graph_t *graph, ey_indices_t position, ey_indices_t shape
 ey_indices_t ey_unravel(ey_graph_t *graph, ey_index_t offset, ey_indices_t shape);
 // A likely value, for choices that affect only speed.
 int64_t ey_estimate(ey_index_t index);
+// A size is either 0 or at least this.
+int64_t ey_least_positive(ey_index_t size);
 // Raises the estimate of a size that is derived from others, and so of all that is then made of it.
 void ey_expect_at_least(ey_index_t size, int64_t least);

@@ -338,6 +338,14 @@ static ey_expr_t redirect_load(ey_rewriter_t *rewriter, ey_expr_t expr) {
   return node ? ey_expr_like(rewriter->graph, expr, node, expr->operands, expr->indices) : expr;
 }
 
+// Positions that were only broadcast are checked once.
+static void drop_repeats(ey_graph_t *graph, ey_node_t *check) {
+  ey_indices_t axes = ey_axes(graph, check->shape);
+  for (int i = 0; i < axes.count; i++)
+    if (!ey_expr_uses(ey_body(check), axes.at[i]))
+      check->shape.at[i] = ey_index_min(graph, check->shape.at[i], ey_int(graph, 1));
+}
+
 void ey_pass_fuse(ey_pass_context_t *context) {
   ey_graph_t *graph = context->graph;
   ey_order_t order = ey_order_graph(graph);
@@ -368,6 +376,7 @@ void ey_pass_fuse(ey_pass_context_t *context) {
     else if (root)
       ey_map_put(&fusion.replacements, node,
                  ey_compute(graph, node->shape, ey_rewrite(&loads, ey_body(node))));
+    if (node->kind == EY_NODE_CHECK) drop_repeats(graph, node);
   }
   ey_retarget_results(&fusion.replacements, order);
 }

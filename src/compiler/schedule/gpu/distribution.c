@@ -124,9 +124,12 @@ ey_distribution_t ey_plan_distribution(ey_threads_t *threads, ey_nest_t nest, in
   return distribution;
 }
 
-ey_distribution_t ey_plan_kernel(ey_threads_t *threads, ey_nest_t nest) {
+ey_distribution_t ey_plan_kernel(ey_threads_t *threads, ey_nest_t nest, int64_t points) {
   const ey_gpu_t *gpu = threads->gpu;
-  double wanted = (double)gpu->compute_units * gpu->tuning.busy_threads;
+  // Fewer points than usual need more threads for each.
+  double wanted = (double)gpu->compute_units * gpu->tuning.busy_threads *
+                  (double)ey_estimate(ey_product(threads->graph, ey_extents(nest.axes))) /
+                  (double)EY_MAX(points, 1);
   ey_distribution_t usual = ey_plan_distribution(threads, nest, USUAL_WORKGROUP, wanted);
   ey_distribution_t large = ey_plan_distribution(threads, nest, gpu->max_threads, wanted);
   return usual.slots == 1 || (large.parts > usual.parts && large.slots == usual.slots) ? large

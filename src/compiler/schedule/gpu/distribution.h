@@ -33,8 +33,9 @@ void ey_add_terms(ey_threads_t *threads, ey_op_t op, ey_exprs_t terms, ey_value_
 // For groups of `group_size` consecutive threads, of which about `wanted_threads` should have work.
 ey_distribution_t ey_plan_distribution(ey_threads_t *threads, ey_nest_t nest, int group_size,
                                        double wanted_threads);
-// The same for a nest that is a whole kernel. Its workgroup is one group, of parts * slots threads.
-ey_distribution_t ey_plan_kernel(ey_threads_t *threads, ey_nest_t nest);
+// The same for a nest that is a whole kernel, when it has about so many points. Its workgroup is
+// one group, of parts * slots threads.
+ey_distribution_t ey_plan_kernel(ey_threads_t *threads, ey_nest_t nest, int64_t points);
 // Has a group do the runs from `round` * slots on, storing only where `guard` (or NULL) holds.
 // Every thread of the workgroup must get here.
 void ey_emit_distribution(ey_threads_t *threads, const ey_distribution_t *distribution,

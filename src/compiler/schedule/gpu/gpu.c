@@ -17,18 +17,41 @@
 
 #define POINTWISE_WORKGROUP 128
 #define CHECKS_PER_THREAD 8
+#define FEWER_POINTS 16
+#define MANY_MORE_THREADS 4
+
+static void emit_nest(ey_threads_t *threads, const ey_distribution_t *distribution) {
+  ey_set_thread_count(threads, distribution->parts * distribution->slots);
+  ey_index_t workgroup = ey_lower_workgroup(
+      threads->lowering, ey_count_runs(threads->graph, distribution->runs, distribution->slots));
+  ey_emit_marker(threads, EY_K_AWAIT_PREVIOUS_KERNEL, 0);
+  ey_emit_distribution(threads, distribution, workgroup, NULL);
+}
+
+// An unknown number of points may be far below the usual, as with a batch of one. If their
+// reductions would then be split among many more threads, that gets a kernel of its own.
+static void distribute_nest(ey_threads_t *threads, ey_nest_t nest) {
+  ey_graph_t *graph = threads->graph;
+  ey_index_t points = ey_product(graph, ey_extents(nest.axes)), one = ey_int(graph, 1);
+  int64_t many = ey_estimate(points), few = EY_MAX(many / FEWER_POINTS, ey_least_positive(points));
+  ey_distribution_t usual = ey_plan_kernel(threads, nest, many),
+                    split = ey_plan_kernel(threads, nest, few);
+  if (points->low > many / 2 || points->high <= many / 2 || split.parts == 1 ||
+      split.parts * usual.width < MANY_MORE_THREADS * usual.parts * split.width) {
+    emit_nest(threads, &usual);
+    return;
+  }
+  ey_index_t is_few = ey_flag_at_most(graph, points, many / 2);
+  emit_nest(ey_add_alternative(threads, is_few), &split);
+  emit_nest(ey_add_alternative(threads, ey_index_sub(graph, one, is_few)), &usual);
+}
 
 static void schedule_nest(ey_threads_t *threads, ey_nest_t nest) {
   ey_graph_t *graph = threads->graph;
   // Axes that a CPU would unroll are distributed like any other.
   for (int i = 0; i < nest.unrolled.count; i++) ey_append(graph, &nest.axes, nest.unrolled.at[i]);
-  if (ey_schedule_matmul(threads, &nest) || ey_schedule_window(threads, &nest)) return;
-  ey_distribution_t distribution = ey_plan_kernel(threads, nest);
-  ey_set_thread_count(threads, distribution.parts * distribution.slots);
-  ey_index_t workgroup = ey_lower_workgroup(
-      threads->lowering, ey_count_runs(graph, distribution.runs, distribution.slots));
-  ey_emit_marker(threads, EY_K_AWAIT_PREVIOUS_KERNEL, 0);
-  ey_emit_distribution(threads, &distribution, workgroup, NULL);
+  if (!ey_schedule_matmul(threads, &nest) && !ey_schedule_window(threads, &nest))
+    distribute_nest(threads, nest);
 }
 
 // A thread takes whole bytes of the result: two points of a 4-bit type, or all if any may share

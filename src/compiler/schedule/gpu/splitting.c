@@ -35,7 +35,8 @@ static int64_t choose_chunk_terms(ey_threads_t *threads, ey_node_t *node, ey_exp
     return CHUNK_TERMS;
   if (!ey_is_static(length) || length->constant < MIN_SPLIT_TERMS / threads->gpu->max_threads)
     return 0;
-  ey_distribution_t whole = ey_plan_kernel(threads, ey_nest_of_node(graph, node));
+  ey_distribution_t whole =
+      ey_plan_kernel(threads, ey_nest_of_node(graph, node), ey_estimate(results));
   double runs = (double)ey_estimate(whole.runs), units = threads->gpu->compute_units;
   double workgroups = EY_MAX(runs / whole.slots, 1);
   double terms = (double)length->constant * whole.width * runs / workgroups;
@@ -101,8 +102,10 @@ static ey_expr_t split_reductions(ey_graph_t *graph, void *gpu, ey_node_t *node,
   for (int i = 0; i < reductions.count; i++) {
     ey_expr_t reduction = reductions.items[i];
     int64_t size = choose_chunk_terms(&(ey_threads_t){graph, gpu}, node, reduction);
-    if (size && !ey_dtype_is_packed(reduction->dtype))
-      body = ey_replace(graph, body, reduction, reduce_in_chunks(graph, reduction, size));
+    if (!size || ey_dtype_is_packed(reduction->dtype)) continue;
+    ey_expr_t ordered = ey_reduce_in_memory_order(graph, reduction);
+    if (ordered->kind == EY_EXPR_REDUCE) ordered = reduce_in_chunks(graph, ordered, size);
+    body = ey_replace(graph, body, reduction, ordered);
   }
   return body;
 }

@@ -4,10 +4,8 @@
 // the batch. Several axes of one kind, such as a convolution's height and width, are joined.
 //
 // If the number of rows is not known, each range of it gets a kernel, over one copy of the weights.
-#include <stdlib.h>
-
 #include "compiler/analysis/contraction.h"
-#include "compiler/schedule/gpu/matmul/tiles.h"
+#include "compiler/schedule/gpu/matmul/row_ranges.h"
 
 // With fewer columns a tile is mostly empty, which only a matrix unit with many rows can afford.
 #define MIN_COLUMNS 8
@@ -76,73 +74,8 @@ static bool recognise(ey_threads_t *threads, const ey_nest_t *nest, ey_matmul_t 
   return true;
 }
 
-// The rows after those of the range before, up to `most`.
-typedef struct {
-  int64_t most, usual;
-  bool is_streamed;
-  ey_tile_plan_t plan;
-} range_t;
-
-typedef EY_LIST(range_t) ranges_t;
-
-// The fewest rows that there can be, other than none.
-static int64_t least_rows(ey_index_t rows) {
-  int64_t step = rows->constant;
-  for (int i = 0; i < rows->term_count; i++) step = ey_gcd(step, rows->terms[i].coefficient);
-  return EY_MAX(EY_MAX(rows->low, llabs(step)), 1);
-}
-
-static ey_matmul_t within_range(const ey_matmul_t *matmul, range_t range) {
-  ey_matmul_t own = range.is_streamed ? *matmul : ey_with_opaque_unit(matmul);
-  own.usual_rows = range.usual;
-  own.most_rows = range.most;
-  return own;
-}
-
-// A range that would get the same tiles as the one before joins that.
-static void add_range(const ey_matmul_t *matmul, ranges_t *ranges, range_t range) {
-  ey_index_t rows = ey_extent(matmul->lhs.row);
-  range_t *last = ranges->count ? &ranges->items[ranges->count - 1] : NULL;
-  if (range.most < least_rows(rows) || (last && last->most >= EY_MIN(range.most, rows->high)))
-    return;
-  range.most = EY_MIN(range.most, rows->high);
-  range.usual = EY_MAX(EY_MIN(range.usual, range.most), least_rows(rows));
-  ey_matmul_t own = within_range(matmul, range);
-  if (!range.is_streamed) range.plan = ey_plan_tiles(&own);
-  range.is_streamed = !range.plan.shape.rows;
-  if (last && !range.is_streamed && ey_is_same_plan(last->plan, range.plan))
-    *last = range;
-  else
-    EY_PUSH(matmul->threads->graph->arena, *ranges, range);
-}
-
-// Weights may meet any number of rows, from one token to a batch of prompts. Attention's operands
-// and a convolution's window seldom do, and are not worth the time to compile several kernels.
-static ranges_t choose_ranges(const ey_matmul_t *matmul) {
-  ey_index_t rows = ey_extent(matmul->lhs.row);
-  int streamed = ey_max_streaming_rows(matmul);
-  bool is_known = ey_is_static(rows);
-  bool is_window =
-      ey_parts_of_kind(matmul->threads->graph, matmul->lhs.value, EY_EXPR_CONDITION).count;
-  ranges_t ranges = {0};
-  if (is_known || is_window || !streamed || !matmul->rhs.value->is_constant) {
-    if (is_known || !is_window)
-      add_range(matmul, &ranges, (range_t){streamed, is_known ? rows->constant : 1, true});
-    add_range(matmul, &ranges, (range_t){INT64_MAX, matmul->usual_rows});
-    return ranges;
-  }
-  bool has_unit = ey_uses_matrix_unit(matmul);
-  add_range(matmul, &ranges, (range_t){has_unit ? matmul->unit->n : streamed, 1, true});
-  // A tile would dequantise its weights through shared memory, and for few rows that dominates.
-  if (has_unit && matmul->rhs.stored_bits <= 8)
-    add_range(matmul, &ranges, (range_t){2 * (int64_t)streamed, streamed, true});
-  static const range_t tiled[] = {{64, 64}, {512, 256}, {INT64_MAX, 4096}};
-  for (size_t i = 0; i < EY_COUNT_OF(tiled); i++) add_range(matmul, &ranges, tiled[i]);
-  return ranges;
-}
-
-static void emit_range(const ey_matmul_t *matmul, range_t range) {
-  ey_matmul_t own = within_range(matmul, range);
+static void emit_range(const ey_matmul_t *matmul, ey_row_range_t range) {
+  ey_matmul_t own = ey_within_range(matmul, range);
   if (range.plan.is_persistent) {
     ey_emit_persistent_tiles(&own, range.plan);
     return;
@@ -166,7 +99,7 @@ bool ey_schedule_matmul(ey_threads_t *threads, const ey_nest_t *nest) {
   if (!ey_max_streaming_rows(&matmul) &&
       (matmul.usual_rows < MIN_COLUMNS || !ey_plan_tiles(&matmul).shape.rows))
     return false;
-  ranges_t ranges = choose_ranges(&matmul);
+  ey_row_ranges_t ranges = ey_choose_row_ranges(&matmul);
   ey_index_t rows = ey_extent(matmul.lhs.row), is_below = ey_flag_at_most(graph, rows, 0);
   for (int i = 0; i < ranges.count; i++) {
     ey_index_t is_within = ey_flag_at_most(graph, rows, ranges.items[i].most);

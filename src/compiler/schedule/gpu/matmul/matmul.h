@@ -64,6 +64,8 @@ ey_matmul_t ey_with_opaque_unit(const ey_matmul_t *matmul);
 // If one scale serves each `group_size` values of K in a dequantised RHS, takes it out and returns
 // it as an f32; else NULL.
 ey_expr_t ey_take_out_scale(ey_graph_t *graph, ey_operand_t *rhs, int group_size);
+// Whether the LHS is padded, as a convolution's is.
+bool ey_reads_window(const ey_matmul_t *matmul);
 // Whether it may be read before EY_K_AWAIT_PREVIOUS_KERNEL.
 bool ey_operand_is_invariant(ey_graph_t *graph, const ey_operand_t *operand);
 // `count` elements of a row from `k`, a multiple of that count, on. Past the end of K they are 0.

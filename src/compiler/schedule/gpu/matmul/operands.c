@@ -101,6 +101,10 @@ ey_expr_t ey_take_out_scale(ey_graph_t *graph, ey_operand_t *rhs, int group_size
   return ey_cast(graph, found.scale, EY_F32);
 }
 
+bool ey_reads_window(const ey_matmul_t *matmul) {
+  return ey_parts_of_kind(matmul->threads->graph, matmul->lhs.value, EY_EXPR_CONDITION).count;
+}
+
 bool ey_operand_is_invariant(ey_graph_t *graph, const ey_operand_t *operand) {
   ey_exprs_t loads = ey_parts_of_kind(graph, operand->value, EY_EXPR_LOAD);
   for (int i = 0; i < loads.count; i++)

@@ -10,6 +10,7 @@
 
 #define MIN_SPLIT_K_TILES 2
 #define MAX_RING_STAGES 8
+#define MAX_WIDE_LINES 128
 #define SMALL_TILE 4096
 #define SHARED_BYTES_PER_CYCLE 128
 
@@ -115,11 +116,6 @@ static double estimate_cycles(const ey_matmul_t *matmul, ey_tile_plan_t plan, bo
   return waves * (loop + epilogue - hidden) + ceil(waves / plan.resident_workgroups) * latency;
 }
 
-bool ey_is_same_plan(ey_tile_plan_t first, ey_tile_plan_t second) {
-  return first.shape.rows == second.shape.rows && first.shape.columns == second.shape.columns &&
-         first.splits == second.splits && first.is_persistent == second.is_persistent;
-}
-
 // A cluster needs neighbouring compute units, so a split pays only within a single wave.
 static bool can_split(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
   const ey_gpu_t *gpu = matmul->threads->gpu;
@@ -177,6 +173,18 @@ static bool suits_producers(const ey_matmul_t *matmul) {
          ey_comes_in_chunks(matmul, &matmul->lhs) && ey_comes_in_chunks(matmul, &matmul->rhs);
 }
 
+// A producer keeps each of its lines' positions in registers. Those that depend on unknown sizes
+// take 64 bits, and too many would spill.
+static bool would_spill(const ey_matmul_t *matmul, ey_tile_shape_t shape) {
+  return shape.rows > MAX_WIDE_LINES && !ey_is_static(ey_extent(matmul->lhs.row)) &&
+         ey_reads_window(matmul);
+}
+
+double ey_estimate_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan) {
+  if (plan.is_persistent) return estimate_persistent_cycles(matmul, plan);
+  return estimate_cycles(matmul, plan, suits_producers(matmul));
+}
+
 ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul) {
   const ey_gpu_t *gpu = matmul->threads->gpu;
   ey_tile_plan_t best = plan_plain(matmul);
@@ -187,7 +195,7 @@ ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul) {
     int64_t stages = EY_MIN((gpu->shared_bytes - EY_MBARRIER_BYTES) / stage_bytes, MAX_RING_STAGES);
     ey_tile_plan_t plan = {*shape, (int)stages, .splits = 1, .is_persistent = true};
     double cycles = estimate_persistent_cycles(matmul, plan);
-    if (cycles >= least) continue;
+    if (cycles >= least || would_spill(matmul, *shape)) continue;
     best = plan;
     least = cycles;
   }

@@ -28,7 +28,8 @@ typedef struct {
 } ey_tile_plan_t;
 
 ey_tile_plan_t ey_plan_tiles(const ey_matmul_t *matmul);
-bool ey_is_same_plan(ey_tile_plan_t first, ey_tile_plan_t second);
+// The cycles that a plan takes for the matmul's usual rows, whichever it was made for.
+double ey_estimate_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan);
 void ey_emit_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan);
 void ey_emit_persistent_tiles(const ey_matmul_t *matmul, ey_tile_plan_t plan);
 // Whether neighbouring blocks should have the same columns, rather than the same rows.
