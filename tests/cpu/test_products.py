@@ -313,3 +313,32 @@ def test_one_filter_over_many_long_channels_is_summed_in_chunks(eyrie):
     model, inputs = one_node("Conv", Given(floats(1, 27, 10_001)), floats(1, 27, 5), pads=[2, 2])
     assert "3x10001" in eyrie("dump", eyrie.compile(model)).stdout
     check(eyrie, model, inputs, targets=["cpu"])
+
+
+@pytest.mark.parametrize(
+    ("equation", "left", "right"),
+    [("ik,kj->ij", (131, 90), (90, 101)), ("bki,jbk->jbi", (3, 70, 77), (75, 3, 70))],
+)
+def test_a_large_product_of_constants_is_folded_exactly(eyrie, equation, left, right):
+    a, b = whole_numbers(*left), whole_numbers(*right, seed=1)
+    product = np.einsum(equation, a, b)
+    bias, x = whole_numbers(product.shape[-1], seed=2), whole_numbers(*product.shape, seed=3)
+    shape = ", ".join(map(str, product.shape))
+    model = with_constants(
+        f"""g (float[{shape}] x) => (float[{shape}] y) {{
+            p = Einsum<equation = "{equation}">(a, b)  s = Add(p, bias)  y = Mul(x, s) }}""",
+        a=a,
+        b=b,
+        bias=bias,
+    )
+    np.testing.assert_array_equal(eyrie.run(eyrie.compile(model), [x])[0], x * (product + bias))
+
+
+def test_scores_gather_their_relative_positions_in_a_stage_of_their_own(eyrie):
+    model = with_constants("""
+        g (float[3, n, 8] q, float[3, 8, n] k, float[3, n, 5] table, int64[3, n, n] places)
+        => (float[3, n, n] y) {
+            s = MatMul(q, k)  g = GatherElements<axis = 2>(table, places)  y = Add(s, g) }""")
+    assert graph_of(eyrie, model).count("compute f32[3,n,n]") == 2
+    inputs = [whole_numbers(*shape) for shape in [(3, 19, 8), (3, 8, 19), (3, 19, 5)]]
+    check(eyrie, model, [*inputs, integers(-5, 5, 3, 19, 19)], targets=["cpu"])

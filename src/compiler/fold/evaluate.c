@@ -1,11 +1,14 @@
 // Constant folding. A constant node stays an expression until its bytes are needed, which for a
 // weight is when the module is written. A node that only rearranges another, as packing does, is
-// then a strided copy, streamed out in chunks. Any other is compiled for the interpreter and run.
+// then a strided copy, streamed out in chunks. Any other, but for a large matmul, is compiled
+// for the interpreter and run.
 #include "compiler/fold/evaluate.h"
 
 #include <string.h>
 
 #include "compiler/fold/folding_limits.h"
+#include "compiler/fold/matmul.h"
+#include "compiler/graph/rewrite.h"
 #include "compiler/kernel/interpreted.h"
 #include "compiler/kernel/pointwise.h"
 #include "interpreter/interpreter.h"
@@ -258,9 +261,29 @@ static bool copy_and_scale(ey_graph_t *graph, const ey_node_t *node, ey_expr_t e
   return true;
 }
 
+// A large matmul, and then its epilogue in place. False if the node is anything else.
+static bool multiply_matrices(ey_graph_t *graph, ey_node_t *node, void *data) {
+  ey_contraction_t found;
+  if (node->dtype != EY_F32 || !ey_find_matmul(graph, ey_body(node), &found) ||
+      !ey_can_fold_matmul(graph, node, &found))
+    return false;
+  ey_fold_matmul(graph, node, &found, bytes_of(graph, found.lhs->node),
+                 bytes_of(graph, found.rhs->node), data);
+  if (found.sum == ey_body(node)) return true;
+  ey_node_t *sums =
+      ey_node_add(graph, &(ey_node_t){EY_NODE_CONSTANT, .dtype = EY_F32, .shape = node->shape,
+                                      .data = data, .is_constant = true});
+  ey_expr_t load = ey_load(graph, sums, ey_axes(graph, node->shape));
+  interpret(graph,
+            ey_compute(graph, node->shape, ey_replace(graph, ey_body(node), found.sum, load)),
+            data);
+  return true;
+}
+
 // For a computed node whose inputs are all known.
 static void evaluate(ey_graph_t *graph, ey_node_t *node, void *data) {
-  if (!copy_and_scale(graph, node, ey_body(node), data)) interpret(graph, node, data);
+  if (!copy_and_scale(graph, node, ey_body(node), data) && !multiply_matrices(graph, node, data))
+    interpret(graph, node, data);
 }
 
 static void keep(ey_graph_t *graph, ey_node_t *node) {

@@ -354,8 +354,11 @@ static void find_projections(chooser_t *chooser, ey_nodes_t nodes) {
   }
 }
 
-static bool is_lookup(const ey_node_t *node) {
-  return node->kind == EY_NODE_COMPUTE && ey_body(node)->kind == EY_EXPR_LOAD;
+// A lookup, or a table that all the heads share.
+static bool can_be_bias(const ey_node_t *node, const ey_node_t *scores) {
+  return node->kind == EY_NODE_COMPUTE && !ey_body(node)->has_loop &&
+         (ey_body(node)->kind == EY_EXPR_LOAD ||
+          ey_estimate_product(node->shape) < ey_estimate_product(scores->shape));
 }
 
 static bool is_in_epilogue(ey_expr_t load, ey_indices_t axes) {
@@ -383,7 +386,7 @@ static void find_biases(chooser_t *chooser, ey_nodes_t nodes) {
     ey_exprs_t loads = ey_parts_of_kind(graph, ey_body(node), EY_EXPR_LOAD);
     for (int j = 0; j < loads.count; j++) {
       ey_expr_t load = loads.items[j];
-      if (is_lookup(load->node) && is_in_epilogue(load, axes))
+      if (can_be_bias(load->node, node) && is_in_epilogue(load, axes))
         ey_map_put(&chooser->biases, load->node, rank_like_reader(graph, load, axes));
     }
   }

@@ -15,6 +15,7 @@ static const ey_pass_t passes[] = {
     {"isolate-reads", ey_pass_isolate_reads},
     {"fuse", ey_pass_fuse},
     {"layout", ey_pass_layout},  // after fusion: only what is still stored needs a layout
+    {"split-gathers", ey_pass_split_gathers},
     // The rest want operands fused into their contractions, and the channels innermost.
     {"quantise-weights", ey_pass_quantise_weights},
     {"block-matmul", ey_pass_block_matmul},
