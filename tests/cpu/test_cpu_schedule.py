@@ -335,6 +335,22 @@ def test_groups_with_few_filters_become_depthwise(eyrie, channels, filters):
     check(eyrie, model, [floats(1, 4, 1, 1)], [floats(1, 4, 9, 14)], targets=["cpu"])
 
 
+@pytest.mark.parametrize(
+    ("width", "taps", "stride"), [(5, 3, 1), (9, 5, 1), (17, 3, 2), (61, 3, 1), (90, 3, 2)]
+)
+def test_tiles_of_windows_cover_any_width(eyrie, width, taps, stride):
+    """The wider images are large enough to be prefetched, as are the rows of the last product."""
+    model = with_constants(
+        f"""g (float[1, 4, 40, {width}] x) => (float[1, 20, ?, ?] y) {{ a = Conv(x, first)
+        b = Conv <group = 76, pads = {[taps // 2] * 4}, strides = {[stride] * 2}> (a, second)
+        c = Relu(b)  y = Conv(c, third) }}""",
+        first=floats(76, 4, 1, 1),
+        second=floats(76, 1, taps, taps),
+        third=floats(20, 76, 1, 1),
+    )
+    check(eyrie, model, [floats(1, 4, 40, width)], targets=["cpu"])
+
+
 def test_a_long_epilogue_is_emitted_once_for_all_rows(eyrie):
     model = with_constants(
         "g (float[n, 200] x) => (float[n, 43] y) { p = MatMul(x, w)  y = Erf(p) }",

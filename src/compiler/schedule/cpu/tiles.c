@@ -3,9 +3,7 @@
 // A register tile is the store unrolled over its rows and vectors. The copies are lowered together,
 // so their sums share one loop and its loads. Edges get bodies of their own, to keep masks out of
 // the usual one: the last panel is masked, and the last rows take a shorter tile.
-#include "compiler/schedule/cpu/tiling.h"
-
-#define LINE_BITS 512
+#include "compiler/schedule/cpu/tiles.h"
 
 // In the units of ey_expr_cost: any elementary function takes more.
 #define LONG_EPILOGUE 16
@@ -13,18 +11,7 @@
 #define ROWS_PER_REPEATED_ROW 150
 #define RARE_SHARE 5  // one tile in this many
 
-typedef struct {
-  const ey_tiling_t *tiling;
-  ey_macro_tile_t macro;
-  ey_expr_t store, masked_store;  // the second is safe in a panel that passes the last column
-  ey_index_t tile;
-  ey_index_t first_row;
-  int row_count;
-  bool repeats_last_row;  // in place of rows past the end
-  bool is_rare;           // it has so little of the work that unrolling would not repay compiling
-} tile_t;
-
-static void add_copies(const tile_t *tile, ey_expr_t store, ey_exprs_t *copies) {
+static void add_copies(const ey_tile_t *tile, ey_expr_t store, ey_exprs_t *copies) {
   ey_graph_t *graph = tile->tiling->lowering->graph;
   ey_indices_t axes = tile->tiling->unrolled, extents = ey_extents(axes);
   int64_t count = ey_product(graph, extents)->constant;
@@ -41,7 +28,8 @@ static ey_index_t lanes_of_vector(const ey_tiling_t *tiling, int vector) {
   return ey_index_offset(graph, lane, (int64_t)vector * tiling->lanes);
 }
 
-static ey_exprs_t unroll_tile(const tile_t *tile, ey_expr_t store, ey_index_t panel, int vectors) {
+static ey_exprs_t unroll_tile(const ey_tile_t *tile, ey_expr_t store, ey_index_t panel,
+                              int vectors) {
   const ey_tiling_t *tiling = tile->tiling;
   ey_graph_t *graph = tiling->lowering->graph;
   ey_indices_t axes = tiling->rows;
@@ -61,90 +49,9 @@ static ey_exprs_t unroll_tile(const tile_t *tile, ey_expr_t store, ey_index_t pa
   return copies;
 }
 
-static ey_index_t with_steps_at_zero(const ey_tiling_t *tiling, ey_index_t offset) {
-  ey_graph_t *graph = tiling->lowering->graph;
-  for (int i = 0; i < tiling->steps.count; i++)
-    offset = ey_index_substitute(graph, offset, tiling->steps.at[i], ey_int(graph, 0));
-  return offset;
-}
-
-static int weights_per_line(const ey_tiling_t *tiling) {
-  return LINE_BITS / ey_dtype_bits(tiling->packed_weights->dtype);
-}
-
-// While one block of weights is used by every row tile, the next is fetched at an even pace.
-static ey_index_t next_block_offset(const tile_t *tile, ey_index_t panel, ey_index_t offset) {
-  const ey_tiling_t *tiling = tile->tiling;
-  ey_graph_t *graph = tiling->lowering->graph;
-  ey_indices_t extents = ey_extents(tiling->steps);
-  ey_index_t block = ey_int(graph, tiling->block_panels);
-  bool has_bands = tiling->has_row_bands;
-  ey_index_t tiles = has_bands ? tile->macro.tile_count : tiling->row_tiles;
-  ey_index_t position =
-      has_bands ? ey_index_sub(graph, tile->tile, tile->macro.first_tile) : tile->tile;
-  ey_index_t visit = ey_index_add(graph, ey_index_mul(graph, position, block),
-                                  ey_index_sub(graph, panel, tile->macro.first_panel));
-  ey_index_t step = ey_index_add(graph, ey_index_mul(graph, visit, ey_product(graph, extents)),
-                                 ey_ravel(graph, tiling->steps, extents));
-  ey_index_t pace = ey_index_ceil_div(graph, ey_int(graph, tiling->width), tiles);
-  pace = ey_index_min(graph, pace,
-                      ey_int(graph, weights_per_line(tiling) / (ey_is_static(pace) ? 1 : 4)));
-  tiling->lowering->prefetch_interval = (int)(weights_per_line(tiling) / EY_MAX(pace->high, 1));
-  offset = ey_index_substitute(graph, offset, tiling->panel,
-                               ey_index_add(graph, tile->macro.first_panel, block));
-  return ey_index_add(graph, with_steps_at_zero(tiling, offset), ey_index_mul(graph, step, pace));
-}
-
-static ey_expr_t weight_prefetch(const tile_t *tile, ey_index_t panel) {
-  const ey_tiling_t *tiling = tile->tiling;
-  ey_graph_t *graph = tiling->lowering->graph;
-  if (!tiling->sum || !tiling->streams_weights || !tiling->packed_weights) return NULL;
-  ey_expr_t load = ey_substitute(graph, tiling->packed_weights, tiling->batch,
-                                 ey_unravel(graph, tile->macro.batch, ey_extents(tiling->batch)));
-  ey_index_t offset =
-      ey_index_substitute(graph, load->indices[0], tiling->within, ey_int(graph, 0));
-  if (tiling->row_tiles->high > 1 && tile->row_count > 1) {
-    offset = next_block_offset(tile, panel, offset);
-  } else {  // each weight is used once, as it arrives
-    offset = ey_index_offset(graph, ey_index_substitute(graph, offset, tiling->panel, panel),
-                             tiling->cpu->tuning->prefetch_distance);
-    tiling->lowering->prefetch_interval = EY_MAX(weights_per_line(tiling) / tiling->width, 1);
-  }
-  return ey_flat_access(graph, EY_EXPR_LOAD, load->node, offset, NULL, 0);
-}
-
-static bool is_outside_loops(ey_expr_t access, ey_expr_t store) {
-  for (int i = 0; i < access->axes.count; i++)
-    if (!ey_expr_uses(store, access->axes.items[i])) return false;
-  return true;
-}
-
-// The sum leaves time to fetch the lines that the epilogue will read and write.
-static void prefetch_epilogue(const tile_t *tile, ey_exprs_t copies) {
-  const ey_tiling_t *tiling = tile->tiling;
-  ey_lowering_t *lowering = tiling->lowering;
-  int vectors = EY_MAX(copies.count / tile->row_count, 1);
-  for (int i = 0; i < copies.count; i++) {
-    if (i % vectors * tiling->lanes % (LINE_BITS / 32)) continue;
-    ey_exprs_t parts = ey_expr_parts(lowering->graph, &copies.items[i], 1);
-    for (int j = 0; j < parts.count; j++) {
-      ey_expr_t access = parts.items[j];
-      bool is_large = access->node && ey_estimate(ey_byte_size(lowering->graph, access->node)) >
-                                          tiling->cpu->cache_bytes / 2;
-      if (is_large && !access->node->is_constant && !ey_guard_of(access) &&
-          !access->indices[0]->has_values &&
-          ey_index_stride(lowering->graph, access->indices[0], lowering->lane) ==
-              ey_int(lowering->graph, 1) &&
-          is_outside_loops(access, copies.items[i]))
-        ey_lower_prefetch(lowering, access);
-    }
-  }
-}
-
-static void emit_loops(const tile_t *tile, ey_exprs_t copies, ey_index_t panel) {
+static void emit_loops(const ey_tile_t *tile, ey_exprs_t copies, ey_index_t panel) {
   ey_lowering_t *lowering = tile->tiling->lowering;
-  if (tile->tiling->sum && !tile->is_rare) prefetch_epilogue(tile, copies);
-  lowering->prefetch = weight_prefetch(tile, panel);
+  ey_prefetch_for_tile(tile, copies, panel);
   lowering->is_in_tile = tile->tiling->sum != NULL;
   // Vectorised reductions already have several vectors in each iteration, and more would only slow
   // the C compiler.
@@ -158,8 +65,31 @@ static void emit_loops(const tile_t *tile, ey_exprs_t copies, ey_index_t panel) 
   lowering->is_in_tile = false;
 }
 
+// Lowers what follows the loops in like expressions, one operation of each in turn.
+static void lower_abreast(ey_lowering_t *lowering, const ey_expr_t *exprs, int count) {
+  ey_expr_t first = exprs[0];
+  if (first->kind != EY_EXPR_OP || !first->has_loop || ey_lower_lookup(lowering, first)) return;
+  for (int i = 1; i < count; i++)
+    if (!ey_is_op(exprs[i], first->op)) return;
+  ey_expr_t *operands = EY_NEW_ARRAY(lowering->graph->arena, ey_expr_t, count);
+  for (int j = 0; j < first->operand_count; j++) {
+    for (int i = 0; i < count; i++) operands[i] = exprs[i]->operands[j];
+    lower_abreast(lowering, operands, count);
+  }
+  for (int i = 0; i < count; i++) ey_lower(lowering, exprs[i]);
+}
+
+// An epilogue is a chain in which each operation waits for the last. A processor looks too few
+// instructions ahead to overlap many such chains, unless they come interleaved.
+static void emit_epilogues(ey_lowering_t *lowering, ey_exprs_t copies) {
+  ey_expr_t *values = EY_NEW_ARRAY(lowering->graph->arena, ey_expr_t, copies.count);
+  for (int i = 0; i < copies.count; i++) values[i] = copies.items[i]->operands[0];
+  if (copies.count > 1) lower_abreast(lowering, values, copies.count);
+  ey_lower_stores(lowering, copies.items, copies.count, false);
+}
+
 // The tile's one reduction, if what follows it is too long to repeat for each row; or NULL.
-static ey_expr_t sum_before_long_epilogue(const tile_t *tile, ey_expr_t store) {
+static ey_expr_t sum_before_long_epilogue(const ey_tile_t *tile, ey_expr_t store) {
   ey_graph_t *graph = tile->tiling->lowering->graph;
   ey_exprs_t sums = ey_parts_of_kind(graph, store, EY_EXPR_REDUCE);
   if (tile->row_count < 2 || tile->tiling->unrolled.count || sums.count != 1 ||
@@ -174,8 +104,8 @@ static ey_expr_t sum_before_long_epilogue(const tile_t *tile, ey_expr_t store) {
 }
 
 // Passes the sums through scratch, to a loop over the rows that holds one copy of the epilogue.
-static void emit_epilogue_loop(const tile_t *tile, ey_expr_t store, ey_expr_t sum, ey_index_t panel,
-                               int vectors) {
+static void emit_epilogue_loop(const ey_tile_t *tile, ey_expr_t store, ey_expr_t sum,
+                               ey_index_t panel, int vectors) {
   const ey_tiling_t *tiling = tile->tiling;
   ey_lowering_t *lowering = tiling->lowering;
   ey_graph_t *graph = lowering->graph;
@@ -191,7 +121,8 @@ static void emit_epilogue_loop(const tile_t *tile, ey_expr_t store, ey_expr_t su
   if (tile->repeats_last_row)
     rows = ey_index_min(graph, rows, ey_index_sub(graph, tiling->row_count, tile->first_row));
   ey_index_t counter = ey_lower_loop(lowering, rows);
-  tile_t row = {tiling, .first_row = ey_index_add(graph, tile->first_row, counter), .row_count = 1};
+  ey_tile_t row = {tiling, .first_row = ey_index_add(graph, tile->first_row, counter),
+                   .row_count = 1};
   store = ey_replace(graph, store, sum,
                      ey_load(graph, saved, (ey_indices_t){2, {counter, tiling->within}}));
   ey_exprs_t copies = unroll_tile(&row, store, panel, vectors);
@@ -199,17 +130,17 @@ static void emit_epilogue_loop(const tile_t *tile, ey_expr_t store, ey_expr_t su
   ey_lower_end_loop(lowering, counter);
 }
 
-static void emit_copies(const tile_t *tile, ey_expr_t store, ey_index_t panel, int vectors) {
+static void emit_copies(const ey_tile_t *tile, ey_expr_t store, ey_index_t panel, int vectors) {
   ey_exprs_t copies = unroll_tile(tile, store, panel, vectors);
   emit_loops(tile, copies, panel);
   ey_expr_t sum = sum_before_long_epilogue(tile, store);
   if (sum)
     emit_epilogue_loop(tile, store, sum, panel, vectors);
   else
-    ey_lower_stores(tile->tiling->lowering, copies.items, copies.count, false);
+    emit_epilogues(tile->tiling->lowering, copies);
 }
 
-static bool reductions_need_no_mask(const tile_t *tile) {
+static bool reductions_need_no_mask(const ey_tile_t *tile) {
   ey_graph_t *graph = tile->tiling->lowering->graph;
   ey_exprs_t plain = ey_parts_of_kind(graph, tile->store, EY_EXPR_REDUCE);
   ey_exprs_t masked = ey_parts_of_kind(graph, tile->masked_store, EY_EXPR_REDUCE);
@@ -222,7 +153,7 @@ static int vectors_for(const ey_tiling_t *tiling, ey_index_t columns) {
                                : tiling->tile_vectors;
 }
 
-static void emit_panel(const tile_t *tile, ey_index_t panel) {
+static void emit_panel(const ey_tile_t *tile, ey_index_t panel) {
   const ey_tiling_t *tiling = tile->tiling;
   ey_lowering_t *lowering = tiling->lowering;
   ey_graph_t *graph = lowering->graph;
@@ -246,14 +177,14 @@ static void emit_panel(const tile_t *tile, ey_index_t panel) {
     emit_copies(tile, tile->store, panel, vectors);
     ey_k_else(lowering->kernel);
   }
-  tile_t edge = *tile;
+  ey_tile_t edge = *tile;
   edge.is_rare |= whole_panels->low >= RARE_SHARE;
   emit_copies(&edge, tile->masked_store, last, tail_vectors);
   if (!ey_is_int(whole_panels, 0)) ey_k_end(lowering->kernel);
 }
 
 // A panel without loops is so brief that to test each one for the edge would slow it.
-static void emit_plain_panels(const tile_t *tile) {
+static void emit_plain_panels(const ey_tile_t *tile) {
   const ey_tiling_t *tiling = tile->tiling;
   ey_lowering_t *lowering = tiling->lowering;
   ey_graph_t *graph = lowering->graph;
@@ -273,7 +204,7 @@ static void emit_plain_panels(const tile_t *tile) {
   ey_k_end(lowering->kernel);
 }
 
-static void emit_rows(tile_t *tile, ey_index_t first_row, int row_count) {
+static void emit_rows(ey_tile_t *tile, ey_index_t first_row, int row_count) {
   ey_lowering_t *lowering = tile->tiling->lowering;
   tile->first_row = first_row;
   tile->row_count = row_count;
@@ -290,7 +221,7 @@ static void emit_rows(tile_t *tile, ey_index_t first_row, int row_count) {
 
 // A thin last tile would be slow, so the rows are evened out: 13 become 5 + 4 + 4, not 6 + 6 + 1.
 // Among very many tiles, the last one overlaps its neighbour instead, which needs no second body.
-static void emit_static_rows(tile_t *tile) {
+static void emit_static_rows(ey_tile_t *tile) {
   const ey_tiling_t *tiling = tile->tiling;
   ey_lowering_t *lowering = tiling->lowering;
   ey_graph_t *graph = lowering->graph;
@@ -324,7 +255,7 @@ static bool wants_single_row(const ey_tiling_t *tiling) {
 }
 
 // The last tile of an unknown number of rows takes the shortest of a few bodies that covers it.
-static void emit_dynamic_rows(tile_t *tile, int rows) {
+static void emit_dynamic_rows(ey_tile_t *tile, int rows) {
   const ey_tiling_t *tiling = tile->tiling;
   ey_lowering_t *lowering = tiling->lowering;
   ey_graph_t *graph = lowering->graph;
@@ -345,7 +276,7 @@ static void emit_dynamic_rows(tile_t *tile, int rows) {
 
 // Neighbouring windows share loads only if their rows are evenly spaced. So the last tile overlaps
 // the one before, and rows too few for a tile go one by one.
-static void emit_dynamic_windows(tile_t *tile) {
+static void emit_dynamic_windows(ey_tile_t *tile) {
   const ey_tiling_t *tiling = tile->tiling;
   ey_lowering_t *lowering = tiling->lowering;
   ey_graph_t *graph = lowering->graph;
@@ -372,8 +303,8 @@ static void emit_tiles(const ey_tiling_t *tiling, ey_macro_tile_t macro) {
       tiling->packs_at_run_time ? ey_pack_at_run_time(tiling, macro, tiling->store) : tiling->store;
   ey_expr_t masked = ey_mask_accesses(graph, store, tiling->within, ey_column_exists(tiling));
   ey_indices_t position = ey_unravel(graph, macro.batch, ey_extents(tiling->batch));
-  tile_t tile = {tiling, macro, ey_substitute(graph, store, tiling->batch, position),
-                 ey_substitute(graph, masked, tiling->batch, position)};
+  ey_tile_t tile = {tiling, macro, ey_substitute(graph, store, tiling->batch, position),
+                    ey_substitute(graph, masked, tiling->batch, position)};
   // A contraction has no registers to spare for invariants, and an empty nest may have none to
   // load.
   ey_index_t work =

@@ -5,7 +5,9 @@
 #define MAX_TILE_VECTORS 4
 #define MOST_GATHER_COST 12
 #define MOST_SCATTERED 4  // results of one lane, which lie side by side
-#define WINDOW_TILE_ROWS 4
+// Enough accumulators to hide the latency of an FMA. Fewer rows than a tile go one by one, so an
+// image of unknown width takes half as many.
+#define WINDOW_TILE_ROWS 8
 // A single band of rows is shared among the cores by its blocks alone.
 #define LEAST_BLOCKS 24
 #define MOST_TILES_TO_SHIFT 8
@@ -143,7 +145,7 @@ static void plan_plain_tile(ey_tiling_t *tiling, ey_expr_t store) {
   ey_indices_t *batch = &tiling->batch;
   if (batch->count && has_window(graph, store, batch->at[batch->count - 1])) {
     ey_append(graph, &tiling->rows, batch->at[--batch->count]);
-    tiling->tile_rows = WINDOW_TILE_ROWS;
+    tiling->tile_rows = WINDOW_TILE_ROWS / (ey_is_static(ey_extent(tiling->rows.at[0])) ? 1 : 2);
     return;
   }
   int cost = ey_expr_cost(graph, store);
