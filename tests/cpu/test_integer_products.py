@@ -153,3 +153,55 @@ def test_quantised_winograd_gathers_channels_first_data(eyrie):
     module = eyrie.compile(model)
     assert "x4x4x48x32" in eyrie("dump", module).stdout
     assert_close(eyrie.run(module, inputs)[0], run_onnxruntime(model, inputs)[0], 0)
+
+
+def large_tile_case(channels, size):
+    """Filters of one sign each, and images that drive the sums and the transforms to their ends."""
+    weights = any_bytes(np.int8, 32, channels, 3, 3) // 2
+    weights[0], weights[1] = size, -size
+    x = any_bytes(np.uint8, 3, channels, 22, 19)
+    x[0] = 255
+    x[1] = 255 * (np.add.outer(np.arange(22) // 2, np.arange(19) // 2) % 2)
+    return x, weights
+
+
+@pytest.mark.parametrize("level", ["x86-64-v3", "generic"])
+@pytest.mark.parametrize(
+    "channels, size, patch", [(64, 127, "6x6"), (128, 114, "6x6"), (128, 115, "4x4")]
+)
+def test_quantised_winograd_takes_the_large_tile_only_where_it_is_exact(
+    eyrie, level, channels, size, patch
+):
+    x, weights = large_tile_case(channels, size)
+    model, inputs = one_node("ConvInteger", Given(x), weights, pads=[1, 1, 1, 1])
+    module = eyrie.compile(model, level_flag(level))
+    assert f"x{patch}x32x{channels // 2}" in eyrie("dump", module).stdout
+    padded = np.pad(x.astype(np.int64), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    expected = np.tensordot(windows, weights, [(1, 4, 5), (1, 2, 3)]).transpose(0, 3, 1, 2)
+    np.testing.assert_array_equal(eyrie.run(module, inputs)[0], expected)
+
+
+@pytest.mark.parametrize("level", ["x86-64-v3", "generic"])
+@pytest.mark.parametrize(
+    "zero", [np.uint8(0), np.uint8(7), np.uint8(254), np.int8(-128), np.int8(0), np.int8(-3)]
+)
+def test_requantising_keeps_ties_ends_and_signs(eyrie, level, zero):
+    model = with_constants(
+        f"""g (float[40, 32] x) => (float[40, 32] y, float[40, 32] back, {zero.dtype}[40, 32] r) {{
+            q = QuantizeLinear(x, s, z)  a = DequantizeLinear(q, s, z)
+            w = DequantizeLinear(identity, one)  y = MatMul(a, w)
+            n = Neg(x)  p = QuantizeLinear(n, s, z)  back = DequantizeLinear(p, s, z)
+            twice = Add(x, x)  r = QuantizeLinear(twice, s, z) }}""",
+        s=np.float32(2),
+        z=zero,
+        one=np.float32(1),
+        identity=np.eye(32, dtype=np.int8) * np.int8(127),
+    )
+    x = np.arange(-640, 640, dtype=np.float32).reshape(40, 32)
+    x[0, :8] = np.nan, np.inf, -np.inf, -0.0, 0.3, -0.3, 3e38, -1e10
+    results = eyrie.run(eyrie.compile(model, level_flag(level)), [x], output_count=3)
+    oracle = eyrie.compile(model, "--target=vmvx", "--no-optimize")
+    expected = eyrie.run(oracle, [x], output_count=3)
+    for result, reference in zip(results, expected, strict=True):
+        assert result.tobytes() == reference.tobytes()

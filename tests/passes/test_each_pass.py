@@ -277,6 +277,19 @@ def test_int8_operands_become_16_bit_without_vnni(after):
               add over [i2]<[32](mul(i32(%1[i0,i2]), i32(%2[i2,i1])))""")
 
 
+def test_requantising_clamps_and_then_rounds_by_adding(after):
+    model = with_constants(
+        """g (float[8,32] x) => (int32[8,16] y) {
+            q = QuantizeLinear(x, s, z)  y = MatMulInteger(q, w, z) }""",
+        s=np.float32(3),
+        z=np.uint8(5),
+        w=counting(32, 16, dtype=np.int8),
+    )
+    text = after("requantise", model)
+    assert "round_even" not in text
+    assert "i16(bitcast(add(select(lt(select(lt(-5, div(%0[i0,i1], 3))" in text
+
+
 def test_bf16_operands_are_rounded_and_then_multiplied_in_pairs(after):
     flags = [*AVX2, GRAPH_ONLY, "--precision=bf16"]
     rounded = after("round-to-bf16", LINEAR, *flags)

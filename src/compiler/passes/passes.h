@@ -75,6 +75,8 @@ void ey_pass_block_matmul(ey_pass_context_t *context);
 void ey_pass_share_tables(ey_pass_context_t *context);
 // Multiplies in integers where the model has quantised both sides of a contraction.
 void ey_pass_int8_contraction(ey_pass_context_t *context);
+// Quantises to bytes, and dequantises those again, in fewer operations and with the same results.
+void ey_pass_requantise(ey_pass_context_t *context);
 // For --precision=bf16, rounds both operands of each f32 contraction with constant weights.
 void ey_pass_round_to_bf16(ey_pass_context_t *context);
 // The same for --precision=f16, if the CPU can multiply f16 values into an f32 sum.

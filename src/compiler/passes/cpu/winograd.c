@@ -7,9 +7,13 @@
 // In floats it is opt-in. The transforms mix every value of a patch into every result of its tile,
 // so whole numbers come out inexact, and a large value or a NaN spoils results that never read it.
 //
-// Quantised convolutions take the smaller tile, with the filter transform doubled so that it is
-// exact in integers, and the transformed operands still fit in 16 bits.
+// Quantised convolutions stay exact. Their filter transform is scaled to whole numbers, and the
+// transformed operands still fit in 16 bits. The sums may wrap around, since the scale is taken off
+// modulo 2^32. Only the result must fit in the bits that this leaves.
+#include <stdlib.h>
+
 #include "compiler/analysis/contraction.h"
+#include "compiler/fold/evaluate.h"
 #include "compiler/passes/passes.h"
 
 #define TAPS 3
@@ -18,6 +22,10 @@
 #define LEAST_CHANNELS 24
 // With more, four times a sum of products of 9-bit numbers could overflow.
 #define MOST_INTEGER_CHANNELS 896
+// The larger tile's integer results are 9 * 64 times too great, and its filters grow 144 times.
+#define INVERSE_OF_9 0x38E38E39
+#define LARGE_TILE_SHIFT 6
+#define LARGE_TILE_FILTER_GROWTH 144
 // Rough rates for one core, which decide between the tile sizes.
 #define WEIGHTS_FETCHED_PER_CYCLE 1.25
 #define TRANSFORM_STEPS_PER_VALUE 8
@@ -108,7 +116,7 @@ static double estimate_cycles(const convolution_t *convolution, int tile, int la
 }
 
 static ey_expr_t plus_multiple(ey_graph_t *graph, ey_expr_t x, double factor, ey_expr_t y) {
-  return ey_add(graph, x, ey_mul(graph, y, ey_float(graph, EY_F32, factor)));
+  return ey_add(graph, x, ey_mul(graph, y, ey_float(graph, y->dtype, factor)));
 }
 
 // The transforms in one dimension, at the points 0, 1, -1, (2, -2,) and infinity.
@@ -142,7 +150,8 @@ static void transform_output(ey_graph_t *graph, int tile, const ey_expr_t *in, e
   out[0] = ey_add(graph, ey_add(graph, in[0], even), far_even);
   out[1] = plus_multiple(graph, odd, 2, far_odd);
   out[2] = plus_multiple(graph, even, 4, far_even);
-  out[3] = ey_add(graph, plus_multiple(graph, odd, 8, far_odd), in[5]);
+  out[3] = plus_multiple(graph, plus_multiple(graph, odd, 8, far_odd),
+                         in[5]->dtype == EY_I32 ? 4 : 1, in[5]);
 }
 
 static const float filter_transform_2[4][TAPS] = {
@@ -155,6 +164,9 @@ static const float filter_transform_4[6][TAPS] = {{1.0f / 4, 0, 0},
                                                   {1.0f / 24, 1.0f / 12, 1.0f / 6},
                                                   {1.0f / 24, -1.0f / 12, 1.0f / 6},
                                                   {0, 0, 1}};
+// 24 times that. To keep the last row small, transform_output supplies a factor of 4 for it.
+static const int32_t scaled_filter_transform_4[6][TAPS] = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4},
+                                                           {1, 2, 4}, {1, -2, 4},   {0, 0, 6}};
 
 typedef void (*transform_t)(ey_graph_t *graph, int tile, const ey_expr_t *in, ey_expr_t *out);
 
@@ -258,7 +270,7 @@ static ey_node_t *transformed_input(const convolution_t *convolution) {
   return node;
 }
 
-// Replaces one of the first two axes of [taps, taps, channels, filters] by the patch's.
+// Replaces one of the filters' two axes of taps by the patch's.
 static ey_node_t *transform_filters(ey_graph_t *graph, ey_node_t *filters, ey_node_t *matrix,
                                     int side) {
   ey_indices_t shape = filters->shape;
@@ -272,33 +284,103 @@ static ey_node_t *transform_filters(ey_graph_t *graph, ey_node_t *filters, ey_no
                               ey_mul(graph, ey_load(graph, filters, position), factor)));
 }
 
+// Each lies as it will be packed: floats along their filters, and integers in words of channels.
+static ey_indices_t filter_position(const convolution_t *convolution, const ey_index_t taps[2],
+                                    ey_index_t filter) {
+  ey_indices_t position = {4, {taps[0], taps[1], convolution->channel, filter}};
+  return is_integer(convolution) ? ey_moved_last(position, 2) : position;
+}
+
+static ey_node_t *filters_of(const convolution_t *convolution, ey_expr_t weight) {
+  ey_indices_t own = ey_axes(convolution->graph, convolution->node->shape);
+  ey_indices_t axes = filter_position(convolution, convolution->taps, own.at[own.count - 1]);
+  return ey_compute_over(convolution->graph, axes, weight);
+}
+
+// [taps, taps, filters, channels]
+static ey_node_t *integer_filters(const convolution_t *convolution) {
+  return filters_of(convolution, stored(convolution, convolution->contraction.rhs));
+}
+
+// Whether the larger tile is exact for these integer filters, whatever the data.
+static bool fits_large_tile(const convolution_t *convolution) {
+  ey_graph_t *graph = convolution->graph;
+  ey_node_t *filters = integer_filters(convolution);
+  if (!ey_can_evaluate(graph, filters)) return false;
+  const int16_t *weights = ey_constant_data(graph, filters);
+  int64_t count = filters->shape.at[2]->constant, channels = filters->shape.at[3]->constant;
+  int64_t *totals = EY_NEW_ARRAY(graph->arena, int64_t, count);
+  for (int64_t line = 0; line < count * TAPS * TAPS; line++) {
+    int64_t *total = &totals[line % count];
+    for (int64_t i = 0; i < channels; i++, weights++) {
+      if (abs(*weights) * LARGE_TILE_FILTER_GROWTH > INT16_MAX) return false;
+      *total += abs(*weights);
+    }
+    if (*total * UINT8_MAX > INT32_MAX >> LARGE_TILE_SHIFT) return false;
+  }
+  return true;
+}
+
+static const void *filter_transform(const convolution_t *convolution) {
+  if (is_integer(convolution))
+    return convolution->tile == 2 ? doubled_filter_transform_2 : scaled_filter_transform_4;
+  return convolution->tile == 2 ? filter_transform_2 : filter_transform_4;
+}
+
+// Folding would take far longer over this.
+static ey_node_t *transform_integer_filters(const convolution_t *convolution, ey_node_t *filters) {
+  ey_graph_t *graph = convolution->graph;
+  const int32_t(*matrix)[TAPS] = filter_transform(convolution);
+  const int16_t *weights = ey_constant_data(graph, filters);
+  ey_indices_t shape = filters->shape;
+  int patch = convolution->patch;
+  shape.at[0] = shape.at[1] = ey_int(graph, patch);
+  int64_t plane = shape.at[2]->constant * shape.at[3]->constant;
+  int16_t *result = EY_NEW_ARRAY(graph->arena, int16_t, plane * patch * patch);
+  for (int point = 0; point < patch * patch; point++)
+    for (int tap = 0; tap < TAPS * TAPS; tap++) {
+      int factor = matrix[point / patch][tap / TAPS] * matrix[point % patch][tap % TAPS];
+      int16_t *sums = result + point * plane;
+      for (int64_t i = 0; factor && i < plane; i++)
+        sums[i] = (int16_t)(sums[i] + factor * weights[tap * plane + i]);
+    }
+  return ey_constant(graph, EY_I16, shape, result);
+}
+
 static ey_node_t *transformed_filters(const convolution_t *convolution) {
   ey_graph_t *graph = convolution->graph;
-  ey_indices_t own = ey_axes(graph, convolution->node->shape);
-  ey_indices_t axes = {
-      4, {convolution->taps[0], convolution->taps[1], convolution->channel, own.at[own.count - 1]}};
-  ey_node_t *filters = ey_compute_over(graph, axes, convolution->contraction.rhs);
-  const void *entries = convolution->tile == 2 ? filter_transform_2 : filter_transform_4;
+  if (is_integer(convolution) && ey_can_evaluate(graph, integer_filters(convolution)))
+    return transform_integer_filters(convolution, integer_filters(convolution));
+  ey_node_t *filters = filters_of(convolution, convolution->contraction.rhs);
   ey_node_t *matrix = ey_constant(graph, filters->dtype,
                                   ey_static_shape(graph, (int64_t[]){convolution->patch, TAPS}, 2),
-                                  is_integer(convolution) ? doubled_filter_transform_2 : entries);
+                                  filter_transform(convolution));
   return transform_filters(graph, transform_filters(graph, filters, matrix, 0), matrix, 1);
 }
 
 static ey_node_t *multiply(const convolution_t *convolution) {
   ey_graph_t *graph = convolution->graph;
   ey_node_t *input = transformed_input(convolution), *filters = transformed_filters(convolution);
-  ey_indices_t shape = transformed_shape(convolution, filters->shape.at[3]),
+  ey_indices_t shape = transformed_shape(convolution,
+                                         filters->shape.at[is_integer(convolution) ? 2 : 3]),
                position = ey_axes(graph, shape);
   const ey_index_t *point = &position.at[convolution->spatial + 2];
-  ey_expr_t weight = ey_load(
-      graph, filters, (ey_indices_t){4, {point[0], point[1], convolution->channel, point[2]}});
+  ey_expr_t weight = ey_load(graph, filters, filter_position(convolution, point, point[2]));
   position.at[position.count - 1] = convolution->channel;
-  return ey_compute(
-      graph, shape,
-      ey_reduce(graph, EY_OP_add, (ey_indices_t){1, {convolution->channel}},
-                ey_mul(graph, ey_cast(graph, ey_load(graph, input, position), filters->dtype),
-                       ey_cast(graph, stored(convolution, weight), filters->dtype))));
+  ey_dtype_t dtype = convolution->contraction.sum->dtype;
+  return ey_compute(graph, shape,
+                    ey_reduce(graph, EY_OP_add, (ey_indices_t){1, {convolution->channel}},
+                              ey_mul(graph, ey_cast(graph, ey_load(graph, input, position), dtype),
+                                     ey_cast(graph, stored(convolution, weight), dtype))));
+}
+
+// An integer result, without the scale of the filter transform.
+static ey_expr_t unscaled(const convolution_t *convolution, ey_expr_t sum) {
+  ey_graph_t *graph = convolution->graph;
+  bool is_large = convolution->tile == 4;
+  if (is_large) sum = ey_mul(graph, sum, ey_integer(graph, EY_I32, INVERSE_OF_9));
+  return ey_binary(graph, EY_OP_shr, sum,
+                   ey_integer(graph, EY_I32, is_large ? LARGE_TILE_SHIFT : 2));
 }
 
 // The original body, with its sum taken from the products transformed back.
@@ -325,7 +407,7 @@ static ey_node_t *transformed_output(const convolution_t *convolution, ey_expr_t
                      axes.at[spatial + 2 * side + 1]);
   position.at[spatial + 2] = axes.at[spatial + 4];
   position.count = spatial + 3;
-  if (is_integer(convolution)) sum = ey_binary(graph, EY_OP_shr, sum, ey_integer(graph, EY_I32, 2));
+  if (is_integer(convolution)) sum = unscaled(convolution, sum);
   ey_expr_t hole = ey_accumulator(graph, sum->dtype);
   body = at_position(convolution, ey_replace(graph, body, convolution->contraction.sum, hole),
                      position, 0);
@@ -366,9 +448,10 @@ static ey_expr_t redirect_load(ey_rewriter_t *rewriter, ey_expr_t expr) {
 static ey_expr_t transform(pass_t *pass, ey_graph_t *graph, ey_node_t *node, ey_expr_t body) {
   convolution_t found = {graph, node, .tile = 1};
   if (!match(&found, body) || !(is_integer(&found) || pass->includes_floats)) return body;
-  for (int tile = 2; tile <= (is_integer(&found) ? 2 : 4); tile += 2)
+  for (int tile = 2; tile <= 4; tile += 2)
     if (estimate_cycles(&found, tile, pass->lanes) <
-        estimate_cycles(&found, found.tile, pass->lanes))
+            estimate_cycles(&found, found.tile, pass->lanes) &&
+        (tile == 2 || !is_integer(&found) || fits_large_tile(&found)))
       found.tile = tile;
   if (found.tile == 1) return body;
   found.patch = found.tile + TAPS - 1;

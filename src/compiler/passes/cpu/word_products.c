@@ -96,11 +96,13 @@ static ey_expr_t word_of(ey_graph_t *graph, ey_expr_t value, ey_index_t axis, ey
   return result;
 }
 
-// The same for weights. Stored bytes are only rearranged, which is far quicker than interpreting.
+// The same for weights. Stored integers are only rearranged, which is far quicker than
+// interpreting.
 static ey_expr_t weight_word(ey_graph_t *graph, ey_expr_t weight, ey_index_t axis,
                              ey_index_t word) {
-  if (weight->kind != EY_EXPR_LOAD || weight->dtype != EY_I8 ||
-      !is_multiple(graph, ey_extent(axis), 4) || !ey_can_evaluate(graph, weight->node))
+  if (weight->kind != EY_EXPR_LOAD || !ey_dtype_is_integer(weight->dtype) ||
+      !is_multiple(graph, ey_extent(axis), 32 / ey_dtype_bits(weight->dtype)) ||
+      !ey_can_evaluate(graph, weight->node))
     return word_of(graph, weight, axis, word);
   ey_indices_t axes = {0};
   for (int i = 0; i < weight->axes.count; i++)

@@ -181,8 +181,9 @@ static ey_expr_t integer_sum(ey_rewriter_t *loads, const ey_contraction_t *contr
                               ey_guard_of(contraction->lhs));
   if (ey_guard_of(data) && !ey_is_bits(activations->zero, 0))
     data = ey_select(graph, ey_guard_of(data), data, ey_cast(graph, activations->zero, EY_U8));
-  ey_expr_t weight = data->dtype == EY_U8 ? signed_byte(graph, weights->quantised)
-                                          : ey_cast(graph, centred_integer(graph, weights), EY_I16);
+  ey_expr_t weight = are_symmetric(graph, weights)
+                         ? signed_byte(graph, weights->quantised)
+                         : ey_cast(graph, centred_integer(graph, weights), EY_I16);
   weight = ey_rewrite(loads, ey_cast(graph, weight, EY_I32));
   data = ey_rewrite(loads, ey_cast(graph, data, EY_I32));
   ey_expr_t sum = ey_reduce(graph, EY_OP_add, steps, ey_mul(graph, data, weight));

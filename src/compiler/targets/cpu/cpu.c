@@ -28,6 +28,7 @@ static const ey_pass_t passes[] = {
     {"prepare-operands", ey_pass_prepare_operands},
     {"round-to-f16", ey_pass_round_to_f16},  // the pass above would widen its LHS again
     {"split-k", ey_pass_split_k},
+    {"requantise", ey_pass_requantise},
     {"share-tables", ey_pass_share_tables},  // last: the others would not see through its layout
     {0},
 };

@@ -326,8 +326,9 @@ EY_INLINE ey_split_t ey_accumulate_split(ey_split_t x, ey_split_t y, ey_split_t 
 // Keeps the low bits of each lane. gcc's own conversion is slow without AVX-512.
 #if defined(__AVX2__) && EY_LANES == 8
 EY_INLINE vu16 ey_low_halves(vi32 x) {
+  const vi32 low_halves = {0x05040100, 0x0D0C0908, 0, 0, 0x05040100, 0x0D0C0908};
   vu16 result;
-  __asm__("vpackusdw %1, %1, %t0\n\tvpermq $8, %t0, %t0" : "=x"(result) : "x"(x & 0xFFFF));
+  __asm__("vpshufb %2, %1, %t0\n\tvpermq $8, %t0, %t0" : "=x"(result) : "x"(x), "xm"(low_halves));
   return result;
 }
 EY_INLINE vu8 ey_low_bytes(vi32 x) {
