@@ -7,7 +7,7 @@ from onnx import helper
 
 from support import attention
 from support.cpus import level_flag
-from support.models import with_constants
+from support.models import onnx_text, with_constants
 from support.onnx_checks import Given, check, floats, integers, one_node
 from support.reference import assert_close, run_onnxruntime
 
@@ -342,3 +342,26 @@ def test_scores_gather_their_relative_positions_in_a_stage_of_their_own(eyrie):
     assert graph_of(eyrie, model).count("compute f32[3,n,n]") == 2
     inputs = [whole_numbers(*shape) for shape in [(3, 19, 8), (3, 8, 19), (3, 19, 5)]]
     check(eyrie, model, [*inputs, integers(-5, 5, 3, 19, 19)], targets=["cpu"])
+
+
+@pytest.mark.parametrize("operator", ["ReduceSum", "ReduceMax"])
+def test_columns_of_unknown_depth_are_reduced_in_chunks(eyrie, operator):
+    model, _ = one_node(operator, Given(floats(1, 1), 0, 1), [0])
+    calls = [[floats(*shape)] for shape in [(1, 5), (7, 300), (8, 33), (531, 70)]]
+    check(eyrie, model, *calls, targets=["cpu"])
+
+
+def test_a_gram_matrix_may_be_of_any_depth(eyrie):
+    model = onnx_text("""g (float[b, 20, n] x) => (float[b, 20, 20] y) {
+        t = Transpose<perm = [0, 2, 1]>(x)  y = MatMul(x, t) }""")
+    calls = [[floats(2, 20, depth)] for depth in (0, 1, 511, 512, 2100)]
+    check(eyrie, model, *calls, targets=["cpu"])
+
+
+def test_a_recurrence_packs_its_weights_for_an_input_of_unknown_width(eyrie):
+    weights = floats(2, 32, 12), floats(2, 32, 8)
+    model, inputs = one_node(
+        "LSTM", Given(floats(5, 3, 12), 0, 1, 2), *weights, hidden_size=8, direction="bidirectional"
+    )
+    assert "EY_EXCHANGE(v" not in eyrie.generated_c(model)  # as a transpose at run time has
+    check(eyrie, model, inputs)

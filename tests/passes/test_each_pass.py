@@ -335,9 +335,22 @@ def test_a_deep_product_is_summed_in_chunks(after):
     model = onnx_text("g (float[8,4096] x, float[4096,9] w) => (float[8,9] y) { y = MatMul(x, w) }")
     assert after("split-k", model).endswith(
         "add over [i3]<[512](mul(%0[i1,512*i0 + i3], %1[512*i0 + i3,i2]))\n"
-        "  %3 = compute f32[8,9] at [i0,i1]\n"
-        "      add over [i2]<[8](%2[i2,i0,i1])"
+        "  %3 = barrier f32[8,8,9] of %2\n"
+        "  %4 = compute f32[8,9] at [i0,i1]\n"
+        "      add over [i2]<[8](%3[i2,i0,i1])"
     )
+
+
+def test_a_long_row_is_searched_in_one_chunk(after):
+    model = onnx_text("g (float[8192] x) => (int64[1] y) { y = ArgMax(x) }")
+    text = after("chunk-extremes", model)
+    assert "compute f32[8] at [i0]\n      max over [i1]<[1024]" in text
+    assert "min over [i1]<[1024]" in text
+
+
+def test_a_scan_reads_an_argument_where_it_is(after):
+    model = with_constants("g (float[n,9] x) => (float[n,9] y) { y = CumSum(x, a) }", a=np.int64(0))
+    assert re.search(r"add\(%\d\[i1,i0\], %0\[i1 \+ 1,i0\]\)", after("scan-sources", model))
 
 
 def test_state_writes_only_the_new_rows(after):

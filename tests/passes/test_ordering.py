@@ -64,6 +64,14 @@ def test_top_k_of_many_short_rows(eyrie, length, k):
     expect_top(compiled(eyrie, "cpu", model)(x), x, k)
 
 
+def test_top_k_of_rows_whose_length_chooses_the_algorithm(eyrie):
+    model, _ = one_node("TopK", Given(floats(5, 3), 1), [3], outputs=2)
+    run = compiled(eyrie, "cpu", model)
+    for length in 3, 32, 33, 100, 700:
+        x = awkward(np.float32, 5, length)
+        expect_top(run(x), x, 3)
+
+
 @pytest.mark.sampled(0, "vulkan")
 @on_each_target
 def test_wide_keys_are_sorted_whatever_their_range(eyrie, target):
@@ -112,3 +120,24 @@ def test_suppression_keeps_what_onnx_runtime_keeps(eyrie, target, is_centred):
     for case in [(300, 2**62, -99), (300, 9, 3), (41, 0, 0), (41, 5, 99), (1, 5, -99)]:
         (expected,) = run_onnxruntime(model, inputs(*case))
         np.testing.assert_array_equal(run(*inputs(*case))[0], expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+@pytest.mark.parametrize("takes_last", [0, 1])
+@pytest.mark.parametrize(("operator", "find"), [("ArgMax", np.argmax), ("ArgMin", np.argmin)])
+def test_an_extreme_is_found_in_any_chunk(eyrie, operator, find, takes_last, dtype):
+    def rows(length):
+        x = integers(-900, 900, 11, length, dtype=dtype)
+        x[0] = 5
+        x[1:3, [length // 2, length - 1]] = [[-1000], [1000]]
+        if dtype == np.float32:
+            x[3, [length // 3, length - 1]], x[4], x[5] = np.nan, np.inf, -np.inf
+        return x
+
+    for dynamic, lengths in ((1,), [1, 9, 1024, 1025, 5000]), ((), [5000]):
+        given = Given(rows(5000), *dynamic)
+        model, _ = one_node(operator, given, axis=1, keepdims=0, select_last_index=takes_last)
+        run = compiled(eyrie, "cpu", model)
+        for x in map(rows, lengths):
+            expected = x.shape[1] - 1 - find(x[:, ::-1], 1) if takes_last else find(x, 1)
+            np.testing.assert_array_equal(run(x)[0], expected)

@@ -34,6 +34,18 @@ ey_node_t *ey_mean_along(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes) {
                     ey_div(graph, ey_each(graph, sum), ey_index_as(graph, count, sum->dtype)));
 }
 
+ey_expr_t ey_position_of_extreme(ey_graph_t *graph, ey_index_t axis, ey_expr_t element,
+                                 ey_expr_t extreme, bool takes_last) {
+  ey_expr_t is_extreme = ey_eq(graph, element, extreme);
+  if (ey_dtype_is_float(element->dtype))
+    is_extreme = ey_or(graph, is_extreme, ey_is_nan(graph, element));
+  ey_op_t choice = takes_last ? EY_OP_max : EY_OP_min;
+  ey_dtype_t dtype = ey_position_dtype(ey_extent(axis));
+  ey_expr_t candidate = ey_select(graph, is_extreme, ey_index_as(graph, axis, dtype),
+                                  ey_identity(graph, choice, dtype));
+  return ey_cast(graph, ey_reduce(graph, choice, EY_INDICES(axis), candidate), EY_I64);
+}
+
 // Two plain reductions, the extreme and then its position, vectorise where one fold would not.
 ey_node_t *ey_find_extreme(ey_graph_t *graph, ey_op_t op, ey_node_t *x, int axis, bool takes_last) {
   ey_node_t *extreme = ey_reduce_along(graph, op, x, ey_axis_bit(axis));
@@ -41,15 +53,10 @@ ey_node_t *ey_find_extreme(ey_graph_t *graph, ey_op_t op, ey_node_t *x, int axis
   ey_require_at_most(graph, ey_index_min(graph, results, ey_int(graph, 1)), x->shape.at[axis],
                      "an empty axis has no extreme");
   reduction_t reduction = begin_reduction(graph, x->shape, ey_axis_bit(axis));
-  ey_expr_t element = ey_load(graph, x, reduction.position);
-  ey_expr_t is_extreme = ey_eq(graph, element, ey_each(graph, extreme));
-  if (ey_dtype_is_float(x->dtype)) is_extreme = ey_or(graph, is_extreme, ey_is_nan(graph, element));
-  ey_op_t choice = takes_last ? EY_OP_max : EY_OP_min;
-  ey_dtype_t dtype = ey_position_dtype(x->shape.at[axis]);
-  ey_expr_t position = ey_index_as(graph, reduction.position.at[axis], dtype);
-  ey_expr_t candidate = ey_select(graph, is_extreme, position, ey_identity(graph, choice, dtype));
-  return ey_compute(graph, reduction.shape,
-                    ey_cast(graph, ey_reduce(graph, choice, reduction.axes, candidate), EY_I64));
+  return ey_compute(
+      graph, reduction.shape,
+      ey_position_of_extreme(graph, reduction.axes.at[0], ey_load(graph, x, reduction.position),
+                             ey_each(graph, extreme), takes_last));
 }
 
 // log(exp(x) + exp(y)). Equal operands have no gap, even if they are infinite.
@@ -65,21 +72,27 @@ ey_expr_t ey_scan_step(ey_graph_t *graph, ey_op_t op, ey_expr_t so_far, ey_expr_
                                    : ey_binary(graph, op, so_far, next);
 }
 
-ey_node_t *ey_scan_along(ey_graph_t *graph, ey_op_t op, ey_node_t *x, int axis) {
-  if (x->shape.at[axis]->high <= 1) return x;
-  ey_node_t *state = ey_state(graph, ey_widened(graph, x));
-  ey_indices_t rows = ey_new_axes(graph, ey_indices_pick(x->shape, ~ey_axis_bit(axis)));
-  ey_index_t step =
-      ey_axis(graph, ey_index_positive_part(graph, ey_index_offset(graph, x->shape.at[axis], -1)));
+ey_node_t *ey_scan_onto(ey_graph_t *graph, ey_op_t op, ey_node_t *initial, ey_node_t *terms,
+                        int axis) {
+  ey_node_t *state = ey_state(graph, initial);
+  ey_indices_t rows = ey_new_axes(graph, ey_indices_pick(state->shape, ~ey_axis_bit(axis)));
+  ey_index_t step = ey_axis(
+      graph, ey_index_positive_part(graph, ey_index_offset(graph, state->shape.at[axis], -1)));
   ey_indices_t previous = ey_indices_insert(graph, rows, axis, step);
   ey_indices_t current = ey_indices_with(previous, axis, ey_index_offset(graph, step, 1));
-  ey_expr_t so_far = ey_load(graph, state, previous), next = ey_load(graph, state, current);
+  ey_expr_t so_far = ey_load(graph, state, previous);
+  ey_expr_t next = ey_load(graph, terms ? terms : state, current);
   ey_expr_t store = ey_store(graph, state, current, ey_scan_step(graph, op, so_far, next), NULL);
   ey_node_t *update = ey_update(graph, rows, EY_INDICES(step), &store, 1);
   update->is_scan = true;
   update->scan_op = op;
   update->scan_axis = axis;
-  return ey_convert(graph, ey_updated(graph, update, state), x->dtype);
+  return ey_updated(graph, update, state);
+}
+
+ey_node_t *ey_scan_along(ey_graph_t *graph, ey_op_t op, ey_node_t *x, int axis) {
+  if (x->shape.at[axis]->high <= 1) return x;
+  return ey_convert(graph, ey_scan_onto(graph, op, ey_widened(graph, x), NULL, axis), x->dtype);
 }
 
 ey_node_t *ey_sum_before(ey_graph_t *graph, ey_node_t *counts, int axis) {

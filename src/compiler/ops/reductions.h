@@ -12,10 +12,17 @@ ey_node_t *ey_reduce_along(ey_graph_t *graph, ey_op_t op, ey_node_t *x, ey_axis_
 ey_node_t *ey_mean_along(ey_graph_t *graph, ey_node_t *x, ey_axis_mask_t axes);
 // The i64 position of the first or last extreme, where `op` is min or max. A NaN wins.
 ey_node_t *ey_find_extreme(ey_graph_t *graph, ey_op_t op, ey_node_t *x, int axis, bool takes_last);
+// The same for one row: the position along `axis` at which `element` is `extreme`, or a NaN.
+ey_expr_t ey_position_of_extreme(ey_graph_t *graph, ey_index_t axis, ey_expr_t element,
+                                 ey_expr_t extreme, bool takes_last);
 // For a scan that sums exponentials, and gives the logarithm of each sum.
 #define EY_SCAN_LOG_SUM_EXP EY_OP_COUNT
 // Each element combined with all before it along `axis`, in linear time.
 ey_node_t *ey_scan_along(ey_graph_t *graph, ey_op_t op, ey_node_t *x, int axis);
+// The same in place of `initial`. The terms after the first are those of `terms`, unless it is
+// NULL.
+ey_node_t *ey_scan_onto(ey_graph_t *graph, ey_op_t op, ey_node_t *initial, ey_node_t *terms,
+                        int axis);
 // How a scan combines two values. It is associative, so a schedule may group them as it likes.
 ey_expr_t ey_scan_step(ey_graph_t *graph, ey_op_t op, ey_expr_t so_far, ey_expr_t next);
 // For each of some integers, the sum of those before it.

@@ -21,6 +21,7 @@
 #define LEAST_HALVED 32
 // With this many groups for each element wanted, about 1.4 times those pass the threshold.
 #define GROUPS_PER_SELECTED 2
+#define LEAST_GROUP_SIZE 8
 
 // Both are [rows, length]. The greater key wins, and then the lesser place.
 typedef struct {
@@ -75,24 +76,40 @@ static ey_node_t *select_by_counting(ey_graph_t *graph, entries_t entries, ey_in
   return ey_updated(graph, ey_update(graph, at, EY_NO_INDICES, &store, 1), best);
 }
 
-// All of each row's positions, the best first. Its places must be ascending.
-static ey_node_t *sort_entries(ey_graph_t *graph, entries_t entries) {
-  ey_index_t length = entries.keys->shape.at[1];
-  if (length->high <= MOST_COUNTED) return select_by_counting(graph, entries, length);
-  if (length->low > MOST_COUNTED) return ey_radix_order(graph, entries.keys);
+static entries_t in_place(ey_graph_t *graph, ey_node_t *keys) {
+  return (entries_t){keys, ey_iota(graph, ey_position_dtype(keys->shape.at[1]), keys->shape, 1)};
+}
+
+// Gives the positions of the `count` best keys of each row, the best first.
+typedef ey_node_t *(*selector_t)(ey_graph_t *graph, ey_node_t *keys, ey_index_t count);
+
+// Counts in rows of up to `most` keys, whose places then fit in 32 bits. The call's sizes may have
+// to choose.
+static ey_node_t *count_if_short(ey_graph_t *graph, ey_node_t *keys, ey_index_t count, int64_t most,
+                                 selector_t otherwise) {
+  ey_index_t length = keys->shape.at[1], limit = ey_int(graph, most);
+  if (length->high <= most) return select_by_counting(graph, in_place(graph, keys), count);
+  if (length->low > most) return otherwise(graph, keys, count);
   ey_region_t *branches[2];
   for (int i = 0; i < 2; i++) {
     branches[i] = ey_region_begin(graph);
+    ey_node_t *few = ey_slice(graph, keys, 1, ey_int(graph, 0), ey_index_min(graph, length, limit));
     ey_node_t *order =
-        i ? ey_radix_order(graph, entries.keys) : select_by_counting(graph, entries, length);
+        i ? otherwise(graph, keys, count) : select_by_counting(graph, in_place(graph, few), count);
     ey_region_end(graph, &order, 1);
   }
-  ey_node_t *is_short = ey_scalar(graph, ey_at_most(graph, length, ey_int(graph, MOST_COUNTED)));
+  ey_node_t *is_short = ey_scalar(graph, ey_at_most(graph, length, limit));
   return ey_result(graph, ey_if(graph, is_short, branches[0], branches[1]), 0);
 }
 
-static entries_t in_place(ey_graph_t *graph, ey_node_t *keys) {
-  return (entries_t){keys, ey_iota(graph, ey_position_dtype(keys->shape.at[1]), keys->shape, 1)};
+static ey_node_t *sort_by_radix(ey_graph_t *graph, ey_node_t *keys, ey_index_t count) {
+  (void)count;
+  return ey_radix_order(graph, keys);
+}
+
+// All of each row's positions, the best first.
+static ey_node_t *sort_keys(ey_graph_t *graph, ey_node_t *keys) {
+  return count_if_short(graph, keys, keys->shape.at[1], MOST_COUNTED, sort_by_radix);
 }
 
 static ey_node_t *first_of(ey_graph_t *graph, ey_node_t *order, ey_index_t count) {
@@ -166,13 +183,15 @@ static ey_node_t *select_by_tournament(ey_graph_t *graph, entries_t entries, ey_
 static ey_node_t *find_threshold(ey_graph_t *graph, ey_node_t *keys, ey_index_t count) {
   ey_index_t length = keys->shape.at[1], one = ey_int(graph, 1);
   ey_index_t wanted = ey_index_scale(graph, count, GROUPS_PER_SELECTED);
+  ey_index_t usual =
+      ey_index_min(graph, ey_index_div(graph, length, ey_int(graph, LEAST_GROUP_SIZE)),
+                   ey_int(graph, MOST_IN_TOURNAMENT));
   ey_index_t groups =
-      ey_index_min(graph, ey_index_max(graph, wanted, ey_int(graph, MOST_IN_TOURNAMENT)),
-                   ey_index_max(graph, length, one));
+      ey_index_max(graph, ey_index_min(graph, ey_index_max(graph, wanted, usual), length), one);
   ey_node_t *winners =
       find_winners(graph, in_place(graph, keys), groups, ey_index_ceil_div(graph, length, groups))
           .keys;
-  ey_node_t *order = sort_entries(graph, in_place(graph, winners));
+  ey_node_t *order = sort_keys(graph, winners);
   ey_index_t last = ey_index_positive_part(graph, ey_index_offset(graph, count, -1));
   return look_up(graph, winners, ey_slice(graph, order, 1, last, one));
 }
@@ -184,12 +203,12 @@ static ey_node_t *select_by_threshold(ey_graph_t *graph, ey_node_t *keys, ey_ind
 
 static ey_node_t *select_best(ey_graph_t *graph, ey_node_t *keys, ey_index_t count) {
   ey_index_t length = keys->shape.at[1];
-  entries_t entries = in_place(graph, keys);
-  if (suits_tournament(length, count)) return select_by_tournament(graph, entries, count);
+  if (suits_tournament(length, count))
+    return select_by_tournament(graph, in_place(graph, keys), count);
   if (length->high <= MOST_COUNTED ||
       ey_proves_at_most(graph, length, ey_index_scale(graph, count, 2 * GROUPS_PER_SELECTED)))
-    return first_of(graph, sort_entries(graph, entries), count);
-  return select_by_threshold(graph, keys, count);
+    return first_of(graph, sort_keys(graph, keys), count);
+  return count_if_short(graph, keys, count, LEAST_HALVED, select_by_threshold);
 }
 
 ey_node_t *ey_sort_chosen(ey_graph_t *graph, ey_node_t *x, ey_node_t *mask) {
@@ -198,8 +217,7 @@ ey_node_t *ey_sort_chosen(ey_graph_t *graph, ey_node_t *x, ey_node_t *mask) {
   ey_expr_t key = ey_order_key(graph, ey_each(graph, look_up(graph, x, chosen)));
   key = ey_select(graph, ey_is_negative(graph, ey_each(graph, chosen)),
                   ey_identity(graph, EY_OP_max, key->dtype), key);
-  return look_up(graph, chosen,
-                 sort_entries(graph, in_place(graph, ey_compute(graph, chosen->shape, key))));
+  return look_up(graph, chosen, sort_keys(graph, ey_compute(graph, chosen->shape, key)));
 }
 
 ey_node_t *ey_top_positions(ey_graph_t *graph, ey_node_t *x, int axis, ey_index_t count,

@@ -96,3 +96,7 @@ void ey_pass_split_gathers(ey_pass_context_t *context);
 void ey_pass_few_filters(ey_pass_context_t *context);
 // Sums very deep products, and those of a few rows and a run-time matrix, in chunks along K.
 void ey_pass_split_k(ey_pass_context_t *context);
+// Has a search for the extreme of a long row find the chunk that holds it first.
+void ey_pass_chunk_extremes(ey_pass_context_t *context);
+// Has a scan read a function's argument where it is, in place of a copy.
+void ey_pass_scan_sources(ey_pass_context_t *context);

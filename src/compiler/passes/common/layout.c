@@ -16,6 +16,7 @@
 #define MOST_IDLE_PRODUCTS 24
 #define LEAST_SHUFFLED_CHANNELS 8
 #define CHUNK_ELEMENTS 8
+#define LEAST_WIDE_WINDOW 16  // elements in one of its rows, over all filters
 
 enum { BATCH_RANK, ROW_RANK, COLUMN_RANK };
 
@@ -257,6 +258,23 @@ static bool stays_channels_first(const chooser_t *chooser, const ey_node_t *node
   return load && load->index_count && ey_index_uses(load->indices[load->index_count - 1], last);
 }
 
+// The windows of a transposed convolution with few filters stay planes, so that a CPU can add them
+// up along the image. They come as [batch, taps..., filters, pixels...].
+static bool has_narrow_windows(const chooser_t *chooser, const ey_node_t *node, ey_expr_t body) {
+  ey_contraction_t found;
+  int filters = node->shape.count / 2;
+  if (!chooser->cpu || node->shape.count % 2 || filters < 2 ||
+      !ey_find_matmul(chooser->graph, body, &found) || !found.rhs->is_constant ||
+      found.sum->dtype != EY_F32 || found.sum->index_count != 1)
+    return false;
+  ey_indices_t axes = ey_axes(chooser->graph, node->shape);
+  return ey_expr_uses(found.rhs, axes.at[filters - 1]) &&
+         !ey_expr_uses(found.rhs, axes.at[axes.count - 1]) &&
+         !ey_expr_uses(found.lhs, axes.at[filters]) &&
+         ey_estimate(node->shape.at[filters - 1]) * ey_estimate(node->shape.at[filters]) <
+             LEAST_WIDE_WINDOW;
+}
+
 // Makes the next matmul's LHS a plain matrix. So an attention joins its heads as it stores them.
 static void put_depth_last(chooser_t *chooser, const ey_node_t *node, ordering_t *ordering) {
   ey_graph_t *graph = chooser->graph;
@@ -302,7 +320,9 @@ static ordering_t choose(chooser_t *chooser, const ey_node_t *node, ey_expr_t bo
   }
   const int *ranks = ey_map_get(&chooser->biases, node);
   if (ranks) return by_ranks(whole, ranks);
-  if (node->is_constant || stays_channels_first(chooser, node, body)) return whole;
+  if (node->is_constant || stays_channels_first(chooser, node, body) ||
+      has_narrow_windows(chooser, node, body))
+    return whole;
   bool needs_digits = hides_columns(chooser->graph, &whole);
   reorder(chooser, node, &whole);
   if (has_ragged_rows(chooser, node, &whole)) put_depth_last(chooser, node, &whole);

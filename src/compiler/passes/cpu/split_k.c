@@ -21,6 +21,23 @@
 #define MOST_STREAMED_ROWS 32
 // A smaller matrix may be part of a row group, and stay in the cache.
 #define LEAST_REDUCED_ELEMENTS (1 << 18)
+#define LEAST_DEPTH_BESIDE_UNKNOWN 512
+// An unknown depth may be great, and chunks cost little if it is not.
+#define ASSUMED_DEPTH (1 << 16)
+
+static int64_t depth_of(ey_expr_t sum) {
+  ey_index_t depth = ey_extent(sum->indices[0]);
+  return ey_is_static(depth) ? depth->constant : EY_MIN(depth->high, ASSUMED_DEPTH);
+}
+
+// Whether a matmul's rows and columns are known, and so the size of its partial sums.
+static bool has_static_sides(const ey_contraction_t *matmul, ey_indices_t axes) {
+  for (int i = 0; i < axes.count; i++)
+    if (!ey_is_static(ey_extent(axes.at[i])) &&
+        !(ey_expr_uses(matmul->lhs, axes.at[i]) && ey_expr_uses(matmul->rhs, axes.at[i])))
+      return false;
+  return true;
+}
 
 // How many results share each element of `operand`.
 static double sharers(ey_indices_t axes, ey_expr_t operand) {
@@ -62,7 +79,9 @@ static int64_t chunk_length(const ey_pass_context_t *context, const ey_contracti
 // Whether `data` is a large tensor, and each step along `sum` takes it to another long row.
 static bool walks_down_columns(ey_graph_t *graph, ey_expr_t sum, ey_expr_t data,
                                ey_index_t column) {
-  int64_t columns = ey_extent(column)->constant, depth = ey_extent(sum->indices[0])->constant;
+  bool is_known = ey_is_static(ey_extent(column)) && ey_is_static(ey_extent(sum->indices[0]));
+  int64_t columns = ey_extent(column)->high, depth = depth_of(sum);
+  if (!is_known && (sum->index_count > 1 || depth < LEAST_DEPTH_BESIDE_UNKNOWN)) return false;
   return !data->has_loop && columns >= LEAST_STREAMED_COLUMNS && depth > 2 * STREAMED_CHUNK &&
          (double)depth * (double)columns > LEAST_REDUCED_ELEMENTS &&
          lies_along(graph, data, column) && !lies_along(graph, data, sum->indices[0]);
@@ -73,37 +92,40 @@ static int64_t best_length(const ey_pass_context_t *context, ey_expr_t sum,
                            const ey_contraction_t *matmul, ey_indices_t axes) {
   bool is_filter = matmul->sum && matmul->rhs->is_constant && !ey_reuses_data(matmul);
   if (matmul->sum && !is_filter)
-    return sum->index_count == 1
-               ? chunk_length(context, matmul, axes, ey_extent(sum->indices[0])->constant)
+    return sum->index_count == 1 && has_static_sides(matmul, axes)
+               ? chunk_length(context, matmul, axes, depth_of(sum))
                : 0;
   ey_expr_t data = is_filter ? matmul->lhs : sum->operands[0];
   return walks_down_columns(context->graph, sum, data, axes.at[axes.count - 1]) ? STREAMED_CHUNK
                                                                                 : 0;
 }
 
-// The node that sums `length` products from `start` on, at each point of `axes`.
-static ey_expr_t load_span(ey_graph_t *graph, ey_expr_t sum, ey_indices_t axes, ey_index_t start,
-                           int64_t length) {
-  ey_index_t step = ey_axis(graph, ey_int(graph, length));
-  ey_expr_t product =
-      ey_substitute_one(graph, sum->operands[0], sum->indices[0], ey_index_add(graph, start, step));
+// The sum of `length` terms from `start` on.
+static ey_expr_t sum_span(ey_graph_t *graph, ey_expr_t sum, ey_index_t start, ey_index_t length) {
   ey_indices_t steps = ey_expr_indices(sum);
-  steps.at[0] = step;
-  ey_expr_t span = ey_reduce(graph, sum->op, steps, product);
-  return ey_load(graph, ey_compute_over(graph, axes, span), axes);
+  steps.at[0] = ey_axis(graph, length);
+  ey_expr_t term = ey_substitute_one(graph, sum->operands[0], sum->indices[0],
+                                     ey_index_add(graph, start, steps.at[0]));
+  return ey_reduce(graph, sum->op, steps, term);
 }
 
+// The barrier keeps it out of a row group, which would take it a few rows at a time.
+static ey_expr_t stored(ey_graph_t *graph, ey_expr_t value, ey_indices_t axes) {
+  return ey_load(graph, ey_barrier(graph, ey_compute_over(graph, axes, value)), axes);
+}
+
+// What is left of a product needs a kernel of its own, to be tiled.
 static ey_expr_t sum_in_chunks(ey_graph_t *graph, ey_expr_t sum, ey_indices_t axes,
-                               int64_t length) {
-  int64_t depth = ey_extent(sum->indices[0])->constant, rest = depth % length;
-  ey_index_t chunk = ey_axis(graph, ey_int(graph, depth / length));
+                               ey_index_t length, bool is_tiled) {
+  ey_index_t depth = ey_extent(sum->indices[0]), left = ey_index_mod(graph, depth, length);
+  ey_index_t chunk = ey_axis(graph, ey_index_div(graph, depth, length));
   ey_indices_t chunks = {1, {chunk}}, all = chunks;
   for (int i = 0; i < axes.count; i++) ey_append(graph, &all, axes.at[i]);
-  ey_expr_t partial = load_span(graph, sum, all, ey_index_scale(graph, chunk, length), length);
-  ey_expr_t total = ey_reduce(graph, sum->op, chunks, partial);
-  if (!rest) return total;
-  return ey_binary(graph, sum->op, total,
-                   load_span(graph, sum, axes, ey_int(graph, depth - rest), rest));
+  ey_expr_t partial = sum_span(graph, sum, ey_index_mul(graph, chunk, length), length);
+  ey_expr_t total = ey_reduce(graph, sum->op, chunks, stored(graph, partial, all));
+  if (ey_is_int(left, 0)) return total;
+  ey_expr_t rest = sum_span(graph, sum, ey_index_sub(graph, depth, left), left);
+  return ey_binary(graph, sum->op, total, is_tiled ? stored(graph, rest, axes) : rest);
 }
 
 typedef struct {
@@ -125,13 +147,11 @@ static ey_expr_t split(ey_graph_t *graph, void *context, ey_node_t *node, ey_exp
   ey_indices_t all = ey_axes(graph, node->shape), axes = {0};
   for (int i = 0; i < all.count; i++)
     if (ey_expr_uses(sum, all.at[i])) ey_append(graph, &axes, all.at[i]);
-  ey_index_t depth = ey_extent(sum->indices[0]);
-  if (!axes.count || axes.count != sum->axes.count || axes.count >= EY_MAX_RANK ||
-      !ey_is_static(depth) || !ey_is_static(ey_product(graph, ey_extents(axes))))
-    return body;
+  if (!axes.count || axes.count != sum->axes.count || axes.count >= EY_MAX_RANK) return body;
   int64_t length = best_length(pass->context, sum, &matmul, axes);
-  if (!length || depth->constant < 2 * length) return body;
-  return ey_replace(graph, body, sum, sum_in_chunks(graph, sum, axes, length));
+  if (!length || depth_of(sum) < 2 * length) return body;
+  return ey_replace(graph, body, sum,
+                    sum_in_chunks(graph, sum, axes, ey_int(graph, length), is_product));
 }
 
 void ey_pass_split_k(ey_pass_context_t *context) {

@@ -175,7 +175,8 @@ static void emit_step(const sequence_t *sequence, held_list_t held) {
 static void emit_step_of_strip(sequence_t *sequence) {
   ey_expr_t guard = common_guard(sequence);
   if (guard) open_guard(sequence, guard);
-  ey_emit_strip_of_step(sequence->lowering, sequence->stores, sequence->column, sequence->strip);
+  ey_emit_strip_of_step(sequence->lowering, sequence->stores, sequence->column, sequence->strip,
+                        sequence->is_scan);
   if (guard) ey_k_end(sequence->lowering->kernel);
 }
 

@@ -6,6 +6,7 @@ typedef struct {
   ey_lowering_t *lowering;
   ey_exprs_t stores;
   ey_index_t column;
+  bool is_scan;
 } row_t;
 
 // Emits `count` vectors from `first_column` on.
@@ -37,6 +38,16 @@ static ey_index_t emit_runs(const row_t *row, ey_index_t start, ey_index_t lengt
   return ey_index_add(graph, start, ey_index_mul(graph, runs, size));
 }
 
+// A masked load could not take what the step before has just stored, and would wait for the cache.
+static void emit_scalars(const row_t *row, ey_index_t start, ey_index_t count) {
+  ey_graph_t *graph = row->lowering->graph;
+  ey_index_t counter = ey_lower_loop(row->lowering, count);
+  ey_expr_t store = ey_substitute_one(graph, row->stores.items[0], row->column,
+                                      ey_index_add(graph, start, counter));
+  ey_lower_stores(row->lowering, &store, 1, true);
+  ey_lower_end_loop(row->lowering, counter);
+}
+
 static void emit_strip(const row_t *row, ey_index_t strip) {
   ey_lowering_t *lowering = row->lowering;
   ey_graph_t *graph = lowering->graph;
@@ -46,6 +57,10 @@ static void emit_strip(const row_t *row, ey_index_t strip) {
   at = emit_runs(row, at, ey_index_sub(graph, end, at), UNROLLED_VECTORS);
   at = emit_runs(row, at, ey_index_sub(graph, end, at), 1);
   if (ey_is_int(ey_index_mod(graph, columns, lanes), 0)) return;
+  if (row->is_scan) {
+    emit_scalars(row, at, ey_index_sub(graph, end, at));
+    return;
+  }
   ey_expr_t has_tail = ey_at_most(graph, ey_index_offset(graph, at, 1), end);
   ey_lower_if(lowering, has_tail);
   emit_vectors(row, at, 1, true);
@@ -53,7 +68,7 @@ static void emit_strip(const row_t *row, ey_index_t strip) {
 }
 
 void ey_emit_strip_of_step(ey_lowering_t *lowering, ey_exprs_t stores, ey_index_t column,
-                           ey_index_t strip) {
+                           ey_index_t strip, bool is_scan) {
   ey_lower_invariant_loads(lowering, stores.items, stores.count);
-  emit_strip(&(row_t){lowering, stores, column}, strip);
+  emit_strip(&(row_t){lowering, stores, column, is_scan}, strip);
 }

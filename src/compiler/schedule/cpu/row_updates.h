@@ -10,4 +10,4 @@
 
 // `column` is the only axis of the stores that has no loop yet.
 void ey_emit_strip_of_step(ey_lowering_t *lowering, ey_exprs_t stores, ey_index_t column,
-                           ey_index_t strip);
+                           ey_index_t strip, bool is_scan);

@@ -187,11 +187,11 @@ static ey_index_t begin_block(ey_lowering_t *lowering, ey_index_t total, ey_inde
 static ey_expr_t make_fit(ey_lowering_t *lowering, ey_index_t *first, ey_index_t axis) {
   ey_graph_t *graph = lowering->graph;
   ey_index_t lanes = ey_extent(lowering->lane), last = ey_index_sub(graph, ey_extent(axis), lanes);
-  if (!ey_is_int(ey_index_mod(graph, ey_extent(axis), lanes), 0)) {
-    if (last->low < 0) return ey_at_most(graph, *first, last);
-    *first = ey_index_min(graph, *first, last);
-  }
-  return ey_bits(graph, EY_BOOL, true);
+  if (ey_is_int(ey_index_mod(graph, ey_extent(axis), lanes), 0))
+    return ey_bits(graph, EY_BOOL, true);
+  ey_index_t zero = ey_int(graph, 0);
+  *first = ey_index_min(graph, *first, ey_index_max(graph, last, zero));
+  return ey_at_most(graph, zero, last);
 }
 
 static void emit_square(square_t *square) {

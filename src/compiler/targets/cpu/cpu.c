@@ -13,6 +13,7 @@ static const ey_pass_t passes[] = {
     {"decompose", ey_pass_decompose, .is_required = true},
     {"widen-halves", ey_pass_widen_halves, .is_required = true},
     {"isolate-reads", ey_pass_isolate_reads},
+    {"chunk-extremes", ey_pass_chunk_extremes},
     {"fuse", ey_pass_fuse},
     {"layout", ey_pass_layout},  // after fusion: only what is still stored needs a layout
     {"split-gathers", ey_pass_split_gathers},
@@ -29,6 +30,7 @@ static const ey_pass_t passes[] = {
     {"round-to-f16", ey_pass_round_to_f16},  // the pass above would widen its LHS again
     {"split-k", ey_pass_split_k},
     {"requantise", ey_pass_requantise},
+    {"scan-sources", ey_pass_scan_sources},
     {"share-tables", ey_pass_share_tables},  // last: the others would not see through its layout
     {0},
 };

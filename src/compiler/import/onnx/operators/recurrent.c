@@ -184,7 +184,10 @@ static ey_node_t *prepare(cell_t *cell, ey_node_t *x) {
   cell->recurrence = read_matrix(cell, RECURRENCE, RECURRENCE_SCALE, cell->size, width);
   cell->recurrent_bias = gates(cell, bias, count, count);
   cell->peepholes = own_part(cell, PEEPHOLES, EY_INDICES(ey_index_scale(graph, cell->size, 3)));
-  matrix_t weights = read_matrix(cell, WEIGHTS, WEIGHTS_SCALE, x->shape.at[2], width);
+  // The weights keep their own size, and so stay constant, where the input's is symbolic.
+  ey_index_t depth =
+      ey_onnx_ranked_input(cell->call, WEIGHTS, 3, 3)->shape.at[is_quantised(cell->call) ? 1 : 2];
+  matrix_t weights = read_matrix(cell, WEIGHTS, WEIGHTS_SCALE, depth, width);
   return sum(cell, multiply(cell, x, weights), gates(cell, bias, 0, count));
 }
 
