@@ -82,6 +82,40 @@ def test_sequence_grows_in_a_loop(eyrie, count):
     check(eyrie, model, *([trips, floats(2, 3)] for trips in TRIPS[1:]))
 
 
+def repeat_interleave(outputs="", more=""):
+    """As PyTorch's TorchScript exporter writes it."""
+    return onnx_text(f"""g (float[b, n, 3] x, int64[n] repeats) => (float[b, ?, 3] y{outputs}) {{
+      shape = Shape(repeats)
+      ones = ConstantOfShape <value = int64[1] {{1}}> (shape)
+      counts = SplitToSequence(repeats, ones)
+      slices = SplitToSequence <axis = 1> (x, ones)
+      n = Size(repeats)
+      none = SequenceEmpty()
+      all = Loop (n, "", none) <body = b (int64 i, bool c, seq(float) s)
+                                         => (bool d, seq(float) t) {{
+        d = Identity(c)
+        one = Constant <value = int64[1] {{1}}> ()
+        count = SequenceAt(counts, i)
+        slice = SequenceAt(slices, i)
+        wanted = Concat <axis = 0> (one, count, one)
+        item = Expand(slice, wanted)
+        t = SequenceInsert(s, item)
+      }}>
+      y = ConcatFromSequence <axis = -2> (all)
+      {more}
+    }}""")
+
+
+def test_items_of_unequal_sizes_are_joined_after_a_loop(eyrie):
+    counts = [[3], [0], [0, 2, 0, 1], [1, 40, 5], list(range(30))]
+    check(eyrie, repeat_interleave(), *([floats(2, len(x), 3), np.int64(x)] for x in counts))
+
+
+def test_joined_items_stay_whole_for_any_other_reader(eyrie):
+    model = repeat_interleave(", int64 z", "z = SequenceLength(all)")
+    check(eyrie, model, [floats(2, 4, 3), np.int64([2, 2, 2, 2])])
+
+
 @pytest.mark.parametrize("rows", ["3", "n"])
 def test_sequence_is_mapped(eyrie, rows):
     model = onnx_text(f"""g (float[{rows}, 4] x, float[4] bias) => (float[4, ?] y) {{

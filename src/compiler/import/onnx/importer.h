@@ -35,6 +35,7 @@ typedef struct {
   ey_map_t functions;       // by domain, name and overload
   ey_map_t external_files;  // by location
   ey_map_t named_sizes;     // the inputs' dynamic dimensions, by name
+  ey_map_t joins;           // see ey_onnx_find_joins
   int64_t imported_count;   // of nodes, counting each inlined or unrolled copy
   ey_generator_t generator;
 } ey_onnx_importer_t;

@@ -187,7 +187,7 @@ static ey_node_t *record(rolled_t *rolled, int position, ey_node_t *buffer, ey_n
   if (slot->varying)
     buffer = ey_onnx_make_room(graph, buffer, row, counter,
                                "a scan output changes size between iterations");
-  return ey_onnx_write_row(graph, buffer, row, counter);
+  return ey_onnx_write_rows(graph, buffer, row, counter);
 }
 
 // Imports the body with what is known of the slots so far.

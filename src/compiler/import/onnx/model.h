@@ -82,3 +82,5 @@ typedef struct {
 ey_onnx_model_t ey_onnx_decode(ey_graph_t *graph, ey_source_t source);
 // Moves nodes after their producers where the file does not, and otherwise keeps their order.
 void ey_onnx_order_nodes(ey_arena_t *arena, ey_onnx_graph_t *graph);
+// Appends the names that a node and its subgraphs read. The subgraphs' own values are among them.
+void ey_onnx_collect_reads(ey_arena_t *arena, const ey_onnx_node_t *node, ey_strings_t *reads);

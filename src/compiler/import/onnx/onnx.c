@@ -26,7 +26,7 @@ void ey_import_onnx(ey_graph_t *graph, ey_source_t source, const ey_options_t *o
   ey_arena_t *arena = graph->arena;
   ey_onnx_model_t model = ey_onnx_decode(graph, source);
   ey_onnx_importer_t *importer = EY_MAKE(arena, ey_onnx_importer_t, graph, options, source, {arena},
-                                         {arena}, {arena}, {arena});
+                                         {arena}, {arena}, {arena}, {arena});
   ey_onnx_check_support(importer, &model);
   check_opset(importer, model.opset);
   ey_warn_of_type_flags(options, "ONNX");

@@ -8,13 +8,13 @@ typedef struct {
   bool is_reached;
 } visit_t;
 
-// Includes what the node's subgraphs read. Their own values' names are harmless extras.
-static void collect_reads(ey_arena_t *arena, const ey_onnx_node_t *node, ey_strings_t *reads) {
+void ey_onnx_collect_reads(ey_arena_t *arena, const ey_onnx_node_t *node, ey_strings_t *reads) {
   EY_PUSH_ALL(arena, *reads, node->inputs);
   for (int i = 0; i < node->attributes.count; i++) {
     const ey_onnx_graph_t *inner = node->attributes.items[i].graph;
     if (!inner) continue;
-    for (int j = 0; j < inner->nodes.count; j++) collect_reads(arena, inner->nodes.items[j], reads);
+    for (int j = 0; j < inner->nodes.count; j++)
+      ey_onnx_collect_reads(arena, inner->nodes.items[j], reads);
     for (int j = 0; j < inner->outputs.count; j++)
       EY_PUSH(arena, *reads, inner->outputs.items[j].name);
   }
@@ -40,7 +40,7 @@ void ey_onnx_order_nodes(ey_arena_t *arena, ey_onnx_graph_t *graph) {
   ey_map_t producers = {arena};
   for (int i = 0; i < count; i++) {
     ey_onnx_node_t *node = visits[i].node = graph->nodes.items[i];
-    collect_reads(arena, node, &visits[i].reads);
+    ey_onnx_collect_reads(arena, node, &visits[i].reads);
     for (int j = 0; j < node->outputs.count; j++)
       if (*node->outputs.items[j])
         ey_map_put_string(&producers, node->outputs.items[j], &visits[i]);

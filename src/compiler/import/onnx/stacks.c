@@ -2,31 +2,34 @@
 
 enum { FIRST_CAPACITY = 16 };
 
-ey_node_t *ey_onnx_write_row(ey_graph_t *graph, ey_node_t *buffer, ey_node_t *row,
-                             ey_expr_t position) {
-  ey_indices_t start = ey_indices_repeat(graph, 0, ey_rank_of(row));
+ey_node_t *ey_onnx_write_rows(ey_graph_t *graph, ey_node_t *buffer, ey_node_t *rows,
+                              ey_expr_t position) {
+  ey_indices_t start = ey_indices_repeat(graph, 0, ey_rank_of(rows));
   start.at[0] = ey_index_value(graph, position, ey_int(graph, 0),
-                               ey_index_offset(graph, buffer->shape.at[0], -1));
-  return ey_overwrite(graph, buffer, row, start);
+                               ey_index_sub(graph, buffer->shape.at[0], rows->shape.at[0]));
+  return ey_overwrite(graph, buffer, rows, start);
 }
 
-ey_node_t *ey_onnx_make_room(ey_graph_t *graph, ey_node_t *buffer, ey_node_t *row,
+ey_node_t *ey_onnx_make_room(ey_graph_t *graph, ey_node_t *buffer, ey_node_t *rows,
                              ey_expr_t position, const char *mismatch) {
   ey_index_t capacity = buffer->shape.at[0];
   ey_index_t is_used = ey_index_min(graph, capacity, ey_int(graph, 1));
-  for (int axis = 1; axis < ey_rank_of(row); axis++)
+  for (int axis = 1; axis < ey_rank_of(rows); axis++)
     ey_require_equal(graph, ey_index_mul(graph, is_used, buffer->shape.at[axis]),
-                     ey_index_mul(graph, is_used, row->shape.at[axis]), mismatch);
+                     ey_index_mul(graph, is_used, rows->shape.at[axis]), mismatch);
   ey_region_t *growing = ey_region_begin(graph);
-  ey_node_t *grown =
-      ey_pad_to(graph, buffer, 0,
-                ey_index_offset(graph, ey_index_scale(graph, capacity, 2), FIRST_CAPACITY), NULL);
-  for (int axis = 1; axis < ey_rank_of(row); axis++)
-    grown = ey_pad_to(graph, grown, axis, row->shape.at[axis], NULL);
+  ey_index_t spare = ey_index_offset(graph, rows->shape.at[0], FIRST_CAPACITY - 1);
+  ey_node_t *grown = ey_pad_to(
+      graph, buffer, 0, ey_index_add(graph, ey_index_scale(graph, capacity, 2), spare), NULL);
+  for (int axis = 1; axis < ey_rank_of(rows); axis++)
+    grown = ey_pad_to(graph, grown, axis, rows->shape.at[axis], NULL);
   ey_region_end(graph, &grown, 1);
   ey_region_t *staying = ey_region_begin(graph);
   ey_region_end(graph, &buffer, 1);
-  ey_node_t *is_full = ey_scalar(graph, ey_le(graph, ey_from_index(graph, capacity), position));
+  // Even no rows give an empty buffer its other sizes.
+  ey_index_t needed = ey_index_max(graph, rows->shape.at[0], ey_int(graph, 1));
+  ey_index_t last_start = ey_index_sub(graph, capacity, needed);
+  ey_node_t *is_full = ey_scalar(graph, ey_lt(graph, ey_from_index(graph, last_start), position));
   return ey_result(graph, ey_if(graph, is_full, growing, staying), 0);
 }
 

@@ -7,12 +7,12 @@
 
 #include "compiler/import/onnx/importer.h"
 
-// Writes `row`, whose first size is 1, at the i64 `position`, which must be in the buffer.
-ey_node_t *ey_onnx_write_row(ey_graph_t *graph, ey_node_t *buffer, ey_node_t *row,
-                             ey_expr_t position);
-// The buffer, or a larger copy if `position` is just past its end. One with no rows takes the other
-// sizes of `row`, and any other must have them, or the call fails with `mismatch`.
-ey_node_t *ey_onnx_make_room(ey_graph_t *graph, ey_node_t *buffer, ey_node_t *row,
+// Writes `rows` from the i64 `position` on. They must fit in the buffer.
+ey_node_t *ey_onnx_write_rows(ey_graph_t *graph, ey_node_t *buffer, ey_node_t *rows,
+                              ey_expr_t position);
+// The buffer, or a larger copy if they would not. `position` is at most its capacity. An empty one
+// takes the other sizes of `rows`, and any other must have them, or the call fails with `mismatch`.
+ey_node_t *ey_onnx_make_room(ey_graph_t *graph, ey_node_t *buffer, ey_node_t *rows,
                              ey_expr_t position, const char *mismatch);
 
 // An empty buffer for rows like those of `buffer`, valid in any region. NULL gives NULL.
@@ -31,3 +31,13 @@ typedef struct {
 
 ey_onnx_parts_t ey_onnx_parts_of(ey_graph_t *graph, const ey_onnx_value_t *value);
 ey_onnx_value_t *ey_onnx_from_parts(ey_graph_t *graph, ey_onnx_parts_t parts);
+
+// A loop may collect items of unequal sizes only to join them, as PyTorch's repeat_interleave does.
+// A stack can hold those as slices along that axis. This finds the loop's SequenceInsert nodes for
+// which nothing could tell, and has the importer's `joins` map each to an ey_onnx_join_t.
+void ey_onnx_find_joins(ey_onnx_call_t *loop, const ey_onnx_graph_t *body);
+
+typedef struct {
+  int64_t axis;
+  int loop_depth;  // around the loop
+} ey_onnx_join_t;

@@ -205,6 +205,7 @@ static ey_node_t *import_loop(ey_graph_t *graph, ey_onnx_call_t *call) {
     ey_index_t known = ey_try_size_at(graph, ey_onnx_input(call, 0), 0);
     if (known) loop.limit = ey_from_index(graph, known);
   }
+  ey_onnx_find_joins(call, ey_onnx_subgraph(call, "body"));
   set_outputs(call, ey_onnx_iterate(&loop));
   return NULL;
 }

@@ -53,22 +53,26 @@ static ey_index_t stack_position(ey_onnx_call_t *call, int input, ey_index_t cou
   return position;
 }
 
-// Appends `inserted` to a stack or, if that is NULL, drops the last item. No other item moves.
+// Appends some items, which are stacked. No other item moves.
+static ey_onnx_value_t *push(ey_graph_t *graph, const ey_onnx_value_t *stack, ey_node_t *rows) {
+  ey_node_t *buffer = ey_onnx_parts_of(graph, stack).contents;
+  ey_index_t count = stack->tensor->shape.at[0];
+  ey_expr_t position = ey_from_index(graph, count);
+  buffer = ey_onnx_make_room(graph, buffer, rows, position,
+                             "the items of a sequence of unknown length differ in size");
+  return ey_onnx_stack_in(graph, ey_onnx_write_rows(graph, buffer, rows, position),
+                          ey_index_add(graph, count, rows->shape.at[0]));
+}
+
+// Appends `inserted` to a stack or, if that is NULL, drops the last item.
 static ey_onnx_value_t *push_or_pop(ey_graph_t *graph, const ey_onnx_value_t *stack,
                                     ey_node_t *inserted) {
   ey_node_t *buffer = ey_onnx_parts_of(graph, stack).contents;
-  ey_index_t count = stack->tensor->shape.at[0];
-  if (!inserted)
-    return ey_onnx_stack_in(graph, buffer,
-                            ey_index_positive_part(graph, ey_index_offset(graph, count, -1)));
+  ey_index_t fewer = ey_index_offset(graph, stack->tensor->shape.at[0], -1);
+  if (!inserted) return ey_onnx_stack_in(graph, buffer, ey_index_positive_part(graph, fewer));
   int rank = ey_rank_of(buffer) - 1;
   ey_require_rank(graph, inserted, rank, rank, "an item of a sequence of unknown length");
-  ey_node_t *row = ey_unsqueeze(graph, inserted, ey_axis_bit(0));
-  ey_expr_t position = ey_from_index(graph, count);
-  buffer = ey_onnx_make_room(graph, buffer, row, position,
-                             "the items of a sequence of unknown length differ in size");
-  return ey_onnx_stack_in(graph, ey_onnx_write_row(graph, buffer, row, position),
-                          ey_index_offset(graph, count, 1));
+  return push(graph, stack, ey_unsqueeze(graph, inserted, ey_axis_bit(0)));
 }
 
 static bool depends_on_data(ey_onnx_call_t *call, int input) {
@@ -125,8 +129,25 @@ static ey_node_t *splice(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *ins
               (ey_onnx_value_t){EY_ONNX_STACK, ey_concatenate(graph, parts, 3 - removed, 0)});
 }
 
+// Appends each slice of `item` along an axis as an item of its own.
+static ey_node_t *append_slices(ey_graph_t *graph, ey_onnx_call_t *call, ey_node_t *item,
+                                int axis) {
+  const ey_onnx_value_t *sequence = sequence_input(call);
+  ey_node_t *rows = ey_unsqueeze(graph, ey_move_axis(graph, item, axis, 0), ey_axis_bit(axis + 1));
+  if (sequence->kind == EY_ONNX_LIST) return give(call, 0, (ey_onnx_value_t){EY_ONNX_STACK, rows});
+  int rank = ey_rank_of(sequence->tensor) - 1;
+  ey_require_rank(graph, item, rank, rank, "an item of a sequence of unknown length");
+  return give(call, 0, *push(graph, sequence, rows));
+}
+
 static ey_node_t *import_insert(ey_graph_t *graph, ey_onnx_call_t *call) {
-  return splice(graph, call, ey_onnx_input(call, 1), 2);
+  ey_node_t *item = ey_onnx_input(call, 1);
+  const ey_onnx_join_t *join = ey_map_get(&call->importer->joins, call->node);
+  // An unrolled loop makes a list, which may hold anything.
+  if (!join || graph->region->loop_depth == join->loop_depth) return splice(graph, call, item, 2);
+  int axis = ey_wrap_axis(graph, join->axis, ey_rank_of(item));
+  return ey_is_static(item->shape.at[axis]) ? splice(graph, call, item, 2)
+                                            : append_slices(graph, call, item, axis);
 }
 
 static ey_node_t *import_erase(ey_graph_t *graph, ey_onnx_call_t *call) {
@@ -182,11 +203,26 @@ static ey_node_t *split_by_sizes(ey_graph_t *graph, ey_onnx_call_t *call, ey_nod
   return give_list(call, items);
 }
 
+// The one size that an unknown number of parts all have, as when ConstantOfShape gives them; or
+// NULL.
+static ey_index_t common_size(ey_graph_t *graph, ey_node_t *sizes) {
+  if (ey_rank_of(sizes) != 1 || ey_is_static(sizes->shape.at[0])) return NULL;
+  ey_expr_t size = sizes->kind == EY_NODE_COMPUTE ? ey_body(sizes) : NULL;
+  return size && size->kind == EY_EXPR_CONSTANT && ey_dtype_is_integer(size->dtype) &&
+                 (int64_t)size->bits > 0
+             ? ey_size_from(graph, size, 1, EY_MAX_SIZE)
+             : NULL;
+}
+
 static ey_node_t *import_split(ey_graph_t *graph, ey_onnx_call_t *call) {
   ey_node_t *x = ey_onnx_input(call, 0), *split = ey_onnx_optional(call, 1);
   int axis = ey_onnx_axis_of(call, x, 0);
-  if (split && ey_rank_of(split)) return split_by_sizes(graph, call, x, axis);
-  ey_index_t size = x->shape.at[axis], each = split ? ey_onnx_size(call, 1, 1) : ey_int(graph, 1);
+  ey_index_t size = x->shape.at[axis], each = split ? common_size(graph, split) : ey_int(graph, 1);
+  if (split && each)
+    ey_require_equal(graph, ey_index_mul(graph, each, split->shape.at[0]), size,
+                     "the parts do not add up to the axis");
+  if (!each && ey_rank_of(split)) return split_by_sizes(graph, call, x, axis);
+  if (!each) each = ey_onnx_size(call, 1, 1);
   ey_index_t count = ey_index_ceil_div(graph, size, each);
   bool is_kept = split || ey_onnx_int(call, "keepdims", 1);
   if (!ey_is_static(count) || count->constant > LONGEST_LIST) {
