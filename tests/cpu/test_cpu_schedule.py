@@ -336,7 +336,7 @@ def test_groups_with_few_filters_become_depthwise(eyrie, channels, filters):
 
 
 @pytest.mark.parametrize(
-    ("width", "taps", "stride"), [(5, 3, 1), (9, 5, 1), (17, 3, 2), (61, 3, 1), (90, 3, 2)]
+    ("width", "taps", "stride"), [(5, 3, 1), (9, 5, 1), (17, 3, 2), (101, 3, 1), (90, 5, 2)]
 )
 def test_tiles_of_windows_cover_any_width(eyrie, width, taps, stride):
     """The wider images are large enough to be prefetched, as are the rows of the last product."""
@@ -349,6 +349,29 @@ def test_tiles_of_windows_cover_any_width(eyrie, width, taps, stride):
         third=floats(20, 76, 1, 1),
     )
     check(eyrie, model, [floats(1, 4, 40, width)], targets=["cpu"])
+
+
+@pytest.mark.parametrize("sizes", ["6, 11", "h, w"])
+@pytest.mark.parametrize(
+    "operator",
+    [
+        "Conv <group = 19, pads = [3, 3, 3, 3]> (a, k)",
+        "Conv <group = 19, pads = [9, 0, 8, 4], strides = [3, 1]> (a, k)",
+        "Conv <group = 19, pads = [7, 2, 6, 2], dilations = [3, 1]> (a, k)",
+        "ConvTranspose <group = 19, pads = [1, 2, 0, 2]> (a, k)",
+        "AveragePool <kernel_shape = [5, 3], pads = [4, 1, 2, 1]> (a)",
+    ],
+)
+def test_a_window_leaves_out_the_lines_that_are_padding(eyrie, operator, sizes):
+    model = with_constants(
+        f"""g (float[2, 12, {sizes}] x) => (float[2, 9, ?, ?] y) {{
+        a = Conv <pads = [1, 1, 1, 1]> (x, first)  b = {operator}  y = Conv(b, last) }}""",
+        first=floats(19, 12, 3, 3),
+        k=floats(19, 1, 5, 4),
+        last=floats(9, 19, 1, 1),
+    )
+    others = [[floats(2, 12, 1, 3)]] if "h" in sizes else []
+    check(eyrie, model, [floats(2, 12, 6, 11)], *others, targets=["cpu"])
 
 
 def test_a_long_epilogue_is_emitted_once_for_all_rows(eyrie):

@@ -9,25 +9,21 @@
 // With more, a tile takes so long that the wait for its rows does not count.
 #define MOST_PANELS_TO_FETCH_ROWS 6
 #define MOST_WINDOW_STRIDE 2
+// A product has loads to spare for prefetching. A window has none, so a needless prefetch slows it.
+#define CACHES_FOR_PRODUCTS 0.5
+#define CACHES_FOR_WINDOWS 2
 
-static bool is_large(const ey_tiling_t *tiling, ey_expr_t access) {
+// Whether it is of data that would fill the L2 cache more than so many times.
+static bool is_large(const ey_tiling_t *tiling, ey_expr_t access, double caches) {
   return access->node && !access->node->is_constant && !access->indices[0]->has_values &&
-         ey_estimate(ey_byte_size(tiling->lowering->graph, access->node)) >
-             tiling->cpu->cache_bytes / 2;
+         (double)ey_estimate(ey_byte_size(tiling->lowering->graph, access->node)) >
+             caches * (double)tiling->cpu->cache_bytes;
 }
 
 // 0 if it is not known.
 static int64_t static_stride(ey_graph_t *graph, ey_index_t offset, ey_index_t axis) {
   ey_index_t stride = ey_index_stride(graph, offset, axis);
   return stride && ey_is_static(stride) ? stride->constant : 0;
-}
-
-// The tile's only loop, if that is a reduction over so many axes; or NULL.
-static ey_expr_t reduction_of(const ey_tile_t *tile, int axes) {
-  ey_graph_t *graph = tile->tiling->lowering->graph;
-  if (ey_parts_of_kind(graph, tile->store, EY_EXPR_FOLD).count) return NULL;
-  ey_exprs_t found = ey_parts_of_kind(graph, tile->store, EY_EXPR_REDUCE);
-  return found.count == 1 && found.items[0]->index_count == axes ? found.items[0] : NULL;
 }
 
 static ey_index_t with_steps_at_zero(const ey_tiling_t *tiling, ey_index_t offset) {
@@ -98,7 +94,7 @@ static void prefetch_epilogue(const ey_tile_t *tile, ey_exprs_t copies) {
     ey_exprs_t parts = ey_expr_parts(lowering->graph, &copies.items[i], 1);
     for (int j = 0; j < parts.count; j++) {
       ey_expr_t access = parts.items[j];
-      if (is_large(tiling, access) && !ey_guard_of(access) &&
+      if (is_large(tiling, access, CACHES_FOR_PRODUCTS) && !ey_guard_of(access) &&
           ey_index_stride(lowering->graph, access->indices[0], lowering->lane) ==
               ey_int(lowering->graph, 1) &&
           is_outside_loops(access, copies.items[i]))
@@ -130,12 +126,12 @@ static ey_expr_t lhs_prefetch(const ey_tile_t *tile, ey_index_t panel) {
       tiling->panels->high > EY_MIN(tiling->block_panels, MOST_PANELS_TO_FETCH_ROWS))
     return NULL;
   ey_index_t step = tiling->steps.at[0];
-  ey_expr_t sum = reduction_of(tile, 1);
-  if (!sum || sum->indices[0] != step) return NULL;
+  ey_expr_t sum = ey_only_reduction(graph, tile->store);
+  if (!sum || sum->index_count != 1 || sum->indices[0] != step) return NULL;
   ey_exprs_t loads = ey_parts_of_kind(graph, sum, EY_EXPR_LOAD);
   for (int i = 0; i < loads.count; i++) {
     ey_expr_t load = loads.items[i];
-    if (is_large(tiling, load) && !ey_expr_uses(load, tiling->within) &&
+    if (is_large(tiling, load, CACHES_FOR_PRODUCTS) && !ey_expr_uses(load, tiling->within) &&
         static_stride(graph, load->indices[0], step) == 1 &&
         ey_index_stride(graph, load->indices[0], tiling->rows.at[0]) == ey_extent(step))
       return next_rows(tile, load, panel);
@@ -180,13 +176,16 @@ static void prefetch_new_lines(const ey_tile_t *tile, ey_expr_t window, ey_expr_
 // Within a panel, a tile of windows hops from pixel to pixel, and takes part of a line from each.
 static void prefetch_next_windows(const ey_tile_t *tile, ey_index_t panel) {
   const ey_tiling_t *tiling = tile->tiling;
-  ey_expr_t window = reduction_of(tile, 2);
-  if (!window || !ey_is_static(tiling->panels) || tiling->panels->constant < 2) return;
-  if (is_large(tiling, tile->store))
+  ey_expr_t window = ey_only_reduction(tiling->lowering->graph, tile->store);
+  if (!window || window->index_count != 2 || !ey_is_static(tiling->panels) ||
+      tiling->panels->constant < 2)
+    return;
+  if (is_large(tiling, tile->store, CACHES_FOR_WINDOWS))
     prefetch_next_stretch(tile, tile->store->node, tile->store->indices[0], panel);
   ey_exprs_t loads = ey_parts_of_kind(tiling->lowering->graph, window, EY_EXPR_LOAD);
   for (int i = 0; i < loads.count; i++)
-    if (is_large(tiling, loads.items[i])) prefetch_new_lines(tile, window, loads.items[i], panel);
+    if (is_large(tiling, loads.items[i], CACHES_FOR_WINDOWS))
+      prefetch_new_lines(tile, window, loads.items[i], panel);
 }
 
 void ey_prefetch_for_tile(const ey_tile_t *tile, ey_exprs_t copies, ey_index_t panel) {

@@ -11,6 +11,12 @@
 #define ROWS_PER_REPEATED_ROW 150
 #define RARE_SHARE 5  // one tile in this many
 
+ey_expr_t ey_only_reduction(ey_graph_t *graph, ey_expr_t expr) {
+  ey_exprs_t found = ey_parts_of_kind(graph, expr, EY_EXPR_REDUCE);
+  return found.count == 1 && !ey_parts_of_kind(graph, expr, EY_EXPR_FOLD).count ? found.items[0]
+                                                                                : NULL;
+}
+
 static void add_copies(const ey_tile_t *tile, ey_expr_t store, ey_exprs_t *copies) {
   ey_graph_t *graph = tile->tiling->lowering->graph;
   ey_indices_t axes = tile->tiling->unrolled, extents = ey_extents(axes);
@@ -91,16 +97,14 @@ static void emit_epilogues(ey_lowering_t *lowering, ey_exprs_t copies) {
 // The tile's one reduction, if what follows it is too long to repeat for each row; or NULL.
 static ey_expr_t sum_before_long_epilogue(const ey_tile_t *tile, ey_expr_t store) {
   ey_graph_t *graph = tile->tiling->lowering->graph;
-  ey_exprs_t sums = ey_parts_of_kind(graph, store, EY_EXPR_REDUCE);
-  if (tile->row_count < 2 || tile->tiling->unrolled.count || sums.count != 1 ||
-      ey_dtype_bits(sums.items[0]->dtype) != 32 ||
-      ey_parts_of_kind(graph, store, EY_EXPR_FOLD).count)
+  ey_expr_t sum = ey_only_reduction(graph, store);
+  if (tile->row_count < 2 || tile->tiling->unrolled.count || !sum ||
+      ey_dtype_bits(sum->dtype) != 32)
     return NULL;
   // After a short sum, the loop would cost the usual body a few percent.
-  if (!tile->is_rare && store == tile->store && ey_estimate_steps(sums.items[0]) < LONG_SUM)
-    return NULL;
-  int cost = ey_expr_cost(graph, store) - ey_expr_cost(graph, sums.items[0]);
-  return cost > LONG_EPILOGUE ? sums.items[0] : NULL;
+  if (!tile->is_rare && store == tile->store && ey_estimate_steps(sum) < LONG_SUM) return NULL;
+  int cost = ey_expr_cost(graph, store) - ey_expr_cost(graph, sum);
+  return cost > LONG_EPILOGUE ? sum : NULL;
 }
 
 // Passes the sums through scratch, to a loop over the rows that holds one copy of the epilogue.
@@ -142,10 +146,8 @@ static void emit_copies(const ey_tile_t *tile, ey_expr_t store, ey_index_t panel
 
 static bool reductions_need_no_mask(const ey_tile_t *tile) {
   ey_graph_t *graph = tile->tiling->lowering->graph;
-  ey_exprs_t plain = ey_parts_of_kind(graph, tile->store, EY_EXPR_REDUCE);
-  ey_exprs_t masked = ey_parts_of_kind(graph, tile->masked_store, EY_EXPR_REDUCE);
-  return plain.count == 1 && masked.count == 1 && plain.items[0] == masked.items[0] &&
-         !ey_parts_of_kind(graph, tile->store, EY_EXPR_FOLD).count;
+  ey_expr_t sum = ey_only_reduction(graph, tile->store);
+  return sum && sum == ey_only_reduction(graph, tile->masked_store);
 }
 
 static int vectors_for(const ey_tiling_t *tiling, ey_index_t columns) {
@@ -311,6 +313,7 @@ static void emit_tiles(const ey_tiling_t *tiling, ey_macro_tile_t macro) {
       tiling->sum ? ey_int(graph, 1) : ey_index_min(graph, tiling->row_count, tiling->column_count);
   ey_expr_t has_work = ey_at_most(graph, ey_int(graph, 1), work);
   ey_lower_if(lowering, has_work);
+  if (!tiling->sum) ey_skip_padded_lines(&tile);
   if (!tiling->sum) ey_lower_invariant_loads(lowering, &tile.store, 1);
   ey_index_t counter = ey_lower_loop(lowering, macro.tile_count);
   tile.tile = ey_index_add(graph, macro.first_tile, counter);

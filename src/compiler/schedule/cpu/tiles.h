@@ -1,4 +1,4 @@
-// A register tile, as tiles.c and prefetching.c share it.
+// A register tile, for the files that emit one.
 #pragma once
 
 #include "compiler/schedule/cpu/tiling.h"
@@ -14,6 +14,10 @@ typedef struct {
   bool is_rare;           // it has so little of the work that unrolling would not repay compiling
 } ey_tile_t;
 
+// The only loop in `expr`, if that is a reduction; or NULL.
+ey_expr_t ey_only_reduction(ey_graph_t *graph, ey_expr_t expr);
+// Has a tile of windows sum only over the lines that are not padding.
+void ey_skip_padded_lines(ey_tile_t *tile);
 // Emits the prefetches that go before a tile's loops, and sets the lowering's own, for within them.
 // `copies` are the tile's stores.
 void ey_prefetch_for_tile(const ey_tile_t *tile, ey_exprs_t copies, ey_index_t panel);
