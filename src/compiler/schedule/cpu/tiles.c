@@ -7,7 +7,8 @@
 
 // In the units of ey_expr_cost: any elementary function takes more.
 #define LONG_EPILOGUE 16
-#define LONG_SUM 96  // steps
+#define SHORT_EPILOGUE 11  // a bias, a residual and a clamp take no more
+#define LONG_SUM 96        // steps
 #define ROWS_PER_REPEATED_ROW 150
 #define RARE_SHARE 5  // one tile in this many
 
@@ -71,6 +72,10 @@ static void emit_loops(const ey_tile_t *tile, ey_exprs_t copies, ey_index_t pane
   lowering->is_in_tile = false;
 }
 
+static int epilogue_cost(ey_graph_t *graph, ey_expr_t store, ey_expr_t sum) {
+  return ey_expr_cost(graph, store) - ey_expr_cost(graph, sum);
+}
+
 // Lowers what follows the loops in like expressions, one operation of each in turn.
 static void lower_abreast(ey_lowering_t *lowering, const ey_expr_t *exprs, int count) {
   ey_expr_t first = exprs[0];
@@ -86,11 +91,14 @@ static void lower_abreast(ey_lowering_t *lowering, const ey_expr_t *exprs, int c
 }
 
 // An epilogue is a chain in which each operation waits for the last. A processor looks too few
-// instructions ahead to overlap many such chains, unless they come interleaved.
-static void emit_epilogues(ey_lowering_t *lowering, ey_exprs_t copies) {
+// instructions ahead to overlap many such chains, unless they come interleaved. Short chains go one
+// by one, which spreads out their stores.
+static void emit_epilogues(ey_lowering_t *lowering, ey_expr_t store, ey_exprs_t copies) {
   ey_expr_t *values = EY_NEW_ARRAY(lowering->graph->arena, ey_expr_t, copies.count);
   for (int i = 0; i < copies.count; i++) values[i] = copies.items[i]->operands[0];
-  if (copies.count > 1) lower_abreast(lowering, values, copies.count);
+  ey_expr_t sum = ey_only_reduction(lowering->graph, store);
+  if (sum && copies.count > 1 && epilogue_cost(lowering->graph, store, sum) > SHORT_EPILOGUE)
+    lower_abreast(lowering, values, copies.count);
   ey_lower_stores(lowering, copies.items, copies.count, false);
 }
 
@@ -103,8 +111,7 @@ static ey_expr_t sum_before_long_epilogue(const ey_tile_t *tile, ey_expr_t store
     return NULL;
   // After a short sum, the loop would cost the usual body a few percent.
   if (!tile->is_rare && store == tile->store && ey_estimate_steps(sum) < LONG_SUM) return NULL;
-  int cost = ey_expr_cost(graph, store) - ey_expr_cost(graph, sum);
-  return cost > LONG_EPILOGUE ? sum : NULL;
+  return epilogue_cost(graph, store, sum) > LONG_EPILOGUE ? sum : NULL;
 }
 
 // Passes the sums through scratch, to a loop over the rows that holds one copy of the epilogue.
@@ -141,7 +148,7 @@ static void emit_copies(const ey_tile_t *tile, ey_expr_t store, ey_index_t panel
   if (sum)
     emit_epilogue_loop(tile, store, sum, panel, vectors);
   else
-    emit_epilogues(tile->tiling->lowering, copies);
+    emit_epilogues(tile->tiling->lowering, store, copies);
 }
 
 static bool reductions_need_no_mask(const ey_tile_t *tile) {

@@ -1,14 +1,5 @@
 #include "compiler/targets/cpu/induction.h"
 
-static bool has_loop(const ey_scope_t *scope) {
-  for (int i = 0; scope && i < scope->values.count; i++) {
-    const ey_value_t *value = scope->values.items[i];
-    if (value->kind == EY_K_LOOP || has_loop(value->bodies[0]) || has_loop(value->bodies[1]))
-      return true;
-  }
-  return false;
-}
-
 static bool is_invariant(const ey_value_t *value, const ey_value_t *loop) {
   return value != loop && value->scope != loop->bodies[0];
 }
@@ -25,14 +16,16 @@ static const char *step_of(ey_printer_t *printer, const ey_value_t *offset,
 
 const char *ey_declare_stepped_pointers(ey_printer_t *printer, const ey_value_t *loop) {
   const ey_scope_t *body = loop->bodies[0];
-  if (has_loop(body)) return "";
   ey_text_t steps = {printer->arena};
   for (int i = 0; i < body->values.count; i++) {
     ey_value_t *pointer = body->values.items[i];
     if (pointer->kind != EY_K_ADVANCE || !is_invariant(pointer->operands[0], loop)) continue;
-    const char *step = step_of(printer, pointer->operands[1], loop);
+    const ey_value_t *offset = pointer->operands[1];
+    bool has_start = ey_k_is_op(offset, EY_OP_add) && is_invariant(offset->operands[0], loop);
+    const char *step = step_of(printer, has_start ? offset->operands[1] : offset, loop);
     if (!step) continue;
-    ey_print_line(printer, "%s", ey_spell(printer, "$t$v = $a;", pointer));
+    ey_print_line(printer, "%s%s;", ey_spell(printer, "$t$v = $a", pointer),
+                  has_start ? ey_spell(printer, " + $a", offset) : "");
     ey_map_put(&printer->declared, pointer, pointer);
     ey_text_printf(&steps, ", %s += %s", ey_name(printer, pointer), step);
   }

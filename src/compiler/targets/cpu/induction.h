@@ -1,5 +1,5 @@
 // Strength reduction, which costs a C compiler far more to find than it costs to print. A pointer
-// that moves evenly in an innermost loop is declared before the loop, and stepped in its head:
+// that moves evenly in a loop is declared before the loop, and stepped in its head:
 //
 //   f32 *v7 = v4;
 //   for (i64 v5 = 0; v5 < 96ll; v5++, v7 += 16ll) {
