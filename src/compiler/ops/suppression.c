@@ -142,6 +142,21 @@ static ey_node_t *as_composite(ey_graph_t *graph, const ey_suppression_t *task,
   return ey_composite(graph, EY_ALGORITHM_SUPPRESSION, kept, operands, 2 + EY_BOX_MEASURES);
 }
 
+// The image, the class and the number of each box that is kept.
+static ey_node_t *list_kept(ey_graph_t *graph, ey_node_t *kept) {
+  ey_node_t *boxes = ey_merge_axes(graph, kept, 0, 3);
+  ey_node_t *slots = ey_true_positions(
+      graph,
+      ey_compute(graph, boxes->shape, ey_not(graph, ey_is_negative(graph, ey_each(graph, boxes)))));
+  ey_node_t *room = ey_scalar(graph, ey_from_index(graph, kept->shape.at[2]));
+  ey_node_t *classes = ey_scalar(graph, ey_from_index(graph, kept->shape.at[1]));
+  ey_node_t *rows = ey_barrier(graph, ey_apply_onto(graph, EY_OP_div, slots, room));
+  ey_node_t *columns[] = {ey_apply_onto(graph, EY_OP_div, rows, classes),
+                          ey_apply_onto(graph, EY_OP_rem, rows, classes),
+                          ey_gather(graph, boxes, slots, 0)};
+  return ey_stack(graph, columns, 3, 1);
+}
+
 ey_node_t *ey_suppress_overlaps(ey_graph_t *graph, const ey_suppression_t *task) {
   ey_node_t *scores = task->scores;
   ey_require_shape(graph, task->boxes,
@@ -153,10 +168,5 @@ ey_node_t *ey_suppress_overlaps(ey_graph_t *graph, const ey_suppression_t *task)
       ey_index_min(graph, ey_size_from(graph, limit, 0, EY_MAX_SIZE), candidates->shape.at[2]);
   ey_node_t *kept =
       as_composite(graph, task, candidates, select_boxes(graph, task, candidates, room));
-  ey_node_t *columns[] = {ey_iota(graph, EY_I64, kept->shape, 0),
-                          ey_iota(graph, EY_I64, kept->shape, 1), kept};
-  ey_node_t *is_kept =
-      ey_compute(graph, kept->shape, ey_not(graph, ey_is_negative(graph, ey_each(graph, kept))));
-  ey_node_t *slots = ey_true_positions(graph, ey_merge_axes(graph, is_kept, 0, 3));
-  return ey_gather(graph, ey_merge_axes(graph, ey_stack(graph, columns, 3, 3), 0, 3), slots, 0);
+  return list_kept(graph, kept);
 }

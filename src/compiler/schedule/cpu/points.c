@@ -5,7 +5,7 @@
 //   if (a guard that all the stores share, and that no step changes):
 //     load each state that stays at one element, such as a cursor or a scan's total, to a variable
 //     for each step, or for the first n if the stores' guards have "step < n":
-//       if (a guard that all the stores share, for the whole strip):
+//       if (a guard that all the stores share, for the whole strip; or its parts with no loop):
 //         its reductions, spread over the lanes; "or over i of (i < n and x)" stops at n
 //         its stores
 //     store the variables
@@ -157,6 +157,14 @@ static held_list_t hold_elements(sequence_t *sequence) {
   return held;
 }
 
+// The parts of a conjunction that have no loop.
+static ey_expr_t quick_test(ey_graph_t *graph, ey_expr_t guard) {
+  if (!guard->has_loop) return guard;
+  if (!ey_is_op(guard, EY_OP_and)) return ey_bits(graph, EY_BOOL, true);
+  return ey_and(graph, quick_test(graph, guard->operands[0]),
+                quick_test(graph, guard->operands[1]));
+}
+
 static void emit_step(const sequence_t *sequence, held_list_t held) {
   ey_lowering_t *lowering = sequence->lowering;
   ey_rewriter_t rewriter = ey_rewriter(lowering->graph, lowering);
@@ -170,6 +178,21 @@ static void emit_step(const sequence_t *sequence, held_list_t held) {
   for (int i = 0; i < sequence->stores.count; i++)
     sequence->stores.items[i] = ey_rewrite(&rewriter, sequence->stores.items[i]);
   ey_lower_stores(lowering, sequence->stores.items, sequence->stores.count, true);
+}
+
+static void emit_tested_step(const sequence_t *sequence, held_list_t held) {
+  ey_graph_t *graph = sequence->lowering->graph;
+  ey_expr_t guard = held.count ? NULL : common_guard(sequence);
+  ey_expr_t test =
+      guard && guard->has_loop ? quick_test(graph, guard) : ey_bits(graph, EY_BOOL, true);
+  ey_lower_if(sequence->lowering, test);
+  // The guard's loop would otherwise work out in each iteration what it shares with the values.
+  for (int i = 0; i < sequence->stores.count && guard && guard->has_loop; i++) {
+    ey_expr_t value = sequence->stores.items[i]->operands[0];
+    if (!value->has_loop) ey_lower(sequence->lowering, value);
+  }
+  emit_step(sequence, held);
+  ey_lower_end_if(sequence->lowering, test);
 }
 
 static void emit_step_of_strip(sequence_t *sequence) {
@@ -192,7 +215,7 @@ static void emit_steps(sequence_t *sequence) {
   if (sequence->column)
     emit_step_of_strip(sequence);
   else
-    emit_step(sequence, held);
+    emit_tested_step(sequence, held);
   for (int i = 0; i < sequence->steps.count; i++) ey_k_end(kernel);
   for (int i = 0; i < held.count && !sequence->is_scan; i++) {
     ey_value_t store = ey_lower_access(lowering, held.items[i].load);
