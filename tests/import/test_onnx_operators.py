@@ -355,6 +355,15 @@ def test_fourier_transform_takes_any_length(eyrie, length, dynamic):
     assert_close(eyrie.run(eyrie.compile(model), inputs)[0], expected, 1e-5)
 
 
+def test_one_fourier_transform_serves_every_length(eyrie):
+    module = eyrie.compile(one_node("DFT", Given(floats(1, 1, 2), 0, 1))[0])
+    for length in 2, 3, 8, 9, 1024, 48_000:
+        x = floats(2, length, 2)
+        spectrum = np.fft.fft(np.float64(x[..., 0]) + 1j * x[..., 1])
+        expected = np.stack([spectrum.real, spectrum.imag], axis=-1).astype(np.float32)
+        assert_close(eyrie.run(module, [x])[0], expected, 1e-5)
+
+
 @pytest.mark.parametrize(
     ("operator", "attributes", "mean", "deviation"),
     [

@@ -100,43 +100,97 @@ static ey_complex_t transform_by_factor(ey_graph_t *graph, ey_complex_t x, int64
   return reshape(graph, transpose(graph, x), shape);
 }
 
-static ey_complex_t gather_bins(ey_graph_t *graph, ey_node_t *const parts[2], ey_expr_t bin) {
-  ey_indices_t shape = parts[0]->shape, position = ey_axes(graph, shape);
-  position.at[1] =
-      ey_index_value(graph, bin, ey_int(graph, 0), ey_index_offset(graph, shape.at[1], -1));
-  ey_node_t *real = ey_compute(graph, shape, ey_load(graph, parts[0], position));
-  return (ey_complex_t){real, ey_compute(graph, shape, ey_load(graph, parts[1], position))};
+// Pease's radix-2 passes, for a length of 2 to the `passes` that is not yet known. All have the
+// same geometry, so one loop runs them and none gathers. The spectrum lies in bit-reversed order,
+// which a convolution never notices. With h half the length, and w the twiddle of j in this pass:
+//
+//   forward:  y[2j] = x[j] + x[j + h]     y[2j + 1] = (x[j] - x[j + h]) w
+//   back:     x[j] = y[2j] + y[2j + 1] w  x[j + h] = y[2j] - y[2j + 1] w
+typedef struct {
+  ey_index_t passes, half;
+  ey_complex_t roots;  // the first h powers of the forward root of unity
+} radix_2_t;
+
+// The root whose number is j, without its lowest `pass` bits.
+static ey_complex_t twiddles_of_pass(ey_graph_t *graph, const radix_2_t *plan, ey_index_t pass,
+                                     int sign) {
+  ey_indices_t shape = EY_INDICES(plan->half);
+  ey_expr_t count = ey_from_index(graph, pass),
+            j = ey_from_index(graph, ey_axes(graph, shape).at[0]);
+  j = ey_binary(graph, EY_OP_shl, ey_binary(graph, EY_OP_shr, j, count), count);
+  ey_indices_t at = EY_INDICES(ey_position_within(graph, j, plan->half));
+  ey_expr_t sine = ey_times(graph, ey_load(graph, plan->roots.imaginary, at), -sign);
+  ey_node_t *real =
+      ey_barrier(graph, ey_compute(graph, shape, ey_load(graph, plan->roots.real, at)));
+  return (ey_complex_t){real, ey_barrier(graph, ey_compute(graph, shape, sine))};
 }
 
-// Stockham's radix-2 passes, in a loop, for a length of 2 to the `passes` that is not yet known.
-static ey_complex_t transform_in_passes(ey_graph_t *graph, ey_complex_t x, ey_index_t passes,
-                                        int sign) {
-  ey_type_t type = ey_type_of(x.real);
+typedef struct {
+  ey_expr_t real, imaginary;
+} number_t;
+
+static number_t load_number(ey_graph_t *graph, ey_complex_t x, ey_indices_t position) {
+  ey_expr_t real = ey_load(graph, x.real, position);
+  return (number_t){real, ey_load(graph, x.imaginary, position)};
+}
+
+static number_t rotate(ey_graph_t *graph, number_t x, number_t w) {
+  ey_expr_t real = ey_mul(graph, x.real, w.real), imaginary = ey_mul(graph, x.real, w.imaginary);
+  real = ey_sub(graph, real, ey_mul(graph, x.imaginary, w.imaginary));
+  return (number_t){real, ey_add(graph, imaginary, ey_mul(graph, x.imaginary, w.real))};
+}
+
+static number_t combine(ey_graph_t *graph, ey_op_t op, number_t x, number_t y) {
+  ey_expr_t real = ey_binary(graph, op, x.real, y.real);
+  return (number_t){real, ey_binary(graph, op, x.imaginary, y.imaginary)};
+}
+
+// One pass. Each part of its result is one expression, and so one kernel.
+static ey_complex_t butterflies(ey_graph_t *graph, ey_complex_t x, ey_complex_t factors, int sign) {
+  ey_index_t half = factors.real->shape.at[0];
+  int pair = sign < 0 ? 2 : 1;
+  ey_indices_t shape =
+      ey_indices_insert(graph, EY_INDICES(x.real->shape.at[0], half), pair, ey_int(graph, 2));
+  ey_indices_t axes = ey_axes(graph, shape);
+  ey_index_t j = axes.at[3 - pair], first = sign < 0 ? j : ey_index_scale(graph, j, 2);
+  ey_index_t second = ey_index_add(graph, first, sign < 0 ? half : ey_int(graph, 1));
+  number_t a = load_number(graph, x, EY_INDICES(axes.at[0], first));
+  number_t b = load_number(graph, x, EY_INDICES(axes.at[0], second));
+  number_t w = load_number(graph, factors, EY_INDICES(j));
+  if (sign > 0) b = rotate(graph, b, w);
+  number_t sum = combine(graph, EY_OP_add, a, b), difference = combine(graph, EY_OP_sub, a, b);
+  if (sign < 0) difference = rotate(graph, difference, w);
+  ey_expr_t is_sum = ey_at_most(graph, axes.at[pair], ey_int(graph, 0));
+  ey_complex_t y = {ey_compute(graph, shape, ey_select(graph, is_sum, sum.real, difference.real))};
+  y.imaginary =
+      ey_compute(graph, shape, ey_select(graph, is_sum, sum.imaginary, difference.imaginary));
+  return reshape(graph, y, x.real->shape);
+}
+
+static ey_complex_t transform_power_of_two(ey_graph_t *graph, ey_complex_t x, const radix_2_t *plan,
+                                           int sign) {
+  if (ey_is_static(plan->passes)) return transform(graph, x, sign);
   ey_node_t *parts[] = {x.real, x.imaginary};
-  ey_loop_t loop = ey_loop_begin(graph, passes, parts, 2);
-  ey_expr_t one = ey_integer(graph, EY_I64, 1);
-  ey_expr_t half = ey_binary(graph, EY_OP_shl, one, ey_from_index(graph, loop.step));
-  ey_expr_t bin = ey_from_index(graph, ey_axes(graph, type.shape).at[1]);
-  ey_expr_t block =
-      ey_and(graph, ey_binary(graph, EY_OP_shr, bin, one), ey_unary(graph, EY_OP_neg, half));
-  ey_expr_t source = ey_add(graph, block, ey_and(graph, bin, ey_plus(graph, half, -1)));
-  ey_expr_t middle = ey_binary(graph, EY_OP_shr, ey_from_index(graph, type.shape.at[1]), one);
-  ey_complex_t even = gather_bins(graph, parts, source);
-  ey_complex_t odd = gather_bins(graph, parts, ey_add(graph, source, middle));
-  ey_type_t row = {type.dtype, EY_INDICES(type.shape.at[1])};
-  ey_expr_t turns = ey_from_index(graph, ey_axes(graph, row.shape).at[0]);
-  odd = multiply(graph, odd, phasors(graph, row, turns, ey_times(graph, half, 2), sign),
-                 multiply_elements);
-  parts[0] = ey_apply_onto(graph, EY_OP_add, even.real, odd.real);
-  parts[1] = ey_apply_onto(graph, EY_OP_add, even.imaginary, odd.imaginary);
+  ey_loop_t loop = ey_loop_begin(graph, plan->passes, parts, 2);
+  ey_index_t from_end = ey_index_sub(graph, ey_index_offset(graph, plan->passes, -1), loop.step);
+  ey_complex_t factors = twiddles_of_pass(graph, plan, sign < 0 ? loop.step : from_end, sign);
+  x = butterflies(graph, (ey_complex_t){parts[0], parts[1]}, factors, sign);
+  parts[0] = x.real, parts[1] = x.imaginary;
   ey_loop_end(graph, &loop, parts);
   return (ey_complex_t){parts[0], parts[1]};
 }
 
-static ey_complex_t transform_power_of_two(ey_graph_t *graph, ey_complex_t x, ey_index_t passes,
-                                           int sign) {
-  return ey_is_static(passes) ? transform(graph, x, sign)
-                              : transform_in_passes(graph, x, passes, sign);
+// For transforms of at least twice `length`.
+static radix_2_t plan_radix_2(ey_graph_t *graph, ey_dtype_t dtype, ey_index_t length) {
+  ey_index_t doublings = ey_ceil_log2(graph, length);
+  ey_expr_t power =
+      ey_binary(graph, EY_OP_shl, ey_integer(graph, EY_I64, 1), ey_from_index(graph, doublings));
+  ey_index_t half = ey_size_from(graph, power, 1, EY_MAX_SIZE / 2);
+  ey_type_t row = {dtype, EY_INDICES(half)};
+  ey_expr_t turns = ey_from_index(graph, ey_axes(graph, row.shape).at[0]);
+  return (radix_2_t){
+      ey_index_offset(graph, doublings, 1), half,
+      phasors(graph, row, turns, ey_from_index(graph, ey_index_scale(graph, half, 2)), -1)};
 }
 
 // exp(sign * pi i * d * d / length), where d is the distance from 0 around a circle of `size`.
@@ -154,16 +208,14 @@ static ey_complex_t chirp(ey_graph_t *graph, ey_dtype_t dtype, ey_index_t size, 
 static ey_complex_t transform_by_chirp(ey_graph_t *graph, ey_complex_t x, int sign) {
   ey_dtype_t dtype = x.real->dtype;
   ey_index_t length = x.real->shape.at[1];
-  ey_index_t passes = ey_ceil_log2(graph, ey_index_scale(graph, length, 2));
-  ey_expr_t power =
-      ey_binary(graph, EY_OP_shl, ey_integer(graph, EY_I64, 1), ey_from_index(graph, passes));
-  ey_index_t size = ey_size_from(graph, power, 1, EY_MAX_SIZE);
+  radix_2_t plan = plan_radix_2(graph, dtype, length);
+  ey_index_t size = ey_index_scale(graph, plan.half, 2);
   ey_complex_t weights = fit_length(graph, chirp(graph, dtype, size, length, sign), length);
   ey_complex_t filter =
-      transform_power_of_two(graph, chirp(graph, dtype, size, length, -sign), passes, -1);
+      transform_power_of_two(graph, chirp(graph, dtype, size, length, -sign), &plan, -1);
   x = fit_length(graph, multiply(graph, x, weights, multiply_elements), size);
-  x = multiply(graph, transform_power_of_two(graph, x, passes, -1), filter, multiply_elements);
-  x = fit_length(graph, transform_power_of_two(graph, x, passes, 1), length);
+  x = multiply(graph, transform_power_of_two(graph, x, &plan, -1), filter, multiply_elements);
+  x = fit_length(graph, transform_power_of_two(graph, x, &plan, 1), length);
   return multiply(graph, divide(graph, x, size), weights, multiply_elements);
 }
 
