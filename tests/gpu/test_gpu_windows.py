@@ -57,6 +57,19 @@ def test_any_size_of_image_keeps_nan_within_its_windows(on_gpu):
         np.testing.assert_array_equal(call(x), run_onnxruntime(model, [x])[0])
 
 
+def test_a_convolution_reads_a_pixel_shuffle(on_gpu):
+    model = with_constants(
+        """g (float[2,2,9,7] x) => (float[2,3,18,14] y) {
+            wide = Conv(x, first)  shuffled = DepthToSpace<blocksize = 2, mode = "CRD">(wide)
+            positive = Relu(shuffled)  y = Conv<pads = [1, 1, 1, 1]>(positive, w) }""",
+        first=integers(-3, 4, 64, 2, 1, 1, dtype=np.float32),
+        w=integers(-3, 4, 3, 16, 3, 3, dtype=np.float32),
+    )
+    x = integers(-9, 10, 2, 2, 9, 7, dtype=np.float32)
+    call, _ = on_gpu(model)
+    np.testing.assert_array_equal(call(x), run_onnxruntime(model, [x])[0])
+
+
 @pytest.mark.sampled(0, "vulkan")
 @pytest.mark.parametrize("precision", ["f32", "f16"])
 def test_a_convolution_has_kernels_for_small_and_large_batches(on_gpu, precision):

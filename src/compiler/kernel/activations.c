@@ -1,9 +1,10 @@
 // Shortens the usual activation functions for GPUs, where they may cost a matmul's epilogue more
 // than its multiplying. Each result stays within about 2^-22 of the true one.
 //
-//   erf(x / c)          erf(x * (1 / c))           an exact quotient is a long sequence with a
-//   branch 1 / (1 + exp(x))    a fast reciprocal 1 + tanh(x)         2 / (1 + 2^(-2 log2(e) x)) 1 +
-//   erf(x)          1 +- (1 - 2^(|x| P(|x|)))  beside 1, a small erf needs no formula of its own
+//   erf(x / c)          erf(x * (1 / c)), since an exact quotient is a long sequence
+//   1 / (1 + exp(x))    a fast reciprocal
+//   1 + tanh(x)         2 / (1 + 2^(-2 log2(e) x))
+//   1 + erf(x)          1 +- (1 - 2^(|x| P(|x|))), since beside 1 a small erf needs no formula
 #include <math.h>
 
 #include "compiler/kernel/passes.h"

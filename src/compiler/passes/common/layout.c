@@ -281,22 +281,30 @@ static void put_depth_last(chooser_t *chooser, const ey_node_t *node, ordering_t
   const ey_contraction_t *projection = ey_map_get(&chooser->projections, node);
   if (!projection) return;
   ey_expr_t load = ey_without_float_casts(projection->lhs);
+  ey_indices_t depth = ey_expr_indices(projection->sum);
   int ranks[EY_MAX_AXES] = {0};
   for (int i = 0; i < ordering->axes.count; i++) {
     ey_expr_t position = ey_substitute(graph, ey_from_index(graph, ordering->position.at[i]),
                                        ey_axes(graph, node->shape), ey_expr_indices(load));
-    for (int j = 0; j < projection->sum->index_count; j++)
-      ranks[i] |= ey_expr_uses(position, projection->sum->indices[j]);
+    ranks[i] = position->axes.count > 0;
+    for (int j = 0; j < position->axes.count; j++)
+      ranks[i] &= ey_find(&depth, position->axes.items[j]) >= 0;
   }
   *ordering = by_ranks(*ordering, ranks);
 }
 
-// A matmul can read a transposed LHS, but only in whole chunks.
-static bool has_ragged_rows(const chooser_t *chooser, const ey_node_t *node,
-                            const ordering_t *ordering) {
-  const ey_indices_t *axes = &ordering->axes;
-  return axes->count && !ordering->body->has_loop && !ey_map_get(&chooser->pinned, node) &&
-         !ey_is_multiple(chooser->graph, ey_extent(axes->at[axes->count - 1]), CHUNK_ELEMENTS);
+static bool ends_in_chunks(ey_graph_t *graph, ey_indices_t axes) {
+  return axes.count && ey_is_multiple(graph, ey_extent(axes.at[axes.count - 1]), CHUNK_ELEMENTS);
+}
+
+// A GPU's matmul reads its LHS along either side, but fast only in whole chunks.
+static void allow_chunks(chooser_t *chooser, const ey_node_t *node, ordering_t *ordering) {
+  if (ordering->body->has_loop || ey_map_get(&chooser->pinned, node) ||
+      ends_in_chunks(chooser->graph, ordering->axes))
+    return;
+  ordering_t moved = *ordering;
+  put_depth_last(chooser, node, &moved);
+  if (ends_in_chunks(chooser->graph, moved.axes)) *ordering = moved;
 }
 
 static bool is_run_time_matmul(ey_graph_t *graph, ey_expr_t body) {
@@ -324,9 +332,7 @@ static ordering_t choose(chooser_t *chooser, const ey_node_t *node, ey_expr_t bo
       has_narrow_windows(chooser, node, body))
     return whole;
   bool needs_digits = hides_columns(chooser->graph, &whole);
-  reorder(chooser, node, &whole);
-  if (has_ragged_rows(chooser, node, &whole)) put_depth_last(chooser, node, &whole);
-  if (!ey_same_indices(whole.axes, axes) && !needs_digits) return whole;
+  if (reorder(chooser, node, &whole) && !needs_digits) return whole;
   split = with_digits(chooser->graph, split, (ey_indices_t){0});
   // So few columns, such as the phases of a depthwise upsampling, would leave most lanes idle.
   double columns = count_columns(chooser->graph, &split);
@@ -337,6 +343,7 @@ static ordering_t choose(chooser_t *chooser, const ey_node_t *node, ey_expr_t bo
 static void rebuild(chooser_t *chooser, ey_rewriter_t *loads, ey_node_t *node) {
   ey_graph_t *graph = chooser->graph;
   ordering_t ordering = choose(chooser, node, ey_rewrite(loads, ey_body(node)));
+  allow_chunks(chooser, node, &ordering);
   layout_t *layout = EY_NEW(graph->arena, layout_t);
   ey_derive_from(graph, node);
   layout->node = ey_compute_over(graph, ordering.axes, ordering.body);

@@ -11,6 +11,7 @@
 #define MIN_SPLIT_K_TILES 2
 #define MAX_RING_STAGES 8
 #define MAX_WIDE_LINES 128
+#define SCATTERED_STORE_CYCLES 1
 #define SMALL_TILE 4096
 #define SHARED_BYTES_PER_CYCLE 128
 
@@ -142,7 +143,7 @@ static ey_tile_plan_t plan_plain(const ey_matmul_t *matmul) {
 // ---- Persistent kernels ----
 
 // A warpgroup's epilogue waits for memory once for each band, and longer if it reads more than a
-// bias.
+// bias. Results that are stored one by one fill only a part of each sector that they touch.
 static double persistent_epilogue_cycles(const ey_matmul_t *matmul, ey_tile_shape_t shape) {
   ey_graph_t *graph = matmul->threads->graph;
   const ey_gpu_tuning_t *tuning = &matmul->threads->gpu->tuning;
@@ -152,7 +153,8 @@ static double persistent_epilogue_cycles(const ey_matmul_t *matmul, ey_tile_shap
     if (ey_expr_uses(loads.items[i], matmul->lhs.row)) wait = 3 * tuning->band_cycles;
   double bands = ceil((double)shape.columns / EY_BAND_COLUMNS) * shape.rows / EY_WARPGROUP_ROWS *
                  EY_WARPGROUP_THREADS / shape.threads;
-  return bands * wait +
+  double scattering = ey_widest_store(matmul) == 1 ? results * SCATTERED_STORE_CYCLES : 0;
+  return bands * wait + scattering +
          results * (ey_expr_cost(graph, matmul->store) - loads.count) / tuning->operations;
 }
 
