@@ -205,3 +205,20 @@ def test_requantising_keeps_ties_ends_and_signs(eyrie, level, zero):
     expected = eyrie.run(oracle, [x], output_count=3)
     for result, reference in zip(results, expected, strict=True):
         assert result.tobytes() == reference.tobytes()
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("channels, filters, zero", [(8, 8, 0), (16, 24, 9), (10, 9, 200)])
+def test_a_grouped_convolution_multiplies_integers(eyrie, level, channels, filters, zero):
+    model = with_constants(
+        f"""g (uint8[2, 9, 7, {3 * channels}] x) => (int32[2, {3 * filters}, 5, 6] y) {{
+            t = Transpose<perm = [0, 3, 1, 2]>(x)
+            y = ConvInteger<group = 3, pads = [1, 1, 1, 0], strides = [2, 1]>(t, w, z) }}""",
+        w=any_bytes(np.int8, 3 * filters, channels, 3, 3),
+        z=np.uint8(zero),
+    )
+    inputs = [any_bytes(np.uint8, 2, 9, 7, 3 * channels)]
+    assert operation(eyrie, model, level_flag(level))
+    expected = eyrie.run(eyrie.compile(model, "--target=vmvx", "--no-optimize"), inputs)[0]
+    result = eyrie.run(eyrie.compile(model, level_flag(level)), inputs)[0]
+    np.testing.assert_array_equal(result, expected)

@@ -156,12 +156,12 @@ static ey_expr_t multiply_words(ey_graph_t *graph, void *context, ey_node_t *nod
   pass_t *pass = context;
   const product_t *product = pass->product;
   ey_contraction_t contraction;
-  if (node->is_constant || !ey_find_contraction(graph, body, &contraction) ||
+  if (node->is_constant || !ey_find_grouped_matmul(graph, body, &contraction) ||
       contraction.sum->dtype != product->sum)
     return body;
   ey_expr_t load = before_widening(contraction.lhs, product->data),
             weight = narrow_weight(graph, contraction.rhs, product->weights);
-  if (!load || !weight || !ey_reuses_data(&contraction)) return body;
+  if (!load || !weight) return body;
   if (product->op == EY_OP_dot4_small && !ey_are_small_bytes(graph, weight)) return body;
   // Of the products with run-time weights, this takes only those that the int8 pass has chosen.
   if (!weight->is_constant && !(load->kind == EY_EXPR_LOAD && load->node->holds_centred_bytes))

@@ -62,10 +62,11 @@ static bool match_weights(ey_graph_t *graph, const ey_contraction_t *contraction
          (weights->is_constant || (parts->quantised->kind == EY_EXPR_LOAD && !weights->has_loop));
 }
 
-static bool match(ey_graph_t *graph, const ey_node_t *node, ey_contraction_t *contraction,
-                  ey_dequantised_t *weights) {
+static bool match(ey_graph_t *graph, const ey_node_t *node, bool takes_groups,
+                  ey_contraction_t *contraction, ey_dequantised_t *weights) {
   if (node->kind != EY_NODE_COMPUTE || node->is_constant ||
-      !ey_find_matmul(graph, ey_body(node), contraction) ||
+      !(takes_groups ? ey_find_grouped_matmul : ey_find_matmul)(graph, ey_body(node),
+                                                                contraction) ||
       !match_weights(graph, contraction, weights))
     return false;
   ey_expr_t load = contraction->lhs;
@@ -130,7 +131,7 @@ static bool can_multiply_bytes(ey_graph_t *graph, const ey_cpu_t *cpu,
 
 static bool should_rewrite(ey_graph_t *graph, const pass_t *pass, const ey_node_t *node,
                            ey_contraction_t *contraction, ey_dequantised_t *weights) {
-  return match(graph, node, contraction, weights) &&
+  return match(graph, node, pass->cpu != NULL, contraction, weights) &&
          (pass->cpu || can_multiply_bytes(graph, NULL, contraction, weights));
 }
 
