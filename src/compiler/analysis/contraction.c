@@ -56,6 +56,11 @@ bool ey_find_grouped_matmul(ey_graph_t *graph, ey_expr_t expr, ey_contraction_t 
   return ey_reuses_data(out);
 }
 
+bool ey_is_run_time_matmul(ey_graph_t *graph, ey_expr_t expr) {
+  ey_contraction_t found;
+  return ey_find_matmul(graph, expr, &found) && !found.rhs->is_constant;
+}
+
 ey_expr_t ey_largest_load(ey_graph_t *graph, ey_expr_t expr) {
   ey_exprs_t loads = ey_parts_of_kind(graph, expr, EY_EXPR_LOAD);
   ey_expr_t largest = NULL;

@@ -20,6 +20,8 @@ bool ey_reuses_data(const ey_contraction_t *contraction);
 bool ey_find_matmul(ey_graph_t *graph, ey_expr_t expr, ey_contraction_t *out);
 // The same, or a convolution whose groups each have enough filters to be worth a matrix unit.
 bool ey_find_grouped_matmul(ey_graph_t *graph, ey_expr_t expr, ey_contraction_t *out);
+// Whether `expr` has a matmul of which neither operand is constant.
+bool ey_is_run_time_matmul(ey_graph_t *graph, ey_expr_t expr);
 // The load of the largest tensor in `expr`, such as the levels of quantised weights. NULL if none.
 ey_expr_t ey_largest_load(ey_graph_t *graph, ey_expr_t expr);
 

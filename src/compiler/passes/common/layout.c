@@ -7,6 +7,7 @@
 #include "compiler/analysis/contraction.h"
 #include "compiler/analysis/dequantised.h"
 #include "compiler/analysis/nest.h"
+#include "compiler/analysis/readers.h"
 #include "compiler/analysis/scores.h"
 #include "compiler/passes/passes.h"
 
@@ -28,11 +29,9 @@ typedef struct {
 
 typedef struct {
   ey_graph_t *graph;
+  const ey_cpu_t *cpu;  // or NULL
   ey_map_t pinned, scores, layouts, replacements;
-  ey_map_t shuffles;     // by the node that each reads
-  const ey_cpu_t *cpu;   // or NULL
-  ey_map_t projections;  // on a GPU: by the node that each multiplies by weights
-  ey_map_t biases;       // of run-time matmuls: the ranks that each wants for its axes
+  ey_map_t shuffles, projections, biases;  // see readers.h
 } chooser_t;
 
 static ey_indices_t permuted(ey_indices_t indices, const int *source) {
@@ -307,14 +306,9 @@ static void allow_chunks(chooser_t *chooser, const ey_node_t *node, ordering_t *
   if (ends_in_chunks(chooser->graph, moved.axes)) *ordering = moved;
 }
 
-static bool is_run_time_matmul(ey_graph_t *graph, ey_expr_t body) {
-  ey_contraction_t found;
-  return ey_find_matmul(graph, body, &found) && !found.rhs->is_constant;
-}
-
 static bool is_part_of_attention(const chooser_t *chooser, const ey_node_t *node, ey_expr_t body) {
   return ey_map_get(&chooser->scores, node) || ey_reads_scores(&chooser->scores, node) ||
-         (ey_map_get(&chooser->projections, node) && is_run_time_matmul(chooser->graph, body));
+         (ey_map_get(&chooser->projections, node) && ey_is_run_time_matmul(chooser->graph, body));
 }
 
 static ordering_t choose(chooser_t *chooser, const ey_node_t *node, ey_expr_t body) {
@@ -355,70 +349,6 @@ static void rebuild(chooser_t *chooser, ey_rewriter_t *loads, ey_node_t *node) {
                ey_compute(graph, node->shape, ey_load(graph, layout->node, layout->position)));
 }
 
-// Finds the results that spread a node's channels over their pixels, as a pixel shuffle does, or a
-// transposed convolution whose windows do not overlap.
-static void find_shuffles(chooser_t *chooser, ey_nodes_t nodes) {
-  for (int i = 0; i < nodes.count; i++) {
-    ey_node_t *node = nodes.items[i];
-    if (node->kind != EY_NODE_COMPUTE || !ey_map_get(&chooser->pinned, node) ||
-        ey_body(node)->has_loop)
-      continue;
-    for (int j = 0; j < node->inputs.count; j++)
-      if (node->inputs.items[j]->shape.count > node->shape.count)
-        ey_map_put(&chooser->shuffles, node->inputs.items[j], node);
-  }
-}
-
-static void find_projections(chooser_t *chooser, ey_nodes_t nodes) {
-  for (int i = 0; i < nodes.count; i++) {
-    ey_contraction_t found;
-    if (nodes.items[i]->kind != EY_NODE_COMPUTE ||
-        !ey_find_matmul(chooser->graph, ey_body(nodes.items[i]), &found) || !found.rhs->is_constant)
-      continue;
-    ey_expr_t load = ey_without_float_casts(found.lhs);
-    if (load->kind == EY_EXPR_LOAD && !ey_map_get(&chooser->scores, load->node))
-      ey_map_put(&chooser->projections, load->node, EY_COPY(chooser->graph->arena, &found));
-  }
-}
-
-// A lookup, or a table that all the heads share.
-static bool can_be_bias(const ey_node_t *node, const ey_node_t *scores) {
-  return node->kind == EY_NODE_COMPUTE && !ey_body(node)->has_loop &&
-         (ey_body(node)->kind == EY_EXPR_LOAD ||
-          ey_estimate_product(node->shape) < ey_estimate_product(scores->shape));
-}
-
-static bool is_in_epilogue(ey_expr_t load, ey_indices_t axes) {
-  for (int i = 0; i < load->axes.count; i++)
-    if (ey_find(&axes, load->axes.items[i]) < 0) return false;
-  return true;
-}
-
-// The ranks that order a loaded node like `axes`.
-static int *rank_like_reader(ey_graph_t *graph, ey_expr_t load, ey_indices_t axes) {
-  int *ranks = EY_NEW_ARRAY(graph->arena, int, load->index_count);
-  for (int i = 0; i < load->index_count; i++)
-    for (int j = 0; j < axes.count; j++)
-      if (ey_index_uses(load->indices[i], axes.at[j])) ranks[i] = j;
-  return ranks;
-}
-
-// A lookup gives the biases of relative positions with the heads last. Scores read them along keys.
-static void find_biases(chooser_t *chooser, ey_nodes_t nodes) {
-  ey_graph_t *graph = chooser->graph;
-  for (int i = 0; i < nodes.count; i++) {
-    const ey_node_t *node = nodes.items[i];
-    if (node->kind != EY_NODE_COMPUTE || !is_run_time_matmul(graph, ey_body(node))) continue;
-    ey_indices_t axes = ey_axes(graph, node->shape);
-    ey_exprs_t loads = ey_parts_of_kind(graph, ey_body(node), EY_EXPR_LOAD);
-    for (int j = 0; j < loads.count; j++) {
-      ey_expr_t load = loads.items[j];
-      if (can_be_bias(load->node, node) && is_in_epilogue(load, axes))
-        ey_map_put(&chooser->biases, load->node, rank_like_reader(graph, load, axes));
-    }
-  }
-}
-
 static ey_index_t stride_of(ey_graph_t *graph, ey_expr_t load, ey_index_t axis) {
   return ey_index_stride(graph, ey_flatten(graph, load)->indices[0], axis);
 }
@@ -446,18 +376,14 @@ static ey_expr_t follow_weights(ey_graph_t *graph, void *context, ey_node_t *nod
 void ey_pass_layout(ey_pass_context_t *context) {
   ey_graph_t *graph = context->graph;
   ey_order_t order = ey_order_graph(graph);
-  chooser_t chooser = {graph,
-                       ey_find_pinned(graph, order),
-                       ey_find_scores(graph, order.nodes),
-                       {graph->arena},
-                       {graph->arena},
-                       {graph->arena},
-                       context->cpu,
-                       {graph->arena},
-                       {graph->arena}};
-  find_biases(&chooser, order.nodes);
-  if (context->gpu) find_projections(&chooser, order.nodes);
-  if (context->cpu) find_shuffles(&chooser, order.nodes);
+  ey_map_t none = {graph->arena};
+  chooser_t chooser = {
+      graph, context->cpu, ey_find_pinned(graph, order), ey_find_scores(graph, order.nodes),
+      none,  none};
+  chooser.shuffles = context->cpu ? ey_find_shuffles(graph, order.nodes, &chooser.pinned) : none;
+  chooser.projections =
+      context->gpu ? ey_find_projections(graph, order.nodes, &chooser.scores) : none;
+  chooser.biases = ey_find_biases(graph, order.nodes);
   ey_rewriter_t loads = ey_rewriter(graph, &chooser);
   loads.after = redirect_load;
   for (int i = 0; i < order.nodes.count; i++) {
