@@ -160,6 +160,16 @@ def test_layer_normalisation_is_one_kernel_and_survives_a_large_mean(eyrie):
     assert_close(eyrie.run(module, inputs)[0], expected.astype(np.float32), 1e-3)
 
 
+@for_each_level
+@pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])
+def test_a_block_takes_as_many_rows_as_their_length_allows(eyrie, level, operator):
+    model, _ = one_node(operator, Given(floats(1, 1), 0, 1))
+    module = eyrie.compile(model, level)
+    for shape in (70, 1), (70, 65), (23, 300), (5, 1100), (3, 9000):
+        x = floats(*shape)
+        assert_close(eyrie.run(module, [x])[0], run_onnxruntime(model, [x])[0], 1e-5)
+
+
 FUNCTIONS = {
     "Exp": (np.exp, 2),
     "Log": (np.log, 2),

@@ -400,11 +400,11 @@ static void lower_fold(ey_lowering_t *lowering, ey_expr_t fold) {
 static void find_loops(ey_lowering_t *lowering, ey_expr_t expr, ey_map_t *seen, ey_exprs_t *found) {
   if (!expr->has_loop || ey_map_get(seen, expr) || ey_lower_lookup(lowering, expr)) return;
   ey_map_put(seen, expr, expr);
-  if (expr->kind == EY_EXPR_REDUCE || expr->kind == EY_EXPR_PICK)
-    EY_PUSH(lowering->graph->arena, *found, expr);
-  else
-    for (int i = 0; i < expr->operand_count; i++)
-      find_loops(lowering, expr->operands[i], seen, found);
+  bool is_loop = expr->kind == EY_EXPR_REDUCE || expr->kind == EY_EXPR_PICK;
+  bool is_horizontal = expr->kind == EY_EXPR_REDUCE && expr->indices[0] == lowering->lane;
+  for (int i = 0; i < expr->operand_count && (!is_loop || is_horizontal); i++)
+    find_loops(lowering, expr->operands[i], seen, found);
+  if (is_loop) EY_PUSH(lowering->graph->arena, *found, expr);
 }
 
 void ey_lower_loops(ey_lowering_t *lowering, const ey_expr_t *exprs, int count) {

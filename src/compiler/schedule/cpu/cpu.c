@@ -20,7 +20,6 @@
 // takes them a block at a time. A block is a whole number of register tiles of any usual height.
 #define LEAST_RUN_ROWS 72
 #define BLOCK_ROWS 24
-#define LONG_ROW_ELEMENTS 128
 
 // Gives a shared piece its number, and so its source.
 static void choose_source(ey_lowering_t *lowering, const ey_piece_t *piece, ey_index_t number) {
@@ -120,15 +119,24 @@ static double rows_per_block(const ey_cpu_t *cpu, const ey_group_t *group, ey_in
   return cpu->tuning->stage_bytes / EY_MAX(bytes, 1);
 }
 
-// Long rows with a costly stage are best taken one at a time: the hardware then fetches the next
-// row during that stage's arithmetic.
-static bool takes_single_rows(ey_graph_t *graph, const ey_group_t *group, ey_indices_t rows) {
-  bool is_costly = false;
-  for (int i = 0; i < group->stages.count; i++)
-    is_costly |= ey_expr_cost(graph, ey_body(group->stages.items[i])) > ey_ops[EY_OP_exp].cost;
-  const ey_node_t *last = group->stages.items[group->stages.count - 1];
-  return is_costly &&
-         ey_estimate_product(last->shape) > LONG_ROW_ELEMENTS * ey_estimate_product(rows);
+// Cuts the last axis of `rows` into blocks whose stages fit the cache. Rows of unknown length that
+// turn out longer than expected get fewer to a block.
+static ey_runs_t split_into_blocks(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_group_t *group,
+                                   ey_indices_t rows) {
+  ey_runs_t split =
+      ey_split_evenly(graph, rows.at[rows.count - 1], rows_per_block(cpu, group, rows));
+  ey_index_t bytes = ey_int(graph, 0), one = ey_int(graph, 1);
+  for (int i = 0; i < group->stages.count; i++) {
+    ey_indices_t row = group->stages.items[i]->shape;
+    for (int j = 0; j < rows.count; j++) row.at[j] = one;
+    bytes = ey_index_add(graph, bytes, ey_index_scale(graph, ey_product(graph, row), 4));
+  }
+  if (ey_is_static(bytes)) return split;
+  ey_index_t fitting =
+      ey_index_div(graph, ey_int(graph, cpu->tuning->stage_bytes), ey_index_max(graph, bytes, one));
+  split.size = ey_index_min(graph, ey_index_max(graph, fitting, one), split.size);
+  split.count = ey_index_ceil_div(graph, split.total, split.size);
+  return split;
 }
 
 // Cuts the last axis of `rows` into runs of whole blocks. Each run packs the weights again, so
@@ -154,11 +162,9 @@ static void distribute_group(ey_lowering_t *lowering, const ey_cpu_t *cpu,
   while (rows.count > 1 && ey_is_int(rows.at[rows.count - 1], 1)) rows.count--;
   int last = rows.count - 1;
   bool packs = has_matmul(graph, group);
-  ey_runs_t split = packs ? split_into_runs(graph, cpu, rows)
-                          : ey_split_evenly(graph, rows.at[last], rows_per_block(cpu, group, rows));
-  ey_index_t block_rows = packs                                   ? ey_int(graph, BLOCK_ROWS)
-                          : takes_single_rows(graph, group, rows) ? ey_int(graph, 1)
-                                                                  : split.size;
+  ey_runs_t split =
+      packs ? split_into_runs(graph, cpu, rows) : split_into_blocks(graph, cpu, group, rows);
+  ey_index_t block_rows = packs ? ey_int(graph, BLOCK_ROWS) : split.size;
   rows.at[last] = split.count;
   ey_row_block_t block = {lowering, cpu, group, ey_lower_grid(lowering, rows)};
   ey_index_t length = ey_length_of_run(graph, split, block.position.at[last]),

@@ -7,6 +7,7 @@
 
 // Independent partial results, to hide the latency of combining.
 #define PARTIAL_VECTORS 4
+#define MOST_CHEAP_COST 16  // a costlier step hides that by itself
 
 static ey_index_t last_axis(ey_expr_t reduction) {
   return reduction->indices[reduction->index_count - 1];
@@ -66,15 +67,42 @@ static ey_expr_t combine(ey_graph_t *graph, ey_op_t op, ey_expr_t first, ey_expr
   return !first ? second : !second ? first : ey_binary(graph, op, first, second);
 }
 
+typedef struct {
+  ey_lowering_t *lowering;
+  ey_exprs_t reductions;
+  ey_map_t counters;
+} spreader_t;
+
+// Reductions along one axis get the same counters, and so share their loops.
+static ey_index_t counter_of(spreader_t *spreader, ey_index_t along, ey_index_t start,
+                             ey_index_t iterations) {
+  ey_index_t key[] = {along, start, iterations};
+  ey_index_t counter = ey_map_get_bytes(&spreader->counters, key, sizeof key);
+  if (!counter) counter = ey_axis(spreader->lowering->graph, iterations);
+  ey_map_put_bytes(&spreader->counters, key, sizeof key, counter);
+  return counter;
+}
+
+// How many vectors each of them takes in an iteration.
+static int count_partials(const spreader_t *spreader, ey_index_t along) {
+  int cost = 0;
+  for (int i = 0; i < spreader->reductions.count; i++)
+    if (last_axis(spreader->reductions.items[i]) == along)
+      cost += ey_expr_cost(spreader->lowering->graph, spreader->reductions.items[i]);
+  return cost > MOST_CHEAP_COST ? 1 : PARTIAL_VECTORS;
+}
+
 // Reduces `iterations` runs of `vectors` vectors from `start` on, lane by lane. NULL if there are
 // none.
-static ey_expr_t reduce_span(ey_lowering_t *lowering, ey_expr_t reduction, ey_index_t start,
+static ey_expr_t reduce_span(spreader_t *spreader, ey_expr_t reduction, ey_index_t start,
                              ey_index_t iterations, int vectors, bool may_overrun) {
+  ey_lowering_t *lowering = spreader->lowering;
   ey_graph_t *graph = lowering->graph;
   if (ey_is_int(iterations, 0)) return NULL;
   int lanes = lowering->kernel->lanes;
   ey_indices_t axes = ey_expr_indices(reduction);
-  ey_index_t along = last_axis(reduction), iteration = ey_axis(graph, iterations);
+  ey_index_t along = last_axis(reduction),
+             iteration = counter_of(spreader, along, start, iterations);
   axes.at[axes.count - 1] = iteration;
   start = ey_index_add(graph, start, ey_index_scale(graph, iteration, (int64_t)vectors * lanes));
   ey_expr_t halves[2] = {NULL, NULL};
@@ -98,30 +126,33 @@ static ey_expr_t reduce_span(ey_lowering_t *lowering, ey_expr_t reduction, ey_in
 
 static ey_expr_t vectorize(ey_rewriter_t *rewriter, ey_expr_t reduction) {
   if (reduction->kind != EY_EXPR_REDUCE) return NULL;
-  ey_lowering_t *lowering = rewriter->context;
+  spreader_t *spreader = rewriter->context;
+  ey_lowering_t *lowering = spreader->lowering;
   ey_graph_t *graph = rewriter->graph;
   ey_index_t extent = ey_extent(last_axis(reduction)),
              lanes = ey_int(graph, lowering->kernel->lanes);
-  int vectors = ey_expr_cost(graph, reduction) > 16 ? 1 : PARTIAL_VECTORS;
+  int vectors = count_partials(spreader, last_axis(reduction));
   ey_index_t run = ey_index_scale(graph, lanes, vectors), runs = ey_index_div(graph, extent, run);
   ey_index_t rest = ey_index_mod(graph, extent, run);
-  ey_expr_t whole = reduce_span(lowering, reduction, ey_int(graph, 0), runs, vectors, false);
+  ey_expr_t whole = reduce_span(spreader, reduction, ey_int(graph, 0), runs, vectors, false);
   ey_index_t done = ey_index_mul(graph, runs, run);
   if (ey_is_static(rest) && rest->constant >= lanes->constant) {
     int more = (int)(rest->constant / lanes->constant);
     whole = combine(graph, reduction->op, whole,
-                    reduce_span(lowering, reduction, done, ey_int(graph, 1), more, false));
+                    reduce_span(spreader, reduction, done, ey_int(graph, 1), more, false));
     done = ey_index_add(graph, done, ey_index_scale(graph, lanes, more));
     rest = ey_index_mod(graph, rest, lanes);
   }
   ey_expr_t tail =
-      reduce_span(lowering, reduction, done, ey_index_ceil_div(graph, rest, lanes), 1, true);
+      reduce_span(spreader, reduction, done, ey_index_ceil_div(graph, rest, lanes), 1, true);
   return ey_reduce(graph, reduction->op, (ey_indices_t){1, {lowering->lane}},
                    combine(graph, reduction->op, whole, tail));
 }
 
 ey_expr_t ey_vectorize_reductions(ey_lowering_t *lowering, ey_expr_t store) {
-  ey_rewriter_t rewriter = ey_rewriter(lowering->graph, lowering);
+  ey_graph_t *graph = lowering->graph;
+  spreader_t spreader = {lowering, ey_parts_of_kind(graph, store, EY_EXPR_REDUCE), {graph->arena}};
+  ey_rewriter_t rewriter = ey_rewriter(graph, &spreader);
   rewriter.before = vectorize;
   return ey_rewrite(&rewriter, store);
 }

@@ -112,23 +112,59 @@ static ey_expr_t within(const square_t *square, ey_expr_t expr, ey_index_t rows,
   return ey_substitute(graph, expr, from, to);
 }
 
-static void emit_whole_square(const square_t *square) {
+// The access to one line of a square, given that to the line before, if any. With a pitch of
+// unknown size each pointer follows from the last, since there are too few registers to hold them
+// all.
+static ey_value_t access_line(ey_lowering_t *lowering, ey_expr_t access, ey_index_t pitch,
+                              const ey_value_t *previous) {
+  if (!previous || !pitch || ey_is_static(pitch) || pitch->axes.count || ey_guard_of(access) ||
+      !previous->operands[3])
+    return ey_lower_access(lowering, access);
+  ey_value_t next = *previous;
+  next.operands[0] =
+      ey_k_emit(lowering->kernel,
+                (ey_value_t){EY_K_ADVANCE, .dtype = previous->operands[0]->dtype,
+                             .operands = {previous->operands[0], ey_lower_index(lowering, pitch)}});
+  return next;
+}
+
+static void load_square(const square_t *square, ey_expr_t load) {
   ey_lowering_t *lowering = square->plan->lowering;
   ey_graph_t *graph = lowering->graph;
   ey_kernel_t *kernel = lowering->kernel;
-  ey_value_t **vectors = EY_NEW_ARRAY(graph->arena, ey_value_t *, kernel->lanes);
-  for (int i = 0; i < square->plan->loads.count; i++) {
-    ey_expr_t load = square->plan->loads.items[i];
-    for (int j = 0; j < kernel->lanes; j++)
-      vectors[j] = ey_k_splat(
-          kernel, ey_lower(lowering, within(square, load, lowering->lane, ey_int(graph, j))));
-    ey_transpose_vectors(kernel, vectors);
-    for (int j = 0; j < kernel->lanes; j++)
-      ey_lower_bind(lowering, within(square, load, ey_int(graph, j), lowering->lane), vectors[j]);
-  }
+  ey_value_t **vectors = EY_NEW_ARRAY(graph->arena, ey_value_t *, kernel->lanes), access;
+  ey_index_t pitch = ey_index_stride(graph, load->indices[0], square->plan->column);
   for (int i = 0; i < kernel->lanes; i++) {
-    ey_expr_t store = within(square, square->plan->store, ey_int(graph, i), lowering->lane);
-    ey_lower_stores(lowering, &store, 1, false);
+    ey_expr_t line = within(square, load, lowering->lane, ey_int(graph, i));
+    if (ey_guard_of(load) || line->kind != EY_EXPR_LOAD) {
+      vectors[i] = ey_k_splat(kernel, ey_lower(lowering, line));
+      continue;
+    }
+    access = access_line(lowering, line, pitch, i ? &access : NULL);
+    vectors[i] = ey_k_splat(kernel, ey_k_emit(kernel, access));
+  }
+  ey_transpose_vectors(kernel, vectors);
+  for (int i = 0; i < kernel->lanes; i++)
+    ey_lower_bind(lowering, within(square, load, ey_int(graph, i), lowering->lane), vectors[i]);
+}
+
+static void emit_whole_square(const square_t *square) {
+  const ey_transpose_t *plan = square->plan;
+  ey_lowering_t *lowering = plan->lowering;
+  ey_graph_t *graph = lowering->graph;
+  for (int i = 0; i < plan->loads.count; i++) load_square(square, plan->loads.items[i]);
+  ey_index_t pitch = ey_index_stride(graph, plan->store->indices[0], plan->row);
+  ey_value_t access;
+  for (int i = 0; i < lowering->kernel->lanes; i++) {
+    ey_expr_t store = within(square, plan->store, ey_int(graph, i), lowering->lane);
+    if (ey_guard_of(plan->store)) {
+      ey_lower_stores(lowering, &store, 1, false);
+      continue;
+    }
+    ey_value_t *value = ey_k_splat(lowering->kernel, ey_lower(lowering, store->operands[0]));
+    access = access_line(lowering, store, pitch, i ? &access : NULL);
+    access.operands[4] = value;
+    ey_k_emit(lowering->kernel, access);
   }
 }
 
