@@ -102,7 +102,11 @@ static const char *store_form(ey_printer_t *printer, const ey_value_t *store) {
   if (bits < 32 && ey_dtype_is_integer(store->dtype) && source->kind == EY_K_OP &&
       source->op == EY_OP_cast && source->operands[0]->dtype == EY_I32)
     value = ey_name(printer, source->operands[0]);
-  if (bits == 16) value = EY_FORMAT(printer, "(v%s)ey_low_halves(%s)", storage, value);
+  bool is_rounded = store->dtype == EY_F16 && ey_k_is_op(source, EY_OP_cast) &&
+                    source->operands[0]->dtype == EY_F32;
+  if (is_rounded) value = ey_spell(printer, "ey_packed_halves($a)", source);
+  if (bits == 16 && !is_rounded)
+    value = EY_FORMAT(printer, "(v%s)ey_low_halves(%s)", storage, value);
   if (bits == 8)
     value = EY_FORMAT(printer, "(v%s)ey_low_bytes(%s%s)", storage,
                       store->dtype == EY_BOOL ? "-" : "", value);

@@ -341,6 +341,13 @@ EY_INLINE vu8 ey_low_bytes(vi32 x) {
 #define ey_low_bytes(x) EY_CONVERT(vu8, x)
 #endif
 
+// The f16 nearest to each lane, as they lie in memory.
+#if defined(__AVX2__) && defined(__FMA__)
+#define ey_packed_halves ey_narrow_halves
+#else
+#define ey_packed_halves(x) ((vu16)ey_low_halves(ey_encode_vf16(x)))
+#endif
+
 EY_INLINE vf32 ey_abs_vf32(vf32 x) { return (vf32)((vi32)x & 0x7FFFFFFF); }
 
 EY_INLINE vf32 ey_decode_vf16(vi32 bits) {
