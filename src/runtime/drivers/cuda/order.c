@@ -6,6 +6,11 @@
 #include "runtime/drivers/cuda/device.h"
 
 #define MOST_SIDE_BY_SIDE 4
+// What one of Hopper's SMs holds, and what each workgroup takes beyond its own shared memory.
+#define SM_THREADS 2048
+#define SM_SHARED_BYTES (228 << 10)
+#define RESERVED_SHARED_BYTES 1024
+#define MANY_RESIDENT 4
 
 // A bit for each binding that the command writes; none unless it is a kernel that obeys its order.
 static uint32_t written_bindings(const ey_command_t *command) {
@@ -46,4 +51,13 @@ uint32_t ey_cuda_next_order(size_t *first_running, const ey_operation_t *operati
   if (is_independent(operation, *first_running, position)) return EY_CUDA_IS_INDEPENDENT;
   *first_running = position;
   return 0;
+}
+
+bool ey_cuda_would_crowd(const ey_cuda_device_t *device, const ey_cuda_kernel_t *kernel,
+                         unsigned workgroups) {
+  uint64_t units = (uint64_t)device->sm_count;
+  uint64_t resident =
+      EY_MIN(SM_THREADS / EY_MAX(kernel->threads, 1),
+             SM_SHARED_BYTES / ((uint64_t)kernel->shared_bytes + RESERVED_SHARED_BYTES));
+  return resident >= MANY_RESIDENT && workgroups > units && workgroups <= 2 * units * resident;
 }
