@@ -92,6 +92,8 @@ bool ey_are_small_bytes(ey_graph_t *graph, ey_expr_t weights);
 void ey_pass_prepare_operands(ey_pass_context_t *context);
 // Takes gathers along the columns out of the epilogues of run-time matmuls.
 void ey_pass_split_gathers(ey_pass_context_t *context);
+// Has group normalisation work on whole pixels, if its groups do not fill vectors.
+void ey_pass_channel_groups(ey_pass_context_t *context);
 // Has a convolution with too few filters to fill a vector run along its image.
 void ey_pass_few_filters(ey_pass_context_t *context);
 // Sums very deep products, and those of a few rows and a run-time matrix, in chunks along K.

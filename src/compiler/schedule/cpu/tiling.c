@@ -24,8 +24,9 @@ static bool reads_along(ey_graph_t *graph, ey_expr_t store, ey_index_t axis) {
 }
 
 // A last axis that would leave most lanes idle gives way to a long one, though that scatters
-// stores. It does so more readily if the data lies along the long one. A matmul keeps its columns,
-// unless padding keeps that axis from sharing weights, as in a transposed convolution's phases.
+// stores. It does so more readily if the data lies along the long one, or the work is costly. A
+// matmul keeps its columns, unless padding keeps that axis from sharing weights, as in a transposed
+// convolution's phases.
 static void prefer_long_columns(ey_graph_t *graph, const ey_cpu_t *cpu, ey_nest_t *nest) {
   if (nest->axes.count < 2) return;
   ey_index_t *last = &nest->axes.at[nest->axes.count - 1], shorter = *last, longer = last[-1];
@@ -36,6 +37,8 @@ static void prefer_long_columns(ey_graph_t *graph, const ey_cpu_t *cpu, ey_nest_
       !(follows_data && ey_expr_uses(matmul.rhs, longer)))
     return;
   int most = EY_MAX(cpu->lanes / 4, follows_data ? EY_MIN(cpu->lanes / 2, MOST_SCATTERED) : 0);
+  if (!nest->store->has_loop && ey_expr_cost(graph, nest->store) >= ey_ops[EY_OP_exp].cost)
+    most = EY_MAX(most, MOST_SCATTERED - 1);
   if (ey_extent(shorter)->high > most || ey_estimate(ey_extent(longer)) < cpu->lanes) return;
   *last = longer;
   last[-1] = shorter;

@@ -28,6 +28,7 @@ static const ey_pass_t passes[] = {
     {"few-filters", ey_pass_few_filters},
     {"prepare-operands", ey_pass_prepare_operands},
     {"round-to-f16", ey_pass_round_to_f16},  // the pass above would widen its LHS again
+    {"channel-groups", ey_pass_channel_groups},
     {"split-k", ey_pass_split_k},
     {"requantise", ey_pass_requantise},
     {"scan-sources", ey_pass_scan_sources},
