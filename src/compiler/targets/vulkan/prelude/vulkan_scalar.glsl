@@ -32,7 +32,11 @@ f32 ey_negate(f32 x) { return uintBitsToFloat(floatBitsToUint(x) ^ 0x80000000u);
 // A device's quotient may be a few units off, which shows once it is rounded to a whole number.
 // The remainder corrects it, and is exact because each product is of two halves of 12 bits.
 f32 ey_upper_half(f32 x) { return uintBitsToFloat(floatBitsToUint(x) & 0xFFFFF000u); }
-f32 ey_div(f32 x, f32 y) {
+f32 ey_div(f32 dividend, f32 divisor) {
+  // Extreme operands are scaled by 2^-32 or 2^64, or a reciprocal or a remainder would be subnormal.
+  bool are_tiny = min(abs(dividend), abs(divisor)) < 1e-25 && max(abs(dividend), abs(divisor)) < 1e15;
+  f32 scale = uintBitsToFloat(abs(divisor) > 1e30 ? 0x2F800000u : are_tiny ? 0x5F800000u : 0x3F800000u);
+  precise f32 x = dividend * scale, y = divisor * scale;
   precise f32 rough = x / y, rough_high = ey_upper_half(rough), y_high = ey_upper_half(y);
   precise f32 rough_low = rough - rough_high, y_low = y - y_high;
   precise f32 rest = x - rough_high * y_high - rough_high * y_low - rough_low * y_high - rough_low * y_low;

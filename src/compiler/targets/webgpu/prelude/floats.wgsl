@@ -27,7 +27,11 @@ fn ey_sqrt_f32(x: f32) -> f32 { return select(sqrt(x), ey_nan(), x < 0.0); }
 // no `precise`, so each step is hidden from the compiler, which would otherwise regroup them.
 fn ey_upper_half(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) & 0xFFFFF000u); }
 fn ey_less_product(sum: f32, x: f32, y: f32) -> f32 { return ey_unfoldable(bitcast<u32>(sum - x * y)); }
-fn ey_div_f32(x: f32, y: f32) -> f32 {
+fn ey_div_f32(dividend: f32, divisor: f32) -> f32 {
+  // A huge divisor's reciprocal would be subnormal, and so might be flushed.
+  let scale = select(1.0, 0x1p-32f, abs(divisor) > 1e30);
+  let x = dividend * scale;
+  let y = divisor * scale;
   let rough = x / y;
   let high = vec2f(ey_upper_half(rough), ey_upper_half(y));
   let low = vec2f(rough, y) - high;
