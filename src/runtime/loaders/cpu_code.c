@@ -19,6 +19,9 @@ static bool is_native(const char *format) { return strcmp(format, EY_HOST_ELF_FO
 ey_status_t ey_cpu_code_check_format(void *state, const char *format, const char *features) {
   (void)state;
   if (strcmp(format, "vmvx") == 0) return NULL;
+  if (strncmp(format, "elf-", strlen("elf-")) && strcmp(format, EY_WASM_FORMAT))
+    return ey_status_make(EY_INCOMPATIBLE, "a CPU cannot run %s code; choose the device '%s'",
+                          format, format);
   if (!is_native(format))
     return ey_status_make(EY_INCOMPATIBLE,
                           "this " EY_HOST_ARCHITECTURE EY_HOST_SYSTEM " CPU cannot run %s code",

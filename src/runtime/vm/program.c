@@ -2,6 +2,8 @@
 // bytecode, and loads the constants that it uses.
 #include "runtime/vm/program.h"
 
+#include <string.h>
+
 #include "runtime/hal/device.h"
 
 static ey_status_t load_executable(ey_program_t *program) {
@@ -59,7 +61,8 @@ static ey_status_t choose_variant(ey_program_t *program) {
     }
     if (!refusals)
       refusals = ey_status_make(EY_INCOMPATIBLE, "the module has no code for '%s'", device->uri);
-    refusals = ey_status_annotate(refusals, "%s: %s", format, ey_status_message(refusal));
+    if (!strstr(ey_status_message(refusals), ey_status_message(refusal)))
+      refusals = ey_status_annotate(refusals, "%s: %s", format, ey_status_message(refusal));
     ey_status_free(refusal);
   }
   return refusals ? refusals : ey_status_make(EY_INCOMPATIBLE, "the module has no code at all");

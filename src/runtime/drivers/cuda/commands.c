@@ -83,7 +83,7 @@ static ey_status_t dispatch(const ey_cuda_device_t *device, ey_cuda_handle_t str
   launch.attribute_count = device->overlaps_kernels && !operation->is_timed && position > 0 &&
                            command[-1].kind == EY_COMMAND_DISPATCH &&
                            (function->record.flags & EY_CUDA_MAY_OVERLAP) &&
- !ey_cuda_would_crowd(device, &function->record, launch.grid[0]);
+                           !ey_cuda_would_crowd(device, &function->record, launch.grid[0]);
   return EY_CUDA(device, LaunchKernelEx, &launch, function->function, parameters, NULL);
 }
 
