@@ -53,7 +53,7 @@ def run_peers(arguments: Arguments) -> None:
         raise SystemExit("--update-docs needs a run of all the models, without --quick")
     comparison = peers.Comparison(
         arguments.folder,
-        ["onnxruntime"] if arguments.quick else list(engines.PEER_PACKAGES),
+        ["onnxruntime"] if arguments.quick else arguments.peers,
         arguments.threads,
         arguments.rounds or (3 if arguments.quick else 5),
         arguments.compile_flag,
@@ -131,6 +131,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     add = command("peers", run_peers, catalog.MODELS).add_argument
     add("--quick", action="store_true", help="ONNX Runtime alone, one exporter, three rounds")
+    add("--peers", nargs="+", choices=engines.PEER_PACKAGES, default=list(engines.PEER_PACKAGES))
     add("--threads", type=int, nargs="+", default=[1, 2])
     add("--exporters", nargs="+", choices=catalog.EXPORTERS)
     add("--rounds", type=int)
