@@ -245,7 +245,7 @@ def test_one_row_times_a_matrix_of_dynamic_sizes(eyrie, level, dtype):
     [
         ((2, 1, 203), (19, 1, 10), {"strides": [5]}),
         ((1, 3, 9, 37), (7, 3, 3, 3), {"strides": [2, 2], "pads": [1, 2, 0, 1]}),
-        ((1, 6, 5, 19), (10, 6, 2, 3), {"pads": [1] * 4, "dilations": [1, 2]}),
+        ((1, 6, 5, 31), (10, 6, 2, 3), {"pads": [1] * 4, "dilations": [1, 2]}),
     ],
 )
 @pytest.mark.parametrize("dynamic_axes", [(), (0, 2)])
