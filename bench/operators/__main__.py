@@ -40,8 +40,10 @@ def check(results: list[np.ndarray], references: list[np.ndarray]) -> None:
     for result, expected in zip(results, references, strict=True):
         is_float = expected.dtype.kind == "f"
         share = 4e-3 if expected.dtype == np.float16 else 1e-3
-        limit = share * float(np.abs(expected).max(initial=0)) if is_float else 0
-        if result.shape != expected.shape or not np.allclose(result, expected, 0, limit):
+        limit = share * np.abs(expected[np.isfinite(expected)]).max(initial=0) if is_float else 0
+        if result.shape != expected.shape or not np.allclose(
+            result, expected, 0, limit, equal_nan=True
+        ):
             raise Failure("the result differs from ONNX Runtime's")
 
 
