@@ -44,7 +44,8 @@ static ey_expr_t spread_reduction(ey_rewriter_t *rewriter, ey_expr_t expr) {
   if (expr->kind == EY_EXPR_PICK) return expr;
   if (expr->kind != EY_EXPR_REDUCE) return NULL;
   if (!lies_along(rewriter->graph, expr)) return expr;
-  return ey_vectorize_reductions(rewriter->context, shorten(rewriter->context, expr));
+  return ey_vectorize_reductions(rewriter->context, shorten(rewriter->context, expr),
+                                 EY_PARTIAL_VECTORS);
 }
 
 // The stores are written in the sequential axes, and in `column` if they are for a strip.

@@ -3,11 +3,9 @@
 //   for each run of 4 vectors:  partial[0..3] += x[run]
 //   for each vector left:       tail += x[vector], masked
 //   result = the lanes of partial[0..3] and tail, combined
-#include "compiler/schedule/cpu/tiling.h"
+#include "compiler/schedule/cpu/dot_tiles.h"
 
-// Independent partial results, to hide the latency of combining.
-#define PARTIAL_VECTORS 4
-#define MOST_CHEAP_COST 16  // a costlier step hides that by itself
+#define MOST_CHEAP_COST 16  // a costlier step hides the latency of combining by itself
 
 static ey_index_t last_axis(ey_expr_t reduction) {
   return reduction->indices[reduction->index_count - 1];
@@ -27,16 +25,9 @@ int ey_count_gathers(ey_graph_t *graph, ey_exprs_t loads, ey_index_t axis, bool 
 }
 
 // Gathering the weights once is cheap if enough rows then share them.
-static bool shares_weights(ey_graph_t *graph, const ey_nest_t *nest, ey_index_t column) {
-  ey_contraction_t contraction;
-  if (!ey_find_contraction(graph, nest->store, &contraction)) return false;
-  ey_expr_t weights = ey_expr_uses(contraction.lhs, column) ? contraction.lhs : contraction.rhs;
-  if (weights == contraction.lhs && ey_expr_uses(contraction.rhs, column)) return false;
-  double rows = 1;
-  for (int i = 0; i < nest->axes.count; i++)
-    if (!ey_expr_uses(weights, nest->axes.at[i]))
-      rows *= (double)ey_estimate(ey_extent(nest->axes.at[i]));
-  return rows >= 8;
+static bool shares_weights(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_nest_t *nest) {
+  return ey_estimate_product(ey_extents(ey_rows_sharing_matrix(graph, nest))) >= 8 &&
+         !ey_suits_dot_tiles(graph, cpu, nest);
 }
 
 static bool prefers_lanes(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_nest_t *nest,
@@ -51,7 +42,7 @@ static bool prefers_lanes(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_nest_
   int gathers_along = ey_count_gathers(graph, loads, along, false);
   if (ey_extent(column)->high <= 2 && !gathers_along) return true;
   return gathers_along < ey_count_gathers(graph, loads, column, true) &&
-         !shares_weights(graph, nest, column);
+         !shares_weights(graph, cpu, nest);
 }
 
 bool ey_prefers_vector_reductions(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_nest_t *nest) {
@@ -70,6 +61,7 @@ static ey_expr_t combine(ey_graph_t *graph, ey_op_t op, ey_expr_t first, ey_expr
 typedef struct {
   ey_lowering_t *lowering;
   ey_exprs_t reductions;
+  int most_partials;
   ey_map_t counters;
 } spreader_t;
 
@@ -89,7 +81,7 @@ static int count_partials(const spreader_t *spreader, ey_index_t along) {
   for (int i = 0; i < spreader->reductions.count; i++)
     if (last_axis(spreader->reductions.items[i]) == along)
       cost += ey_expr_cost(spreader->lowering->graph, spreader->reductions.items[i]);
-  return cost > MOST_CHEAP_COST ? 1 : PARTIAL_VECTORS;
+  return cost > MOST_CHEAP_COST ? 1 : spreader->most_partials;
 }
 
 // Reduces `iterations` runs of `vectors` vectors from `start` on, lane by lane. NULL if there are
@@ -149,9 +141,10 @@ static ey_expr_t vectorize(ey_rewriter_t *rewriter, ey_expr_t reduction) {
                    combine(graph, reduction->op, whole, tail));
 }
 
-ey_expr_t ey_vectorize_reductions(ey_lowering_t *lowering, ey_expr_t store) {
+ey_expr_t ey_vectorize_reductions(ey_lowering_t *lowering, ey_expr_t store, int most_partials) {
   ey_graph_t *graph = lowering->graph;
-  spreader_t spreader = {lowering, ey_parts_of_kind(graph, store, EY_EXPR_REDUCE), {graph->arena}};
+  spreader_t spreader = {
+      lowering, ey_parts_of_kind(graph, store, EY_EXPR_REDUCE), most_partials, {graph->arena}};
   ey_rewriter_t rewriter = ey_rewriter(graph, &spreader);
   rewriter.before = vectorize;
   return ey_rewrite(&rewriter, store);

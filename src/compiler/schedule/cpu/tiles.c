@@ -256,6 +256,7 @@ static void emit_static_rows(ey_tile_t *tile) {
 
 // A matmul by constant weights often has one row, as in decoding. A padded convolution seldom does.
 static bool wants_single_row(const ey_tiling_t *tiling) {
+  if (tiling->has_vector_reductions) return false;
   ey_expr_t product = tiling->sum->operands[0];
   for (int i = 0; i < product->operand_count; i++)
     if (product->operands[i]->kind == EY_EXPR_LOAD && ey_guard_of(product->operands[i]))
@@ -320,13 +321,13 @@ static void emit_tiles(const ey_tiling_t *tiling, ey_macro_tile_t macro) {
       tiling->sum ? ey_int(graph, 1) : ey_index_min(graph, tiling->row_count, tiling->column_count);
   ey_expr_t has_work = ey_at_most(graph, ey_int(graph, 1), work);
   ey_lower_if(lowering, has_work);
-  if (!tiling->sum) ey_skip_padded_lines(&tile);
+  if (!tiling->sum && !tiling->has_vector_reductions) ey_skip_padded_lines(&tile);
   if (!tiling->sum) ey_lower_invariant_loads(lowering, &tile.store, 1);
   ey_index_t counter = ey_lower_loop(lowering, macro.tile_count);
   tile.tile = ey_index_add(graph, macro.first_tile, counter);
   if (ey_is_static(tiling->row_count))
     emit_static_rows(&tile);
-  else if (tiling->sum)
+  else if (tiling->sum || tiling->has_vector_reductions)
     emit_dynamic_rows(&tile, tiling->tile_rows);
   else
     emit_dynamic_windows(&tile);

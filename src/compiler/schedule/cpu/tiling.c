@@ -2,6 +2,8 @@
 // A contraction takes the tile that best keeps the FMA units busy. Other work takes a few vectors.
 #include "compiler/schedule/cpu/tiling.h"
 
+#include "compiler/schedule/cpu/dot_tiles.h"
+
 #define MAX_TILE_VECTORS 4
 #define MOST_GATHER_COST 12
 #define MOST_SCATTERED 4  // results of one lane, which lie side by side
@@ -72,8 +74,7 @@ static ey_index_t column_axis(ey_graph_t *graph, ey_nest_t *nest) {
   return nest->axes.count ? nest->axes.at[--nest->axes.count] : ey_axis(graph, ey_int(graph, 1));
 }
 
-// The operand of a contraction that alone varies along the columns, or NULL.
-static ey_expr_t column_operand(const ey_contraction_t *contraction, ey_index_t column) {
+ey_expr_t ey_column_operand(const ey_contraction_t *contraction, ey_index_t column) {
   bool in_data = ey_expr_uses(contraction->lhs, column);
   if (in_data == ey_expr_uses(contraction->rhs, column)) return NULL;
   return in_data ? contraction->lhs : contraction->rhs;
@@ -212,7 +213,7 @@ static void plan_blocks(ey_tiling_t *tiling) {
   ey_contraction_t contraction;
   tiling->sum = NULL;
   if (!ey_find_contraction(graph, tiling->store, &contraction)) return;
-  tiling->weights = column_operand(&contraction, tiling->within);
+  tiling->weights = ey_column_operand(&contraction, tiling->within);
   if (!tiling->weights) return;
   tiling->sum = contraction.sum;
   tiling->steps =
@@ -279,34 +280,43 @@ ey_expr_t ey_column_exists(const ey_tiling_t *tiling) {
   return ey_within(graph, ey_index_add(graph, start, tiling->within), tiling->column_count);
 }
 
+// `nest` has lost its last axis, the column.
+static void plan_tile(ey_tiling_t *tiling, ey_nest_t nest, ey_index_t column) {
+  ey_graph_t *graph = tiling->lowering->graph;
+  if (tiling->has_vector_reductions)
+    tiling->store = ey_vectorize_reductions(tiling->lowering, tiling->store, EY_PARTIAL_VECTORS);
+  if (has_too_few_columns(tiling, column) || only_gathers_far(graph, tiling->store, column))
+    tiling->lanes = 1;
+  ey_contraction_t contraction;
+  if (tiling->lanes > 1 && ey_find_contraction(graph, tiling->store, &contraction))
+    tiling->weights = ey_column_operand(&contraction, column);
+  for (int i = 0; i < nest.axes.count; i++) {
+    bool is_row = tiling->weights && !ey_expr_uses(tiling->weights, nest.axes.at[i]);
+    ey_append(graph, is_row ? &tiling->rows : &tiling->batch, nest.axes.at[i]);
+  }
+  if (tiling->weights) {
+    tiling->sum = contraction.sum;
+    tiling->has_blocks = contraction.over_blocks;
+    tiling->row_count = ey_product(graph, ey_extents(tiling->rows));
+    plan_contraction_tile(tiling, &contraction);
+  } else {
+    plan_plain_tile(tiling, tiling->store);
+  }
+}
+
 ey_tiling_t ey_plan_tiling(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest_t nest) {
   ey_graph_t *graph = lowering->graph;
-  ey_tiling_t tiling = {lowering, cpu, .unrolled = nest.unrolled, .store = nest.store,
-                        .lanes = cpu->lanes};
+  ey_tiling_t tiling = {lowering, cpu, .unrolled = nest.unrolled, .store = nest.store};
   tiling.has_vector_reductions = ey_prefers_vector_reductions(graph, cpu, &nest);
+  tiling.lanes = tiling.has_vector_reductions ? 1 : cpu->lanes;
   if (!tiling.has_vector_reductions) prefer_long_columns(graph, cpu, &nest);
-  ey_index_t column = column_axis(graph, &nest);
+  ey_nest_t outer = nest;
+  ey_index_t column = column_axis(graph, &outer);
   tiling.column_count = ey_extent(column);
-  if (tiling.has_vector_reductions) tiling.store = ey_vectorize_reductions(lowering, tiling.store);
-  if (tiling.has_vector_reductions || has_too_few_columns(&tiling, column) ||
-      only_gathers_far(graph, tiling.store, column))
-    tiling.lanes = 1;
-
-  ey_contraction_t contraction;
-  if (tiling.lanes > 1 && ey_find_contraction(graph, tiling.store, &contraction))
-    tiling.weights = column_operand(&contraction, column);
-  for (int i = 0; i < nest.axes.count; i++) {
-    bool is_row = tiling.weights && !ey_expr_uses(tiling.weights, nest.axes.at[i]);
-    ey_append(graph, is_row ? &tiling.rows : &tiling.batch, nest.axes.at[i]);
-  }
-  if (tiling.weights) {
-    tiling.sum = contraction.sum;
-    tiling.has_blocks = contraction.over_blocks;
-    tiling.row_count = ey_product(graph, ey_extents(tiling.rows));
-    plan_contraction_tile(&tiling, &contraction);
-  } else {
-    plan_plain_tile(&tiling, tiling.store);
-  }
+  if (tiling.has_vector_reductions && ey_suits_dot_tiles(graph, cpu, &nest))
+    ey_plan_dot_tile(&tiling, &nest);
+  else
+    plan_tile(&tiling, outer, column);
   count_tiles(&tiling);
   split_columns(&tiling, column);
   if (tiling.lanes > 1) ey_pack_constants(&tiling);

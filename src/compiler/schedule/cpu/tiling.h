@@ -19,6 +19,8 @@
 
 // The most row tiles in a band.
 #define EY_BAND_TILES 44
+// Enough independent partial results of a reduction to hide the latency of combining.
+#define EY_PARTIAL_VECTORS 4
 
 typedef struct {
   ey_lowering_t *lowering;
@@ -51,6 +53,8 @@ typedef struct {
   ey_index_t first_panel, panel_count;  // no more than a block
 } ey_macro_tile_t;
 
+// The operand of a contraction that alone varies along the columns, or NULL.
+ey_expr_t ey_column_operand(const ey_contraction_t *contraction, ey_index_t column);
 ey_tiling_t ey_plan_tiling(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest_t nest);
 void ey_emit_macro_tile(const ey_tiling_t *tiling, ey_macro_tile_t macro);
 // Runs all of a nest in the current workgroup.
@@ -66,8 +70,8 @@ void ey_emit_strip(const ey_tiling_t *tiling, ey_index_t batch, ey_index_t strip
 int ey_count_gathers(ey_graph_t *graph, ey_exprs_t loads, ey_index_t axis, bool packs);
 // Whether the nest's reductions lie along memory while its columns do not.
 bool ey_prefers_vector_reductions(ey_graph_t *graph, const ey_cpu_t *cpu, const ey_nest_t *nest);
-// Spreads each reduction over the lanes, and combines them at its end.
-ey_expr_t ey_vectorize_reductions(ey_lowering_t *lowering, ey_expr_t store);
+// Spreads each reduction over the lanes of up to so many vectors, and combines them at its end.
+ey_expr_t ey_vectorize_reductions(ey_lowering_t *lowering, ey_expr_t store, int most_partials);
 
 // Replaces constants inside reductions by copies that lie in the order in which tiles read them.
 void ey_pack_constants(ey_tiling_t *tiling);
