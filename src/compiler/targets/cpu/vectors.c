@@ -123,17 +123,33 @@ static const char *widened_half(ey_printer_t *printer, const ey_value_t *half) {
                    ey_name(printer, half));
 }
 
+// `from` is f32 or f64.
+static const char *saturated(ey_printer_t *printer, ey_dtype_t to, ey_dtype_t from, const char *x) {
+  if (!ey_dtype_is_integer(to)) return NULL;
+  bool is_signed = ey_dtype_is_signed(to);
+  if (to == EY_U32 || is_wide(to))
+    return EY_FORMAT(printer, "ey_saturate_to_%ssigned(%s, %s, %s)", is_signed ? "" : "un",
+                     ey_c_value_type(to), ey_c_value_type(from), x);
+  if (to == EY_I32 && from == EY_F32)
+    return EY_FORMAT(printer, "ey_saturate_vf32(%s, -0x1p31f, 2147483520.0f)", x);
+  long long count = 1ll << ey_dtype_bits(to), low = is_signed ? -count / 2 : 0;
+  return EY_FORMAT(printer, "ey_saturate_v%s(%s, %lld, %lld)", ey_c_value_type(from), x, low,
+                   low + count - 1);
+}
+
 static const char *cast_from_f32(ey_printer_t *printer, ey_dtype_t to, const char *x) {
   if (to == EY_F32) return x;
   if (to == EY_BOOL) return EY_FORMAT(printer, "%s != 0.0f", x);
   if (to == EY_F64) return EY_FORMAT(printer, "EY_CONVERT(vf64, %s)", x);
   if (ey_dtype_is_half(to)) return EY_FORMAT(printer, "ey_encode_v%s(%s)", ey_dtype_name(to), x);
-  if (to == EY_I64) return EY_FORMAT(printer, "ey_saturate_to_vi64(%s)", x);
-  if (to == EY_I32) return EY_FORMAT(printer, "ey_saturate_vf32(%s, -0x1p31f, 2147483520.0f)", x);
-  int bits = ey_dtype_bits(to);
-  if (bits > 16 || !ey_dtype_is_integer(to)) return NULL;
-  int low = ey_dtype_is_signed(to) ? -(1 << (bits - 1)) : 0;
-  return EY_FORMAT(printer, "ey_saturate_vf32(%s, %d, %d)", x, low, low + (1 << bits) - 1);
+  return saturated(printer, to, EY_F32, x);
+}
+
+static const char *cast_from_f64(ey_printer_t *printer, ey_dtype_t to, const char *x) {
+  if (to == EY_F32) return EY_FORMAT(printer, "EY_CONVERT(vf32, %s)", x);
+  if (to == EY_BOOL) return EY_FORMAT(printer, "~ey_eq_vf64(%s, (vf64){0})", x);
+  if (to == EY_F16) return EY_FORMAT(printer, "ey_encode_vf16(ey_round_to_odd_vf64(%s))", x);
+  return saturated(printer, to, EY_F64, x);
 }
 
 // Whether an f32 is sure to have no fraction.
@@ -158,12 +174,17 @@ static const char *cast_form(ey_printer_t *printer, ey_dtype_t to, const ey_valu
   const char *x = ey_name(printer, source), *type = ey_c_value_type(to);
   if (ey_dtype_is_half(from)) return cast_from_f32(printer, to, widened_half(printer, source));
   if (from == EY_F32) return cast_from_f32(printer, to, x);
-  if (from == EY_F64 && to == EY_F32) return EY_FORMAT(printer, "EY_CONVERT(vf32, %s)", x);
+  if (from == EY_F64) return cast_from_f64(printer, to, x);
   if (ey_dtype_is_float(from)) return NULL;
   if (to == EY_F32 && is_requantised(source))
     return EY_FORMAT(printer, "ey_confine_vf32(%s, 0, 255)", ey_name(printer, source->operands[0]));
   if (from == EY_U8 && to == EY_I16) return x;
-  if (to == EY_BOOL) return is_wide(from) ? NULL : EY_FORMAT(printer, "%s != 0", x);
+  if (to == EY_BOOL && is_wide(from))
+    return EY_FORMAT(printer, "~ey_eq_vi64(%s, (vi64){0})",
+                     reinterpreted(printer, EY_I64, from, x));
+  if (to == EY_BOOL) return EY_FORMAT(printer, "%s != 0", x);
+  if (to == EY_F64 && is_wide(from))
+    return EY_FORMAT(printer, "ey_v%s_to_vf64(%s)", ey_c_value_type(from), x);
   if (from == EY_BOOL) x = EY_FORMAT(printer, "-%s", x);
   // Whatever f32 would round is too large for an f16 anyway.
   if (to == EY_F16 || (to == EY_BF16 && ey_dtype_bits(from) <= 16))
@@ -173,7 +194,7 @@ static const char *cast_form(ey_printer_t *printer, ey_dtype_t to, const ey_valu
     return ey_c_wrap(
         printer->arena, to,
         EY_FORMAT(printer, "(v%s)ey_low_words(%s)", type, reinterpreted(printer, EY_I64, from, x)));
-  if (is_wide(from) && is_wide(to) && to != EY_F64) return reinterpreted(printer, to, from, x);
+  if (is_wide(from) && is_wide(to)) return reinterpreted(printer, to, from, x);
   return ey_c_wrap(printer->arena, to, EY_FORMAT(printer, "EY_CONVERT(v%s, %s)", type, x));
 }
 

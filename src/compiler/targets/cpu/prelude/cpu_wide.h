@@ -55,15 +55,6 @@ EY_INLINE vi32 ey_low_words(vi64 x) {
   return ey_join_words(xs.halves[0], xs.halves[1]);
 }
 
-// Only AVX-512 converts to i64, so this goes by way of i32 unless a value is large.
-EY_INLINE vi64 ey_saturate_to_vi64(vf32 x) {
-  if (__builtin_expect(!ey_any(~(ey_abs_vf32(x) < 0x1p31f)), 1))
-    return EY_CONVERT(vi64, EY_CONVERT(vi32, x));
-  vi64 result;
-  EY_FOR_LANES result[lane] = ey_saturate_signed(x[lane], 64);
-  return result;
-}
-
 // No processor divides vectors of integers. Below 2^51 the quotient of f64s has the same whole part.
 #define EY_WIDE_DIVISION(type)                                                               \
   EY_INLINE v##type ey_div_v##type(v##type x, v##type y) {                                   \
