@@ -19,6 +19,7 @@ EY_EMBED(ey_prelude_riscv, "targets/cpu/prelude/riscv.h");
 EY_EMBED(ey_prelude_wasm, "targets/cpu/prelude/wasm.h");
 EY_EMBED(ey_prelude_cpu_wide, "targets/cpu/prelude/cpu_wide.h");
 EY_EMBED(ey_prelude_cpu_casts, "targets/cpu/prelude/cpu_casts.h");
+EY_EMBED(ey_prelude_cpu_rare_types, "targets/cpu/prelude/cpu_rare_types.h");
 EY_EMBED(ey_prelude_cpu_math, "targets/cpu/prelude/cpu_math.h");
 EY_EMBED(ey_prelude_cpu_math_wide, "targets/cpu/prelude/cpu_math_wide.h");
 
@@ -256,9 +257,9 @@ static bool calls_wide_math(ey_text_t kernel) {
 
 void ey_print_c_prelude(ey_text_t *unit, int lanes, const ey_text_t *kernels, int count) {
   static const char *const parts[] = {
-      ey_prelude_scalar,   ey_prelude_cpu_types, ey_prelude_arm,
-      ey_prelude_riscv,    ey_prelude_wasm,      ey_prelude_cpu,
-      ey_prelude_cpu_wide, ey_prelude_cpu_casts, ey_prelude_cpu_math};
+      ey_prelude_scalar,         ey_prelude_cpu_types, ey_prelude_arm,      ey_prelude_riscv,
+      ey_prelude_wasm,           ey_prelude_cpu,       ey_prelude_cpu_wide, ey_prelude_cpu_casts,
+      ey_prelude_cpu_rare_types, ey_prelude_cpu_math};
   ey_text_printf(unit, "#define EY_LANES %d\n#define EY_ZERO_ELEMENTS %d\n", lanes,
                  EY_ZERO_ELEMENTS);
   for (size_t i = 0; i < EY_COUNT_OF(parts); i++) ey_text_printf(unit, "%s", parts[i]);

@@ -223,8 +223,11 @@ static bool has_vector_function(ey_op_t op, ey_dtype_t dtype) {
   if (ey_op_is_dot(op)) return true;
   if (op == EY_OP_shl || op == EY_OP_shr) return !is_wide(dtype);
   if (op == EY_OP_div) return is_wide(dtype);
-  if (dtype != EY_F32) return is_extreme && dtype != EY_U32 && dtype != EY_U64 && dtype != EY_F64;
-  return op != EY_OP_erfc && op != EY_OP_tgamma;
+  if (dtype == EY_F32) return op != EY_OP_erfc && op != EY_OP_tgamma;
+  if (dtype == EY_F64)
+    return is_extreme || op == EY_OP_abs || op == EY_OP_sqrt || op == EY_OP_round_even ||
+           op == EY_OP_floor || op == EY_OP_ceil || op == EY_OP_trunc;
+  return is_extreme || (op == EY_OP_abs && ey_dtype_is_signed(dtype));
 }
 
 bool ey_c_vector_form_may_give_up(const ey_value_t *value) {
@@ -248,7 +251,8 @@ static const char *arithmetic_form(ey_printer_t *printer, const ey_value_t *valu
   const char *infix = ey_c_operator(op, dtype);
   // A true lane is -1, which would sort below a false one.
   if (dtype == EY_BOOL && (op == EY_OP_min || op == EY_OP_max)) infix = op == EY_OP_min ? "&" : "|";
-  if (ey_op_is_comparison(op) && (dtype == EY_BOOL || dtype == EY_U64)) return NULL;
+  if (ey_op_is_comparison(op) && dtype == EY_BOOL) return NULL;
+  if (op == EY_OP_abs && ey_dtype_is_unsigned(dtype)) return x;
   if (ey_op_is_comparison(op) && is_wide(dtype))
     return EY_FORMAT(printer, "ey_%s_v%s(%s, %s)", ey_ops[op].name, ey_c_value_type(dtype), x, y);
   if (infix) return EY_FORMAT(printer, "%s %s %s", x, infix, y);

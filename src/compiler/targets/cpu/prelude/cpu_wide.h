@@ -33,6 +33,7 @@ typedef f64 half_vf64 __attribute__((vector_size(EY_LANES * 4)));
     return ey_join_words(xs.halves[0] operator ys.halves[0], xs.halves[1] operator ys.halves[1]); \
   }
 EY_WIDE_COMPARISON(eq, i64, ==) EY_WIDE_COMPARISON(lt, i64, <) EY_WIDE_COMPARISON(le, i64, <=)
+EY_WIDE_COMPARISON(eq, u64, ==) EY_WIDE_COMPARISON(lt, u64, <) EY_WIDE_COMPARISON(le, u64, <=)
 EY_WIDE_COMPARISON(eq, f64, ==) EY_WIDE_COMPARISON(lt, f64, <) EY_WIDE_COMPARISON(le, f64, <=)
 
 #define EY_WIDE_CHOICE(type, signature, takes_x)                                      \

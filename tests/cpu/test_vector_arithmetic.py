@@ -1,0 +1,64 @@
+"""Magnitudes, extremes, comparisons and rounding of the types other than f32, in whole vectors."""
+
+import numpy as np
+import pytest
+
+from support.cpus import level_flag, on_x86
+
+pytestmark = on_x86
+for_each_level = pytest.mark.parametrize("level", ["generic", "x86-64-v3", "x86-64-v4"])
+
+
+def run(eyrie, level, element, operations, values):
+    """Applies each operation to every pair of the values, as `%x` and `%y`."""
+    x, y = np.repeat(values, len(values)), np.tile(values, len(values))
+    kind, mask = f"tensor<?x{element}>", "tensor<?xi1>"
+    kinds = [mask if "compare" in text else kind for text in operations]
+    lines = [
+        f"%{i} = stablehlo.{text} : ({', '.join([kind] * text.count('%'))}) -> {kinds[i]}"
+        for i, text in enumerate(operations)
+    ]
+    source = f"func.func @main(%x: {kind}, %y: {kind}) -> ({', '.join(kinds)}) {{\n"
+    source += "\n".join(lines) + f"\nreturn {', '.join(f'%{i}' for i in range(len(lines)))}"
+    module = eyrie.compile(f"{source} : {', '.join(kinds)} }}", level_flag(level))
+    return x, y, eyrie.run(module, [x, y], output_count=len(lines))
+
+
+@for_each_level
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint8, np.uint32, np.uint64])
+def test_integers(eyrie, level, dtype):
+    limits = np.iinfo(dtype)
+    values = np.array([0, 1, 5, limits.max // 2, limits.max], dtype)
+    operations = {
+        "minimum %x, %y": np.minimum,
+        "maximum %x, %y": np.maximum,
+        "compare LT, %x, %y": np.less,
+        "compare GE, %x, %y": np.greater_equal,
+        "compare EQ, %x, %y": np.equal,
+        "abs %x": lambda x, _: np.abs(x),
+    }
+    element = f"{'i' if limits.min else 'ui'}{limits.bits}"
+    x, y, results = run(eyrie, level, element, operations, np.concatenate([values, ~values]))
+    for (text, function), result in zip(operations.items(), results, strict=True):
+        np.testing.assert_array_equal(result, function(x, y), text)
+
+
+@for_each_level
+def test_f64_keeps_nans_and_the_signs_of_zeros(eyrie, level):
+    values = np.float64([0, 1e-310, 0.4, 0.5, 1.5, 2.5, 2**52 - 0.5, 1e300, np.inf, np.nan])
+    operations = {
+        "minimum %x, %y": lambda x, y: np.where(x == y, np.where(np.signbit(x), x, y), np.minimum(x, y)),
+        "maximum %x, %y": lambda x, y: np.where(x == y, np.where(np.signbit(x), y, x), np.maximum(x, y)),
+        "abs %x": lambda x, _: np.abs(x),
+        "sqrt %x": lambda x, _: np.sqrt(x),
+        "floor %x": lambda x, _: np.floor(x),
+        "ceil %x": lambda x, _: np.ceil(x),
+        "round_nearest_even %x": lambda x, _: np.rint(x),
+    }
+    x, y, results = run(eyrie, level, "f64", operations, np.concatenate([values, -values]))
+    for (text, function), result in zip(operations.items(), results, strict=True):
+        with np.errstate(invalid="ignore"):
+            expected = function(x, y)
+        np.testing.assert_array_equal(result, expected, text)
+        is_zero = expected == 0
+        np.testing.assert_array_equal(np.signbit(result[is_zero]), np.signbit(expected[is_zero]))
