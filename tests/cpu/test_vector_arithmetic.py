@@ -47,8 +47,12 @@ def test_integers(eyrie, level, dtype):
 def test_f64_keeps_nans_and_the_signs_of_zeros(eyrie, level):
     values = np.float64([0, 1e-310, 0.4, 0.5, 1.5, 2.5, 2**52 - 0.5, 1e300, np.inf, np.nan])
     operations = {
-        "minimum %x, %y": lambda x, y: np.where(x == y, np.where(np.signbit(x), x, y), np.minimum(x, y)),
-        "maximum %x, %y": lambda x, y: np.where(x == y, np.where(np.signbit(x), y, x), np.maximum(x, y)),
+        "minimum %x, %y": lambda x, y: np.where(
+            x == y, np.where(np.signbit(x), x, y), np.minimum(x, y)
+        ),
+        "maximum %x, %y": lambda x, y: np.where(
+            x == y, np.where(np.signbit(x), y, x), np.maximum(x, y)
+        ),
         "abs %x": lambda x, _: np.abs(x),
         "sqrt %x": lambda x, _: np.sqrt(x),
         "floor %x": lambda x, _: np.floor(x),
@@ -62,3 +66,27 @@ def test_f64_keeps_nans_and_the_signs_of_zeros(eyrie, level):
         np.testing.assert_array_equal(result, expected, text)
         is_zero = expected == 0
         np.testing.assert_array_equal(np.signbit(result[is_zero]), np.signbit(expected[is_zero]))
+
+
+@for_each_level
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32])
+def test_division_by_a_constant_truncates(eyrie, level, dtype):
+    limits = np.iinfo(dtype)
+    x = np.linspace(limits.min, limits.max, 1001).astype(dtype)
+    divisors = [1, 2, 7, 91, limits.max, *[-7, limits.min] * (limits.min < 0)]
+    kind = f"tensor<{len(x)}x{'i' if limits.min else 'ui'}{limits.bits}>"
+    lines = [
+        f"""%d{i} = stablehlo.constant dense<{divisor}> : {kind}
+            %{2 * i} = stablehlo.divide %x, %d{i} : {kind}
+            %{2 * i + 1} = stablehlo.remainder %x, %d{i} : {kind}"""
+        for i, divisor in enumerate(divisors)
+    ]
+    count = 2 * len(divisors)
+    names, kinds = ", ".join(f"%{i}" for i in range(count)), ", ".join([kind] * count)
+    source = f"func.func @main(%x: {kind}) -> ({kinds}) {{\n" + "\n".join(lines)
+    module = eyrie.compile(f"{source}\nreturn {names} : {kinds} }}", level_flag(level))
+    results = eyrie.run(module, [x], output_count=count)
+    for i, divisor in enumerate(divisors):
+        quotient = np.trunc(x / np.float64(divisor)).astype(np.int64)
+        np.testing.assert_array_equal(results[2 * i], quotient)
+        np.testing.assert_array_equal(results[2 * i + 1], x - quotient * divisor)

@@ -237,10 +237,19 @@ bool ey_c_vector_form_may_give_up(const ey_value_t *value) {
           op == EY_OP_rem);
 }
 
-static bool is_small_shift(const ey_value_t *value) {
-  const ey_value_t *count = value->operands[1];
-  return (value->op == EY_OP_shl || value->op == EY_OP_shr) && count->kind == EY_K_SPLAT &&
-         count->operands[0]->kind == EY_K_CONSTANT && count->operands[0]->bits < 32;
+// C's operator for an integer shift or division, if the second operand is a constant that it is
+// defined for. The C compiler divides by multiplying, except in 64 bits.
+static const char *operator_by_constant(const ey_value_t *value) {
+  const ey_value_t *second = value->operands[1];
+  if (!second || second->kind != EY_K_SPLAT || second->operands[0]->kind != EY_K_CONSTANT)
+    return NULL;
+  uint64_t bits = second->operands[0]->bits;
+  if (value->op == EY_OP_shl && bits < 32) return "<<";
+  if (value->op == EY_OP_shr && bits < 32) return ">>";
+  if (!ey_dtype_is_integer(value->dtype) || is_wide(value->dtype) || !bits ||
+      bits >> (ey_dtype_bits(value->dtype) - 1))
+    return NULL;
+  return value->op == EY_OP_div ? "/" : value->op == EY_OP_rem ? "%" : NULL;
 }
 
 static const char *arithmetic_form(ey_printer_t *printer, const ey_value_t *value) {
@@ -259,9 +268,8 @@ static const char *arithmetic_form(ey_printer_t *printer, const ey_value_t *valu
   if (op == EY_OP_neg || op == EY_OP_not)
     return EY_FORMAT(printer, "%c%s", op == EY_OP_neg ? '-' : '~', x);
   if (op == EY_OP_dot8) y = EY_FORMAT(printer, "%s, %s", y, ey_name(printer, value->operands[2]));
-  if (is_small_shift(value))
-    return EY_FORMAT(printer, "%s %s %d", x, op == EY_OP_shl ? "<<" : ">>",
-                     (int)value->operands[1]->operands[0]->bits);
+  if ((infix = operator_by_constant(value)))
+    return EY_FORMAT(printer, "%s %s %d", x, infix, (int)value->operands[1]->operands[0]->bits);
   if (!has_vector_function(op, dtype)) return NULL;
   return EY_FORMAT(printer, "ey_%s_v%s(%s%s%s)", ey_ops[op].name, ey_c_value_type(dtype), x,
                    y ? ", " : "", y ? y : "");
