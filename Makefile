@@ -143,7 +143,7 @@ bench: test-build $(call python_packages,bench)
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench export
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench peers --update-docs
 	EYRIE_BUILD=$(BUILD) $(PYTHON) -m bench.families --update-docs
-	PYTHONPATH=$(BUILD)/python $(PYTHON) -m bench.operators --update-docs
+	PYTHONPATH=$(BUILD)/python $(PYTHON) -m bench.operators --draws=16 --update-docs
 	EYRIE_BUILD=$(BUILD) PYTHONPATH=$(BUILD)/python $(PYTHON) -m bench.tflite --update-docs
 
 bench-pytorch: test-build $(call python_packages,bench)
