@@ -1,5 +1,6 @@
-// Magnitudes, extremes and rounding for vectors of the types that cpu.h and cpu_wide.h leave out. It
-// follows those. They are macros, so that a unit that has no use for them spends no time on them.
+// Magnitudes, extremes and rounding for vectors of the types that cpu.h and cpu_wide.h leave out.
+// It follows those. They are macros, so that a unit that has no use for them spends no time on
+// them.
 // clang-format off
 #define ey_abs_vi32(x) (((x) ^ (x) >> 31) - ((x) >> 31))
 #define ey_min_vu32(x, y) EY_SELECT(vu32, (x) < (y), x, y)
