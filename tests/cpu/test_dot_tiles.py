@@ -4,12 +4,7 @@ import numpy as np
 import pytest
 
 from support.cpus import level_flag
-from support.onnx_checks import Given, integers, one_node
-
-
-def whole_numbers(*shape, dtype=np.float32):
-    """Their sums are exact in any order."""
-    return integers(-2, 3, *shape, seed=sum(shape)).astype(dtype)
+from support.onnx_checks import Given, one_node, whole_numbers
 
 
 @pytest.mark.sampled(3, "generic")

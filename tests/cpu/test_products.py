@@ -8,15 +8,10 @@ from onnx import helper
 from support import attention
 from support.cpus import level_flag
 from support.models import onnx_text, with_constants
-from support.onnx_checks import Given, check, floats, integers, one_node
+from support.onnx_checks import Given, check, floats, integers, one_node, whole_numbers
 from support.reference import assert_close, run_onnxruntime
 
 for_each_level = pytest.mark.parametrize("level", ["host", "generic"])
-
-
-def whole_numbers(*shape, dtype=np.float32, seed=0):
-    """Their sums are exact in any order, so results can be compared exactly."""
-    return integers(-2, 3, *shape, seed=seed).astype(dtype)
 
 
 def graph_of(eyrie, model, *flags):

@@ -3,24 +3,27 @@
 import numpy as np
 import pytest
 
+from hazards.cases import mlir_function, mlir_type
 from support.cpus import level_flag, on_x86
+from support.onnx_checks import Given
 
 pytestmark = on_x86
 for_each_level = pytest.mark.parametrize("level", ["generic", "x86-64-v3", "x86-64-v4"])
 
 
-def run(eyrie, level, element, operations, values):
+def run(eyrie, level, operations, values):
     """Applies each operation to every pair of the values, as `%x` and `%y`."""
     x, y = np.repeat(values, len(values)), np.tile(values, len(values))
-    kind, mask = f"tensor<?x{element}>", "tensor<?xi1>"
+    kind, mask = mlir_type(Given(x, 0)), "tensor<?xi1>"
     kinds = [mask if "compare" in text else kind for text in operations]
     lines = [
         f"%{i} = stablehlo.{text} : ({', '.join([kind] * text.count('%'))}) -> {kinds[i]}"
         for i, text in enumerate(operations)
     ]
-    source = f"func.func @main(%x: {kind}, %y: {kind}) -> ({', '.join(kinds)}) {{\n"
-    source += "\n".join(lines) + f"\nreturn {', '.join(f'%{i}' for i in range(len(lines)))}"
-    module = eyrie.compile(f"{source} : {', '.join(kinds)} }}", level_flag(level))
+    source = mlir_function(
+        "@main", {"x": kind, "y": kind}, dict(enumerate(kinds)), "\n".join(lines)
+    )
+    module = eyrie.compile(source, level_flag(level))
     return x, y, eyrie.run(module, [x, y], output_count=len(lines))
 
 
@@ -37,8 +40,7 @@ def test_integers(eyrie, level, dtype):
         "compare EQ, %x, %y": np.equal,
         "abs %x": lambda x, _: np.abs(x),
     }
-    element = f"{'i' if limits.min else 'ui'}{limits.bits}"
-    x, y, results = run(eyrie, level, element, operations, np.concatenate([values, ~values]))
+    x, y, results = run(eyrie, level, operations, np.concatenate([values, ~values]))
     for (text, function), result in zip(operations.items(), results, strict=True):
         np.testing.assert_array_equal(result, function(x, y), text)
 
@@ -59,7 +61,7 @@ def test_f64_keeps_nans_and_the_signs_of_zeros(eyrie, level):
         "ceil %x": lambda x, _: np.ceil(x),
         "round_nearest_even %x": lambda x, _: np.rint(x),
     }
-    x, y, results = run(eyrie, level, "f64", operations, np.concatenate([values, -values]))
+    x, y, results = run(eyrie, level, operations, np.concatenate([values, -values]))
     for (text, function), result in zip(operations.items(), results, strict=True):
         with np.errstate(invalid="ignore"):
             expected = function(x, y)
@@ -74,7 +76,7 @@ def test_division_by_a_constant_truncates(eyrie, level, dtype):
     limits = np.iinfo(dtype)
     x = np.linspace(limits.min, limits.max, 1001).astype(dtype)
     divisors = [1, 2, 7, 91, limits.max, *[-7, limits.min] * (limits.min < 0)]
-    kind = f"tensor<{len(x)}x{'i' if limits.min else 'ui'}{limits.bits}>"
+    kind = mlir_type(x)
     lines = [
         f"""%d{i} = stablehlo.constant dense<{divisor}> : {kind}
             %{2 * i} = stablehlo.divide %x, %d{i} : {kind}
@@ -82,9 +84,10 @@ def test_division_by_a_constant_truncates(eyrie, level, dtype):
         for i, divisor in enumerate(divisors)
     ]
     count = 2 * len(divisors)
-    names, kinds = ", ".join(f"%{i}" for i in range(count)), ", ".join([kind] * count)
-    source = f"func.func @main(%x: {kind}) -> ({kinds}) {{\n" + "\n".join(lines)
-    module = eyrie.compile(f"{source}\nreturn {names} : {kinds} }}", level_flag(level))
+    source = mlir_function(
+        "@main", {"x": kind}, dict.fromkeys(range(count), kind), "\n".join(lines)
+    )
+    module = eyrie.compile(source, level_flag(level))
     results = eyrie.run(module, [x], output_count=count)
     for i, divisor in enumerate(divisors):
         quotient = np.trunc(x / np.float64(divisor)).astype(np.int64)

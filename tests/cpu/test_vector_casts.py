@@ -5,26 +5,21 @@ import math
 import numpy as np
 import pytest
 
+from hazards.cases import mlir_function, mlir_type
 from support.cpus import level_flag, on_x86
+from support.onnx_checks import Given
 
 pytestmark = on_x86
 for_each_level = pytest.mark.parametrize("level", ["generic", "x86-64-v3", "x86-64-v4"])
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 
 
-def tensor_of(dtype):
-    dtype = np.dtype(dtype)
-    name = "i1" if dtype.kind == "b" else f"{dtype.kind.replace('u', 'ui')}{8 * dtype.itemsize}"
-    return f"tensor<?x{name}>"
-
-
 def converted(eyrie, level, x, dtypes):
-    given, kinds = tensor_of(x.dtype), [tensor_of(dtype) for dtype in dtypes]
-    lines = [f"%{i} = stablehlo.convert %x : ({given}) -> {kind}" for i, kind in enumerate(kinds)]
-    results = ", ".join(f"%{i}" for i in range(len(kinds)))
-    source = f"func.func @main(%x: {given}) -> ({', '.join(kinds)}) {{\n" + "\n".join(lines)
-    module = eyrie.compile(f"{source}\nreturn {results} : {', '.join(kinds)} }}", level_flag(level))
-    return eyrie.run(module, [x], output_count=len(kinds))
+    given = mlir_type(Given(x, 0))
+    results = {i: mlir_type(Given(np.zeros(1, dtype), 0)) for i, dtype in enumerate(dtypes)}
+    lines = [f"%{i} = stablehlo.convert %x : ({given}) -> {kind}" for i, kind in results.items()]
+    source = mlir_function("@main", {"x": given}, results, "\n".join(lines))
+    return eyrie.run(eyrie.compile(source, level_flag(level)), [x], output_count=len(results))
 
 
 def around_powers_of_two(dtype):

@@ -15,6 +15,11 @@ def integers(low, high, *shape, dtype=np.int64, seed=0):
     return np.random.default_rng([seed, *shape]).integers(low, high, shape).astype(dtype)
 
 
+def whole_numbers(*shape, dtype=np.float32, seed=0):
+    """Their sums are exact in any order, so results can be compared exactly."""
+    return integers(-2, 3, *shape, seed=seed).astype(dtype)
+
+
 class Given:
     """Marks an array as an input of the model, whose sizes along `dynamic` are left open."""
 

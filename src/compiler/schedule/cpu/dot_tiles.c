@@ -58,7 +58,7 @@ void ey_plan_dot_tile(ey_tiling_t *tiling, const ey_nest_t *nest) {
   int64_t rows = EY_MIN(ey_product(graph, ey_extents(tiling->rows))->high,
                         has_one_column ? tiling->cpu->tuning->most_tile_rows : TILE_ROWS);
   // A column takes a register for each row's sum, and one for its own vector.
-  int registers = tiling->cpu->registers / (ey_dtype_bits(sum->dtype) == 64 ? 2 : 1);
+  int registers = tiling->cpu->registers / ey_registers_per_vector(sum);
   int64_t columns = EY_MIN((registers - 1) / (rows + 1), has_one_column ? 1 : MOST_TILE_COLUMNS);
   tiling->tile_rows = (int)rows;
   tiling->tile_vectors = (int)EY_MAX(EY_MIN(columns, tiling->column_count->high), 1);

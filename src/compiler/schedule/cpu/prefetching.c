@@ -190,10 +190,8 @@ static void prefetch_next_windows(const ey_tile_t *tile, ey_index_t panel) {
 
 void ey_prefetch_for_tile(const ey_tile_t *tile, ey_exprs_t copies, ey_index_t panel) {
   ey_lowering_t *lowering = tile->tiling->lowering;
-  if (!tile->tiling->sum) {
-    if (tile->row_count > 1 && tile->tiling->lanes > 1) prefetch_next_windows(tile, panel);
-    return;
-  }
+  if (ey_rows_are_windows(tile->tiling) && tile->row_count > 1) prefetch_next_windows(tile, panel);
+  if (!tile->tiling->sum) return;
   if (!tile->is_rare) prefetch_epilogue(tile, copies);
   lowering->prefetch = weight_prefetch(tile, panel);
   if (!lowering->prefetch) lowering->prefetch = lhs_prefetch(tile, panel);

@@ -321,16 +321,16 @@ static void emit_tiles(const ey_tiling_t *tiling, ey_macro_tile_t macro) {
       tiling->sum ? ey_int(graph, 1) : ey_index_min(graph, tiling->row_count, tiling->column_count);
   ey_expr_t has_work = ey_at_most(graph, ey_int(graph, 1), work);
   ey_lower_if(lowering, has_work);
-  if (!tiling->sum && !tiling->has_vector_reductions) ey_skip_padded_lines(&tile);
+  if (ey_rows_are_windows(tiling)) ey_skip_padded_lines(&tile);
   if (!tiling->sum) ey_lower_invariant_loads(lowering, &tile.store, 1);
   ey_index_t counter = ey_lower_loop(lowering, macro.tile_count);
   tile.tile = ey_index_add(graph, macro.first_tile, counter);
   if (ey_is_static(tiling->row_count))
     emit_static_rows(&tile);
-  else if (tiling->sum || tiling->has_vector_reductions)
-    emit_dynamic_rows(&tile, tiling->tile_rows);
-  else
+  else if (ey_rows_are_windows(tiling))
     emit_dynamic_windows(&tile);
+  else
+    emit_dynamic_rows(&tile, tiling->tile_rows);
   ey_lower_end_loop(lowering, counter);
   ey_lower_end_if(lowering, has_work);
 }

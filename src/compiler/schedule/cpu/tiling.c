@@ -80,9 +80,7 @@ ey_expr_t ey_column_operand(const ey_contraction_t *contraction, ey_index_t colu
   return in_data ? contraction->lhs : contraction->rhs;
 }
 
-static int registers_per_vector(const ey_tiling_t *tiling) {
-  return ey_dtype_bits(tiling->sum->dtype) == 64 ? 2 : 1;
-}
+int ey_registers_per_vector(ey_expr_t sum) { return ey_dtype_bits(sum->dtype) == 64 ? 2 : 1; }
 
 // What a step of an integer product needs beside its operands, if it takes several instructions.
 static int spare_registers(const ey_tiling_t *tiling, int vectors) {
@@ -94,7 +92,7 @@ static int spare_registers(const ey_tiling_t *tiling, int vectors) {
 }
 
 static int most_rows(const ey_tiling_t *tiling, int vectors) {
-  int registers = tiling->cpu->registers / registers_per_vector(tiling);
+  int registers = tiling->cpu->registers / ey_registers_per_vector(tiling->sum);
   registers -= spare_registers(tiling, vectors);
   int rows = EY_MIN((registers - vectors - 1) / vectors, tiling->cpu->tuning->most_tile_rows);
   return (int)EY_MAX(EY_MIN(rows, tiling->row_count->high), 1);
@@ -105,7 +103,7 @@ static double tile_merit(const ey_tiling_t *tiling, int vectors) {
   int rows = most_rows(tiling, vectors);
   int64_t needed = ey_ceil_div(EY_MAX(ey_estimate(tiling->column_count), 1), tiling->lanes);
   double filled = (double)needed / (double)(ey_ceil_div(needed, vectors) * vectors);
-  vectors *= registers_per_vector(tiling);
+  vectors *= ey_registers_per_vector(tiling->sum);
   double busy = EY_MIN((double)(rows * vectors) / tiling->cpu->tuning->busy_accumulators, 1);
   double products_per_load = (double)(rows * vectors) / (rows + 2 * vectors);
   return filled * busy + 0.02 * products_per_load;

@@ -46,6 +46,11 @@ typedef struct {
   bool has_row_bands;        // both operands may be large: all weights stream past a band of rows
 } ey_tiling_t;
 
+// Whether a tile's rows, if it has several, are neighbouring windows and not those of a product.
+static inline bool ey_rows_are_windows(const ey_tiling_t *tiling) {
+  return !tiling->sum && !tiling->has_vector_reductions;
+}
+
 // Some row tiles by some panels, at one batch position.
 typedef struct {
   ey_index_t batch;  // a flat position
@@ -55,6 +60,7 @@ typedef struct {
 
 // The operand of a contraction that alone varies along the columns, or NULL.
 ey_expr_t ey_column_operand(const ey_contraction_t *contraction, ey_index_t column);
+int ey_registers_per_vector(ey_expr_t sum);
 ey_tiling_t ey_plan_tiling(ey_lowering_t *lowering, const ey_cpu_t *cpu, ey_nest_t nest);
 void ey_emit_macro_tile(const ey_tiling_t *tiling, ey_macro_tile_t macro);
 // Runs all of a nest in the current workgroup.

@@ -1,6 +1,5 @@
 // Magnitudes, extremes and rounding for vectors of the types that cpu.h and cpu_wide.h leave out.
-// It follows those. They are macros, so that a unit that has no use for them spends no time on
-// them.
+// It follows those. Most are macros, which cost a unit nothing unless it uses them.
 // clang-format off
 #define ey_abs_vi32(x) (((x) ^ (x) >> 31) - ((x) >> 31))
 #define ey_min_vu32(x, y) EY_SELECT(vu32, (x) < (y), x, y)
@@ -15,11 +14,8 @@
   }                                                                                   \
   xs.whole; })
 #define EY_HALF_BITS(x) ((half_vi64)(x))
-#define EY_CHOOSE(mask, x, y) ((EY_HALF_BITS(x) & (mask)) | (EY_HALF_BITS(y) & ~(mask)))
 
 #define ey_abs_vi64(x) EY_BY_HALVES(i64, x, x, (first ^ (first < 0)) - (first < 0))
-#define ey_min_vu64(x, y) EY_BY_HALVES(u64, x, y, EY_CHOOSE(first < second, first, second))
-#define ey_max_vu64(x, y) EY_BY_HALVES(u64, x, y, EY_CHOOSE(second < first, first, second))
 
 // A NaN on either side passes, as an OR keeps it one. Of two zeros, the lesser has the sign.
 #define EY_LEAST(x, y) ((EY_HALF_BITS(x) & ~((y) < (x))) | (EY_HALF_BITS(y) & ~((x) < (y))))
@@ -41,11 +37,7 @@
 #define ey_ceil_vf64(x) EY_F64_INSTRUCTION(x, EY_ROUND_F64 " $10,")
 #define ey_trunc_vf64(x) EY_F64_INSTRUCTION(x, EY_ROUND_F64 " $11,")
 #else
-#define EY_F64_BY_LANE(x, name) ({ vf64 result; EY_FOR_LANES result[lane] = ey_##name##_f64((x)[lane]); result; })
-#define ey_sqrt_vf64(x) EY_F64_BY_LANE(x, sqrt)
-#define ey_round_even_vf64(x) EY_F64_BY_LANE(x, round_even)
-#define ey_floor_vf64(x) EY_F64_BY_LANE(x, floor)
-#define ey_ceil_vf64(x) EY_F64_BY_LANE(x, ceil)
-#define ey_trunc_vf64(x) EY_F64_BY_LANE(x, trunc)
+EY_BY_LANE_1(sqrt, f64) EY_BY_LANE_1(round_even, f64) EY_BY_LANE_1(floor, f64)
+EY_BY_LANE_1(ceil, f64) EY_BY_LANE_1(trunc, f64)
 #endif
 // clang-format on

@@ -49,6 +49,8 @@ EY_WIDE_COMPARISON(eq, f64, ==) EY_WIDE_COMPARISON(lt, f64, <) EY_WIDE_COMPARISO
   EY_WIDE_CHOICE(type, ey_select_v##type(vi32 mask, v##type x, v##type y), ey_half_mask(mask, i))
 EY_WIDE_CHOICE(i64, ey_min_vi64(vi64 x, vi64 y), first < second)
 EY_WIDE_CHOICE(i64, ey_max_vi64(vi64 x, vi64 y), first > second)
+EY_WIDE_CHOICE(u64, ey_min_vu64(vu64 x, vu64 y), (half_vu64)first < (half_vu64)second)
+EY_WIDE_CHOICE(u64, ey_max_vu64(vu64 x, vu64 y), (half_vu64)first > (half_vu64)second)
 EY_WIDE_SELECT(i64) EY_WIDE_SELECT(u64) EY_WIDE_SELECT(f64)
 
 EY_INLINE vi32 ey_low_words(vi64 x) {
