@@ -51,6 +51,8 @@ def run_peers(arguments: Arguments) -> None:
     is_whole = not arguments.models and not arguments.quick
     if arguments.update_docs and not is_whole:
         raise SystemExit("--update-docs needs a run of all the models, without --quick")
+    if arguments.update_docs and "onnxruntime" not in arguments.peers:
+        raise SystemExit("--update-docs needs onnxruntime among the --peers, as the reference")
     comparison = peers.Comparison(
         arguments.folder,
         ["onnxruntime"] if arguments.quick else arguments.peers,
