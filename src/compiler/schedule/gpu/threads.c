@@ -3,6 +3,9 @@
 
 #include "compiler/ops/sizes.h"
 
+// So little shared memory keeps no workgroup off a compute unit.
+#define SPARE_SHARED_BYTES 4096
+#define ROUND_BITS 4  // a round through shared memory combines up to 16 threads
 #define SHARED_ALIGNMENT 16
 #define LONGEST_RUN 8
 // Reductions that one thread runs alone are unrolled this far.
@@ -130,29 +133,60 @@ void ey_emit_marker(ey_threads_t *threads, ey_value_kind_t kind, uint64_t bits) 
   ey_k_emit(threads->kernel, (ey_value_t){kind, .bits = bits});
 }
 
-// Each thread writes its value to shared memory, and then reduces those of its set.
-static ey_value_t *combine_in_memory(ey_threads_t *threads, ey_op_t op, ey_value_t *value,
-                                     int stride, int count) {
-  ey_graph_t *graph = threads->graph;
+static ey_node_t *share_value(ey_threads_t *threads, ey_value_t *value) {
   ey_kernel_t *kernel = threads->kernel;
   ey_dtype_t dtype = ey_shared_dtype(value->dtype);
-  int64_t used = threads->shared_used;
   ey_node_t *slots = ey_shared_tensor(threads, dtype, kernel->threads);
   ey_k_emit(kernel, (ey_value_t){EY_K_STORE, .dtype = dtype,
                                  .operands = {ey_lower_lookup(threads->lowering, slots),
                                               ey_lower_index(threads->lowering, threads->thread),
                                               [4] = ey_k_cast(kernel, value, dtype)}});
-  ey_emit_marker(threads, EY_K_BARRIER, 0);
-  ey_index_t other = ey_axis(graph, ey_int(graph, count));
-  ey_index_t offset =
-      ey_index_step(graph, ey_index_sub(graph, other, ey_thread_digit(threads, stride, count)),
-                    stride, threads->thread);
-  ey_expr_t each =
-      ey_cast(graph, ey_flat_access(graph, EY_EXPR_LOAD, slots, offset, NULL, 0), value->dtype);
-  value = ey_lower(threads->lowering, ey_reduce(graph, op, (ey_indices_t){1, {other}}, each));
-  ey_emit_marker(threads, EY_K_BARRIER, 0);
+  return slots;
+}
+
+// Combines the slots of the thread's set, in the same order for all its members.
+static ey_value_t *combine_slots(ey_threads_t *threads, ey_op_t op, ey_node_t *slots,
+                                 ey_dtype_t dtype, int stride, int count) {
+  ey_graph_t *graph = threads->graph;
+  ey_index_t first =
+      ey_index_step(graph, ey_thread_digit(threads, stride, count), -stride, threads->thread);
+  ey_value_t *total = NULL;
+  for (int i = 0; i < count; i++) {
+    ey_index_t offset = ey_index_offset(graph, first, (int64_t)i * stride);
+    ey_expr_t slot = ey_flat_access(graph, EY_EXPR_LOAD, slots, offset, NULL, 0);
+    ey_value_t *value = ey_lower(threads->lowering, ey_cast(graph, slot, dtype));
+    total = total ? ey_k_binary(threads->kernel, op, total, value) : value;
+  }
+  return total;
+}
+
+static bool fits_below(const ey_threads_t *threads, const ey_value_t *value, int64_t end) {
+  int64_t bytes =
+      (int64_t)threads->kernel->threads * ey_dtype_bits(ey_shared_dtype(value->dtype)) / 8;
+  return threads->shared_used + bytes <= EY_MIN(end, threads->gpu->shared_bytes);
+}
+
+// Each thread writes its values to shared memory, and then reduces those of its set. As many values
+// as there is room for go between two barriers. Gives how many that was.
+static int combine_in_memory(ey_threads_t *threads, ey_op_t op, ey_value_t **values,
+                             int value_count, int stride, int count) {
+  int64_t used = threads->shared_used;
+  ey_nodes_t slots = {0};
+  for (int i = 0;
+       i < value_count && (!i || fits_below(threads, values[i], used + SPARE_SHARED_BYTES)); i++)
+    EY_PUSH(threads->graph->arena, slots, share_value(threads, values[i]));
+  ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_WORKGROUP);
+  for (int i = 0; i < slots.count; i++)
+    values[i] = combine_slots(threads, op, slots.items[i], values[i]->dtype, stride, count);
+  ey_emit_marker(threads, EY_K_BARRIER, EY_BARRIER_WORKGROUP);
   threads->shared_used = used;
-  return value;
+  return slots.count;
+}
+
+// How many threads the first of the fewest even rounds combines.
+static int choose_radix(int count) {
+  int bits = __builtin_ctz((unsigned)count);
+  return 1 << ey_ceil_div(bits, ey_ceil_div(bits, ROUND_BITS));
 }
 
 // A butterfly of shuffles within a subgroup, and then shared memory for what lies beyond it.
@@ -166,6 +200,9 @@ void ey_combine_threads(ey_threads_t *threads, ey_op_t op, ey_value_t **values, 
                                          .bits = (uint64_t)stride, .operands = {values[i]}});
       values[i] = ey_k_binary(kernel, op, values[i], other);
     }
-  for (int i = 0; i < value_count && count > 1; i++)
-    values[i] = combine_in_memory(threads, op, values[i], stride, count);
+  for (int radix; count > 1; stride *= radix, count /= radix) {
+    radix = choose_radix(count);
+    for (int i = 0; i < value_count;)
+      i += combine_in_memory(threads, op, values + i, value_count - i, stride, radix);
+  }
 }
