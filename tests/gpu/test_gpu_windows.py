@@ -83,3 +83,31 @@ def test_a_convolution_has_kernels_for_small_and_large_batches(on_gpu, precision
     for batch in (1, 3, 20, 150):
         x = integers(-2, 3, batch, 2, 7, 7, dtype=np.float32)
         np.testing.assert_array_equal(call(x), run_onnxruntime(model, [x])[0])
+
+
+FEW_CHANNELS = {
+    "7x7": ((2, 3, 30, 37), (32, 3, 7, 7), "<strides = [2, 2], pads = [3, 3, 3, 3]>"),
+    "3x3, unpadded": ((1, 3, 19, 23), (24, 3, 3, 3), ""),
+    "grey": ((3, 1, 14, 15), (16, 1, 5, 5), "<pads = [0, 2, 1, 0]>"),
+    "dilated": ((2, 6, 17, 16), (40, 6, 2, 3), "<dilations = [1, 2], pads = [1, 2, 0, 2]>"),
+    "sound": ((2, 1, 403), (48, 1, 10), "<strides = [5]>"),
+    "volume": ((1, 2, 5, 9, 9), (16, 2, 3, 3, 3), "<pads = [1, 1, 1, 1, 1, 1]>"),
+    "two groups": ((1, 6, 12, 12), (64, 3, 3, 3), "<group = 2>"),
+}
+
+
+@pytest.mark.sampled(3, "vulkan")
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize("case", FEW_CHANNELS)
+def test_few_channels_in_f16_keep_nan_within_its_windows(on_gpu, case, is_dynamic):
+    shape, filter_shape, attributes = FEW_CHANNELS[case]
+    sizes = ["n", *shape[1:-1], "w"] if is_dynamic else shape
+    model = with_constants(
+        f"""g (float[{", ".join(map(str, sizes))}] x) => (float[{", ".join("?" * len(shape))}] y) {{
+            y = Conv{attributes}(x, w) }}""",
+        w=integers(-2, 3, *filter_shape, dtype=np.float32),
+    )
+    x = integers(-3, 4, *shape, dtype=np.float32)
+    x.flat[[0, x.size // 3, -1]] = np.nan
+    call, _ = on_gpu(model, "--precision=f16")
+    np.testing.assert_array_equal(call(x), run_onnxruntime(model, [x])[0])

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "compiler/schedule/gpu/few_channels.h"
 #include "compiler/schedule/gpu/recompute.h"
 #include "compiler/schedule/gpu/scales.h"
 #include "compiler/schedule/gpu/splitting.h"
@@ -37,6 +38,7 @@ const ey_pass_t ey_gpu_passes[] = {
     {"int8-contraction", multiply_bytes_on_matrix_units},
     {"narrow-halves", ey_pass_narrow_halves},  // after fusion: values within a kernel stay f32
     {"precision", ey_pass_precision},
+    {"few-channels", ey_pass_few_channels},
     {"recompute", ey_pass_recompute},  // when each tensor has its final type
     {"round-to-tf32", ey_pass_round_to_tf32},
     {"split-reductions", ey_pass_split_reductions},  // last, when each kernel's work is known
