@@ -30,7 +30,8 @@ from bench.gpu.case import Case, Peer, Workload, distance
 
 FOLDER = catalog.BUILD / "gpu"
 SUITES = ("products", "networks", "operators")
-TRIALS, TRIAL_SECONDS = 3, 0.03
+TRIALS, TRIAL_SECONDS = 5, 0.02
+Call = Callable[[], object]
 
 
 @dataclass
@@ -45,17 +46,20 @@ class Outcome:
     operations: float = 0
 
 
-def time_calls(call: Callable[[], object]) -> float:
-    def trial() -> float:
-        start, calls = time.perf_counter(), 0
-        while time.perf_counter() - start < TRIAL_SECONDS:
-            call()
-            torch.cuda.synchronize()
-            calls += 1
-        return (time.perf_counter() - start) / calls * 1e6
+def time_trial(call: Call) -> float:
+    start, calls = time.perf_counter(), 0
+    while time.perf_counter() - start < TRIAL_SECONDS:
+        call()
+        torch.cuda.synchronize()
+        calls += 1
+    return (time.perf_counter() - start) / calls * 1e6
 
-    trial()
-    return statistics.median(trial() for _ in range(TRIALS))
+
+@torch.no_grad()
+def time_in_turn(calls: dict[str, Call]) -> dict[str, float]:
+    """A card slows as it heats, so the sides take turns. The first round only warms it."""
+    rounds = [{side: time_trial(call) for side, call in calls.items()} for _ in range(TRIALS + 1)]
+    return {side: statistics.median(times[side] for times in rounds[1:]) for side in calls}
 
 
 @torch.no_grad()
@@ -66,14 +70,18 @@ def run_peer(peer: Peer, searches: bool) -> None:
 
 
 @torch.no_grad()
-def time_peer(peer: Peer) -> float:
+def call_of(peer: Peer) -> Call:
     run_peer(peer, searches=True)
     if peer.waits:
-        return time_calls(peer.work)
+        return peer.work
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         peer.work()
-    return time_calls(graph.replay)
+    return graph.replay
+
+
+def time_peer(peer: Peer) -> float:
+    return time_in_turn({"": call_of(peer)})[""]
 
 
 def check(result: torch.Tensor, workload: Workload) -> str:
@@ -124,8 +132,8 @@ class Contest:
 
     def measure(self, name: str) -> Outcome:
         workload = self.workload
-        times = {name: time_peer(peer) for name, peer in workload.peers.items()}
-        times["Eyrie"] = time_calls(partial(self.model, *workload.inputs))
+        calls = {side: call_of(peer) for side, peer in workload.peers.items()}
+        times = time_in_turn(calls | {"Eyrie": partial(self.model, *workload.inputs)})
         if self.vulkan:
             times["Vulkan"] = time_vulkan(self.vulkan)
         times = {side: each / workload.repeats for side, each in times.items()}
