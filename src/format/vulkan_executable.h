@@ -11,10 +11,17 @@
 
 #include <stdint.h>
 
-// The variant's features, by commas, may be "f64" and "matrices". The second stands for cooperative
-// matrices of f16 with f32 accumulators, and for f16 arithmetic that rounds to nearest.
+// The variant's features, by commas, may be:
+//   f64
+//   matrices    cooperative matrices of f16 with f32 accumulators, and f16 arithmetic that rounds
+//               to nearest
+//   fragments   those of 16 by 8 by 16 too, subgroups of 32 that can shuffle, and 48 KB of shared
+//               memory for 1,024 threads
 #define EY_VULKAN_FORMAT "vulkan"
 #define EY_VULKAN_FIRST_BINDING 2
+#define EY_VULKAN_FRAGMENT_LANES 32
+#define EY_VULKAN_FRAGMENT_THREADS 1024
+#define EY_VULKAN_FRAGMENT_SHARED_BYTES (48 << 10)
 // Added to the code of a fault that means that the device ended a loop early.
 #define EY_VULKAN_LOOP_CUT_SHORT 0x80000000u
 // Every device lets an invocation run this many iterations, in all its loops together. Lavapipe
@@ -23,7 +30,15 @@
 // The state starts with a u32, which any unfinished workgroup sets. Each workgroup's state follows.
 #define EY_VULKAN_STATE_HEADER 16
 
-enum { EY_VULKAN_USES_MATRICES = 1 };
+enum {
+  EY_VULKAN_USES_MATRICES = 1,
+  // No command names such a kernel, and it comes last. One workgroup of it runs as the executable
+  // is loaded, and faults if the device's fragments are not as the other kernels assume.
+  EY_VULKAN_TESTS_FRAGMENTS = 2,
+  // From this bit on, the flags have one for each binding that the kernel writes. If none is set,
+  // it may write them all.
+  EY_VULKAN_FIRST_WRITTEN_BIT = 8,
+};
 
 typedef struct {
   uint64_t offset, size;  // from the start of the executable; multiples of 4
@@ -46,4 +61,7 @@ typedef struct {
 // most eight elements for each thread of a subgroup.
 typedef struct {
   uint32_t subgroup_size, rows, columns, depth;
+  // 0 or 1, whichever passes the test of fragments. Versions of NVIDIA's driver differ in the order
+  // of the middle two of A's four words.
+  uint32_t swaps_words;
 } ey_vulkan_matrix_shape_t;

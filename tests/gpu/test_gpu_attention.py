@@ -6,15 +6,13 @@ import numpy as np
 import pytest
 
 from support import attention, gpu
+from support.attention import HALF_TOLERANCE
 from support.command import require
 from support.jax_programs import jax
 from support.models import with_constants
 from support.reference import assert_close, run_onnxruntime
 
 HOPPER = ["--target=cuda", "--iree-cuda-target=sm_90"]
-# In f16, the queries, keys, probabilities and values are each rounded to 11 bits. A score's error
-# grows with its size, which stays under 16 here, and passes whole to its probability.
-HALF_TOLERANCE = 16 * 2**-11
 CONFIGURATIONS = {
     "vulkan": (["--target=vulkan"], 1e-5),
     "cuda": (["--target=cuda"], 1e-5),

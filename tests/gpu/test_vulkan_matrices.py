@@ -2,6 +2,7 @@
 
 Debian 12's glslang and lavapipe have no such matrices. With newer ones on PATH and in
 VK_DRIVER_FILES, and validation layers as new in VK_LAYER_PATH, or with a real GPU, every test runs.
+The variant with fragments is always compiled, and runs only on NVIDIA's.
 """
 
 import re
@@ -10,14 +11,17 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from support import attention
 from support.command import require, run_program
 from support.gpu import model_of, normal, quantised_matmul
 from support.models import DOUBLE
-from support.reference import assert_close
+from support.reference import assert_close, run_onnxruntime
 from support.targets import require_target
 
 pytestmark = pytest.mark.usefixtures("validated_device")
 WITH_MATRICES = "--device=vulkan?matrices=1"
+WITH_EACH_VARIANT = [WITH_MATRICES, f"{WITH_MATRICES}&fragments=0"]
+PORTABLE = ["--device=vulkan?matrices=0"]
 # An f16 result is off by up to 2^-11 of itself, and rounding the weights adds as much again.
 TOLERANCE = 2e-3
 
@@ -38,11 +42,11 @@ def compile_with_matrices(eyrie, tmp_path, what_is_missing):
     if what_is_missing:
         pytest.skip(what_is_missing)
 
-    def compile_model(model, *flags):
+    def compile_model(model, *flags, uses="  ey_multiply_tiles(v"):
         dumps = (f"--iree-hal-dump-executable-{kind}-to=." for kind in ("sources", "intermediates"))
         module = eyrie.compile(model, "--target=vulkan", *dumps, *flags)
-        shaders = list(tmp_path.glob("vulkan_matrices_*.comp"))
-        assert any("  ey_multiply_tiles(v" in shader.read_text() for shader in shaders)
+        shaders = list(tmp_path.glob("vulkan_[fm]*.comp"))
+        assert any(uses in shader.read_text() for shader in shaders)
         for shader in shaders:
             binary = shader.with_suffix(".spv")
             run_program(require("spirv-val"), "--target-env", "vulkan1.2", binary)
@@ -51,15 +55,25 @@ def compile_with_matrices(eyrie, tmp_path, what_is_missing):
     return compile_model
 
 
-def check(eyrie, module, inputs, exact, device=WITH_MATRICES):
-    (actual,) = eyrie.run(module, inputs, device)
-    assert_close(actual, exact.astype(actual.dtype), TOLERANCE)
+def check(eyrie, module, inputs, exact, devices=WITH_EACH_VARIANT, tolerance=TOLERANCE):
+    for device in devices:
+        (actual,) = eyrie.run(module, inputs, device)
+        assert_close(actual, exact.astype(actual.dtype), tolerance)
 
 
 # These reach each shape of tile, with ragged edges.
 @pytest.mark.parametrize(
     "sizes",
-    [(13, 300, 70), (50, 136, 4100), (130, 72, 2760), (780, 150, 200), (1030, 40, 1928)],
+    [
+        (13, 300, 70),
+        (49, 1100, 500),
+        (200, 800, 250),
+        (130, 520, 760),
+        (50, 136, 4100),
+        (130, 72, 2760),
+        (780, 150, 200),
+        (1030, 40, 1928),
+    ],
     ids=str,
 )
 def test_matmul_with_bias_and_relu(eyrie, compile_with_matrices, sizes):
@@ -91,7 +105,7 @@ def test_one_module_serves_any_number_of_rows_and_any_device(eyrie, compile_with
     module = compile_with_matrices(model)
     for rows in (1, 5, 70):
         check(eyrie, module, [x[:rows]], exact[:rows])
-    check(eyrie, module, [x], exact, "--device=vulkan?matrices=0")
+    check(eyrie, module, [x], exact, PORTABLE)
 
 
 def test_a_batch_of_two_inputs_with_an_unknown_k(eyrie, compile_with_matrices):
@@ -123,6 +137,23 @@ def test_an_f32_convolution_may_run_in_f16(eyrie, compile_with_matrices):
     check(eyrie, compile_with_matrices(model, "--precision=f16"), [x], exact)
 
 
+@pytest.mark.parametrize("rows", [1, 7, 16])
+def test_fragments_stream_quantised_weights(eyrie, compile_with_matrices, rows):
+    model, x, exact = quantised_matmul("nbits", np.float16, rows, 2176, 200, 128, True)
+    check(eyrie, compile_with_matrices(model, uses="  ey_mma(v"), [x], exact)
+
+
+@pytest.mark.parametrize(
+    "sizes", [(128, 128, 64, 64), (33, 70, 40, 24), (1030, 1030, 128, 128)], ids=str
+)
+def test_fragments_run_attention(eyrie, compile_with_matrices, sizes):
+    model = attention.model_of("one operator", *sizes[2:], *sizes[:2])
+    module = compile_with_matrices(model, "--precision=f16", uses="(ey_load_matrices(v")
+    inputs = attention.inputs_of(*sizes)
+    exact = run_onnxruntime(model, inputs)[0]
+    check(eyrie, module, inputs, exact, tolerance=attention.HALF_TOLERANCE)
+
+
 def test_f16_products_run_without_matrices(eyrie):
     model, x, exact = quantised_matmul("nbits", np.float16, 2, 64, 16, 32, False)
-    check(eyrie, eyrie.compile(model, "--target=vulkan"), [x], exact, "--device=vulkan?matrices=0")
+    check(eyrie, eyrie.compile(model, "--target=vulkan"), [x], exact, PORTABLE)

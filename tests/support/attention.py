@@ -6,6 +6,9 @@ import onnx
 from support.models import onnx_text, with_constants
 from support.onnx_checks import floats
 
+# In f16, the queries, keys, probabilities and values are each rounded to 11 bits. A score's error
+# grows with its size, which stays under 16 here, and passes whole to its probability.
+HALF_TOLERANCE = 16 * 2**-11
 SPELLINGS = {
     "scaled first, and guarded": """<float root = {0.5}, float zero = {0}> {
         kt = Transpose<perm = [0, 1, 3, 2]>(k)

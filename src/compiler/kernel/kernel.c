@@ -219,3 +219,15 @@ void ey_k_visit(ey_kernel_t *kernel, void (*visit)(ey_kernel_t *, ey_value_t *, 
 bool ey_is_invariant(ey_graph_t *graph, const ey_node_t *node) {
   return node->is_constant && ey_byte_size(graph, node)->constant <= node->source_bytes;
 }
+
+static void mark_written(ey_kernel_t *kernel, ey_value_t *value, void *bindings) {
+  (void)kernel;
+  if (ey_k_is_store(value) && value->operands[0]->kind == EY_K_BINDING)
+    *(uint64_t *)bindings |= UINT64_C(1) << EY_MIN(value->operands[0]->bits, 63);
+}
+
+uint32_t ey_k_written_bindings(ey_kernel_t *kernel, int first_bit) {
+  uint64_t written = 0;
+  ey_k_visit(kernel, mark_written, &written);
+  return written > UINT32_MAX >> first_bit ? 0 : (uint32_t)written << first_bit;
+}

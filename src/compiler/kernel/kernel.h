@@ -106,7 +106,7 @@ typedef enum {
   // or for f64 its elements.
   EY_K_MMA,
   // `ldmatrix`: a subgroup loads four matrices of 8 lines by 16 bytes, and each thread names one
-  // line a[b]. `bits` transposes them.
+  // line a[b]. In a tile with padded lines they all name the first. `bits` transposes them.
   EY_K_LOAD_MATRICES,
   // Four subgroups begin to multiply 64 rows over one line (128 bytes) of K, of the swizzled shared
   // tiles at a[b] and d[e]. `bits` holds ey_wgmma_flags_t. `parts` are the thread's accumulators,
@@ -226,6 +226,8 @@ void ey_k_visit(ey_kernel_t *kernel, void (*visit)(ey_kernel_t *, ey_value_t *, 
                 void *context);
 ey_value_t *ey_k_insert(ey_kernel_t *kernel, ey_value_t model);
 
+// GPU: from `first_bit` on, a bit for each binding that the kernel writes; 0 if they do not fit.
+uint32_t ey_k_written_bindings(ey_kernel_t *kernel, int first_bit);
 // Whether a binding is sure to be filled when its module is loaded, and never by a nearby dispatch.
 bool ey_is_invariant(ey_graph_t *graph, const ey_node_t *node);
 

@@ -54,11 +54,26 @@ typedef struct {
   int m, n, k, lanes;
   ey_lane_layout_t a, b, c;
   bool has_ldmatrix;             // EY_K_LOAD_MATRICES loads A and B
-  const ey_tile_shape_t *tiles;  // to choose from, ending with zeros
+  bool pads_lines;               // it loads only plain matrices, so tiles are not swizzled
+  const ey_tile_shape_t *tiles;  // to choose from, ending with zeros; NULL beside an opaque unit
   double multiply_adds;          // that a compute unit does in a cycle
   // For wgmma, likewise. With the threads of one warpgroup, two take turns at such blocks.
   const ey_tile_shape_t *persistent_tiles;
 } ey_matrix_unit_t;
+
+// The shape and layouts of NVIDIA's `mma.m16n8k16` for 16-bit types, where `w` = 2 elements fill a
+// register, `mma.m16n8k32` for bytes and `mma.m16n8k8` for TF32. In each matrix, four lanes lie
+// along a row and eight down the rows.
+// clang-format off
+#define EY_MMA_LAYOUTS(w)                                                                          \
+  .m = 16, .n = 8, .k = 8 * (w), .lanes = 32,                                                      \
+  .a = {.lane = {{4, .column_step = (w)}, {8, .row_step = 1}},                                     \
+        .element = {{w, .column_step = 1}, {2, .row_step = 8}, {2, .column_step = 4 * (w)}}},      \
+  .b = {.lane = {{4, .column_step = (w)}, {8, .row_step = 1}},                                     \
+        .element = {{w, .column_step = 1}, {2, .column_step = 4 * (w)}}},                          \
+  .c = {.lane = {{4, .column_step = 2}, {8, .row_step = 1}},                                       \
+        .element = {{2, .column_step = 1}, {2, .row_step = 8}}}
+// clang-format on
 
 // What runs a matmul that no matrix unit takes: 16 by 16 threads, on operands of any 32-bit type.
 extern const ey_matrix_unit_t ey_plain_threads;

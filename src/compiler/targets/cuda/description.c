@@ -10,19 +10,10 @@ static const ey_tile_shape_t persistent_tiles[] = {
     {128, 256, 256, EY_LINE_BYTES}, {128, 128, 128, EY_LINE_BYTES}, {256, 64, 128, EY_LINE_BYTES},
     {128, 64, 128, EY_LINE_BYTES}, {128, 32, 128, EY_LINE_BYTES}, {128, 16, 128, EY_LINE_BYTES}, {0}};
 
-// `mma.m16n8k16` for 16-bit types, where `w` = 2 elements fill a register, `mma.m16n8k32` for bytes
-// and `mma.m16n8k8` for TF32. In each matrix, four lanes lie along a row and eight down the rows.
-// wgmma's accumulators lie as those of four such warps, one below the other.
+// wgmma's accumulators lie as those of four warps of `mma`, one below the other.
 #define MMA(unit_kind, type, w, shapes, rate)                                                      \
   {.kind = (unit_kind), .operand_type = (type), .accumulator_type = (w) == 4 ? EY_I32 : EY_F32,    \
-   .m = 16, .n = 8, .k = 8 * (w), .lanes = 32,                                                     \
-   .a = {.lane = {{4, .column_step = (w)}, {8, .row_step = 1}},                                    \
-         .element = {{w, .column_step = 1}, {2, .row_step = 8}, {2, .column_step = 4 * (w)}}},     \
-   .b = {.lane = {{4, .column_step = (w)}, {8, .row_step = 1}},                                    \
-         .element = {{w, .column_step = 1}, {2, .column_step = 4 * (w)}}},                         \
-   .c = {.lane = {{4, .column_step = 2}, {8, .row_step = 1}},                                      \
-         .element = {{2, .column_step = 1}, {2, .row_step = 8}}},                                  \
-   .has_ldmatrix = true, .tiles = (shapes), .multiply_adds = (rate),                               \
+   EY_MMA_LAYOUTS(w), .has_ldmatrix = true, .tiles = (shapes), .multiply_adds = (rate),            \
    .persistent_tiles = (unit_kind) == EY_UNIT_WGMMA ? persistent_tiles : NULL}
 
 // TF32 comes last, so that it can be left off.

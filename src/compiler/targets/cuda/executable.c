@@ -26,19 +26,6 @@ static ey_cuda_view_t encode_tensor_map(ey_kernel_t *kernel, const ey_tensor_map
                           encode_size(kernel, tensor_map->pitch)};
 }
 
-static void mark_written(ey_kernel_t *kernel, ey_value_t *value, void *bindings) {
-  (void)kernel;
-  if (ey_k_is_store(value) && value->operands[0]->kind == EY_K_BINDING)
-    *(uint64_t *)bindings |= UINT64_C(1) << EY_MIN(value->operands[0]->bits, 63);
-}
-
-static uint32_t overlap_flags(ey_kernel_t *kernel) {
-  uint64_t written = 0;
-  ey_k_visit(kernel, mark_written, &written);
-  if (written > UINT32_MAX >> EY_CUDA_FIRST_WRITTEN_BIT) return EY_CUDA_MAY_OVERLAP;
-  return EY_CUDA_MAY_OVERLAP | (uint32_t)written << EY_CUDA_FIRST_WRITTEN_BIT;
-}
-
 ey_text_t ey_encode_cuda_kernel(ey_target_t *target, ey_kernel_t *kernel) {
   ey_text_t source = ey_print_cuda(kernel), encoded = {source.arena};
   ey_cuda_kernel_t record = {0, (uint32_t)(kernel->threads + kernel->producer_threads),
@@ -47,7 +34,8 @@ ey_text_t ey_encode_cuda_kernel(ey_target_t *target, ey_kernel_t *kernel) {
     record.views[i] = encode_tensor_map(kernel, &kernel->tensor_maps.items[i]);
   if (ey_k_find(kernel, EY_K_FAULT)) record.flags |= EY_CUDA_MAY_FAULT;
   if (ey_k_find(kernel, EY_K_STARTED_WORKGROUPS)) record.flags |= EY_CUDA_IS_PERSISTENT;
-  if (target->gpu->overlaps_kernels) record.flags |= overlap_flags(kernel);
+  if (target->gpu->overlaps_kernels)
+    record.flags |= EY_CUDA_MAY_OVERLAP | ey_k_written_bindings(kernel, EY_CUDA_FIRST_WRITTEN_BIT);
   ey_text_append(&encoded, &record, sizeof record);
   ey_text_append(&encoded, source.data, source.length);
   return encoded;

@@ -11,6 +11,8 @@ EY_EMBED(ey_prelude_vulkan, "targets/vulkan/prelude/vulkan.glsl");
 EY_EMBED(ey_prelude_vulkan_scalar, "targets/vulkan/prelude/vulkan_scalar.glsl");
 EY_EMBED(ey_prelude_vulkan_f64, "targets/vulkan/prelude/vulkan_f64.glsl");
 EY_EMBED(ey_prelude_vulkan_matrices, "targets/vulkan/prelude/vulkan_matrices.glsl");
+EY_EMBED(ey_prelude_vulkan_fragments, "targets/vulkan/prelude/vulkan_fragments.glsl");
+EY_EMBED(ey_prelude_vulkan_fragment_test, "targets/vulkan/prelude/vulkan_fragment_test.glsl");
 EY_EMBED(ey_prelude_vulkan_resumable, "targets/vulkan/prelude/vulkan_resumable.glsl");
 
 // A loop known to be this short is not worth checking for having been cut short.
@@ -23,6 +25,7 @@ static const char *words_type(int count) {
 static const char *type_of(ey_printer_t *printer, const ey_value_t *value) {
   (void)printer;
   if (value->kind == EY_K_LOAD_WORDS) return words_type((int)value->bits);
+  if (value->kind == EY_K_LOAD_MATRICES) return words_type(4);
   if (ey_k_is_pointer(value)) return value->kind == EY_K_SHARED ? "u32" : "u64";
   return ey_glsl_type(value->dtype);
 }
@@ -69,6 +72,11 @@ static const char *store(ey_printer_t *printer, const ey_value_t *value) {
   return ey_spell(printer,
                   EY_FORMAT(printer, "ey_put%d($A, %s%s)", bits, bits < 8 ? "$d, " : "", stored),
                   value);
+}
+
+static const char *load_matrices(ey_printer_t *printer, const ey_value_t *value) {
+  return EY_FORMAT(printer, "ey_load_%s(%s)", value->bits ? "transposed" : "matrices",
+                   ey_spell(printer, "$a + 2u * u32($b)", value));
 }
 
 static const char *cooperative_store(ey_printer_t *printer, const ey_value_t *value) {
@@ -118,7 +126,10 @@ const ey_dialect_t ey_glsl = {
             [EY_K_LOAD_WORDS] = {.hook = load},
             [EY_K_STORE_WORDS] = {.hook = store},
             [EY_K_BARRIER] = {"barrier()"},
+            [EY_K_SHUFFLE] = {"ey_shuffle($a, $nu)"},
             [EY_K_AWAIT_PREVIOUS_KERNEL] = {""},
+            [EY_K_MMA] = {"ey_mma($p)"},
+            [EY_K_LOAD_MATRICES] = {.hook = load_matrices},
             [EY_K_COOPERATIVE_MULTIPLY] =
                 {"ey_multiply_tiles($a + 2u * u32($b), $d + 2u * u32($e))"},
             [EY_K_COOPERATIVE_STORE] = {.hook = cooperative_store},
@@ -141,30 +152,63 @@ static void define(ey_text_t *shader, const char *name, uint64_t value) {
   ey_text_printf(shader, "#define EY_%s %" PRIu64 "\n", name, value);
 }
 
-ey_text_t ey_glsl_finish(const ey_printer_t *printer, bool has_f16, uint64_t state_bytes) {
-  ey_text_t shader = {printer->arena};
-  const ey_value_t *matrices = ey_k_find(printer->kernel, EY_K_COOPERATIVE_MULTIPLY);
-  bool uses_f64 = ey_glsl_uses_f64(printer->kernel);
-  ey_matrix_sizes_t sizes = ey_unpack_matrix_sizes(matrices ? matrices->bits : 0);
+// What decides a shader's prelude.
+typedef struct {
+  uint64_t threads, shared_bytes, state_bytes;
+  bool has_f16, has_f64, has_fragments, shuffles;
+  ey_matrix_sizes_t matrices;  // zeros for none
+} needs_t;
+
+static ey_text_t begin_shader(ey_arena_t *arena, needs_t needs) {
+  ey_text_t shader = {arena};
   ey_text_printf(&shader, "#version 460\n");
-  define(&shader, "THREADS", (uint64_t)printer->kernel->threads);
-  define(&shader, "SHARED_CHUNKS", (uint64_t)ey_ceil_div(printer->kernel->shared_bytes, 16));
-  define(&shader, "STATE_BYTES", state_bytes);
-  define(&shader, "HAS_F16", has_f16);
-  define(&shader, "HAS_F64", uses_f64);
-  define(&shader, "ROWS", sizes.rows);
-  define(&shader, "COLUMNS", sizes.columns);
-  define(&shader, "TILE_K", sizes.k);
-  define(&shader, "TRANSPOSES_LHS", !!(sizes.flags & EY_WGMMA_TRANSPOSED_LHS));
-  define(&shader, "TRANSPOSES_RHS", !!(sizes.flags & EY_WGMMA_TRANSPOSED_RHS));
-  ey_text_printf(&shader, "%s%s%s%s%s", ey_prelude_vulkan, ey_prelude_vulkan_scalar,
-                 uses_f64 ? ey_prelude_vulkan_f64 : "",
-                 state_bytes ? ey_prelude_vulkan_resumable : "",
-                 matrices ? ey_prelude_vulkan_matrices : "");
-  ey_text_printf(&shader,
-                 "layout(local_size_x = EY_THREADS) in;\nEY_PRESERVE(%d);\nvoid main() {\n%s%s}\n",
-                 uses_f64 ? 64 : 32, matrices ? "  ey_clear_accumulators();\n" : "",
+  define(&shader, "THREADS", needs.threads);
+  define(&shader, "SHARED_CHUNKS", ey_align_up(needs.shared_bytes, 16) / 16);
+  define(&shader, "STATE_BYTES", needs.state_bytes);
+  define(&shader, "HAS_F16", needs.has_f16);
+  define(&shader, "HAS_F64", needs.has_f64);
+  define(&shader, "HAS_FRAGMENTS", needs.has_fragments);
+  define(&shader, "SHUFFLES", needs.shuffles);
+  define(&shader, "ROWS", needs.matrices.rows);
+  define(&shader, "COLUMNS", needs.matrices.columns);
+  define(&shader, "TILE_K", needs.matrices.k);
+  define(&shader, "TRANSPOSES_LHS", !!(needs.matrices.flags & EY_WGMMA_TRANSPOSED_LHS));
+  define(&shader, "TRANSPOSES_RHS", !!(needs.matrices.flags & EY_WGMMA_TRANSPOSED_RHS));
+  ey_text_printf(&shader, "%s%s%s%s%s%s", ey_prelude_vulkan, ey_prelude_vulkan_scalar,
+                 needs.has_f64 ? ey_prelude_vulkan_f64 : "",
+                 needs.state_bytes ? ey_prelude_vulkan_resumable : "",
+                 needs.matrices.rows ? ey_prelude_vulkan_matrices : "",
+                 needs.has_fragments ? ey_prelude_vulkan_fragments : "");
+  ey_text_printf(&shader, "layout(local_size_x = EY_THREADS) in;\nEY_PRESERVE(%d);\n",
+                 needs.has_f64 ? 64 : 32);
+  return shader;
+}
+
+ey_text_t ey_glsl_finish(const ey_printer_t *printer, bool has_f16, uint64_t state_bytes) {
+  const ey_kernel_t *kernel = printer->kernel;
+  const ey_value_t *matrices = ey_k_find(kernel, EY_K_COOPERATIVE_MULTIPLY);
+  needs_t needs = {(uint64_t)kernel->threads,
+                   (uint64_t)kernel->shared_bytes,
+                   state_bytes,
+                   has_f16,
+                   .has_f64 = ey_glsl_uses_f64(kernel),
+                   .has_fragments = ey_k_find(kernel, EY_K_MMA) != NULL,
+                   .shuffles = ey_k_find(kernel, EY_K_SHUFFLE) != NULL,
+                   .matrices = ey_unpack_matrix_sizes(matrices ? matrices->bits : 0)};
+  ey_text_t shader = begin_shader(printer->arena, needs);
+  ey_text_printf(&shader, "void main() {\n%s%s}\n", matrices ? "  ey_clear_accumulators();\n" : "",
                  ey_text_string(&printer->text));
+  return shader;
+}
+
+ey_text_t ey_print_fragment_test(ey_arena_t *arena, ey_vulkan_kernel_t *record) {
+  *record = (ey_vulkan_kernel_t){.threads = 128,
+                                 .shared_bytes = 16 * 144,
+                                 .flags = EY_VULKAN_USES_MATRICES | EY_VULKAN_TESTS_FRAGMENTS};
+  ey_text_t shader =
+      begin_shader(arena, (needs_t){record->threads, record->shared_bytes, .has_f16 = true,
+                                    .has_fragments = true, .shuffles = true});
+  ey_text_printf(&shader, "%s", ey_prelude_vulkan_fragment_test);
   return shader;
 }
 

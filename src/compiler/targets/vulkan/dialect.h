@@ -10,6 +10,8 @@ extern const ey_dialect_t ey_glsl;
 ey_text_t ey_print_glsl(const ey_kernel_t *kernel, bool has_f16);
 // The shader whose main function `printer` holds. It is resumable if it has state.
 ey_text_t ey_glsl_finish(const ey_printer_t *printer, bool has_f16, uint64_t state_bytes);
+// The shader of the kernel with EY_VULKAN_TESTS_FRAGMENTS, and its record.
+ey_text_t ey_print_fragment_test(ey_arena_t *arena, ey_vulkan_kernel_t *record);
 bool ey_glsl_uses_f64(const ey_kernel_t *kernel);
 // The resumable shader of a kernel, whose fields in `record` it fills in. It is empty if
 // the kernel's loops are never long.

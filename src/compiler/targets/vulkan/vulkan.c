@@ -1,25 +1,26 @@
 // The target `vulkan`: GLSL compute shaders, which glslang builds into SPIR-V. One variant runs on
-// any device. A model with f16 matmuls gets a second, which uses cooperative matrices.
+// any device. A model with f16 matmuls gets two more, which description.c tells apart.
 #include <string.h>
 
 #include "compiler/analysis/contraction.h"
 #include "compiler/options/dump.h"
 #include "compiler/schedule/gpu/matmul/matmul.h"
 #include "compiler/targets/targets.h"
+#include "compiler/targets/vulkan/description.h"
 #include "compiler/targets/vulkan/dialect.h"
 #include "compiler/targets/vulkan/glslang.h"
 #include "format/vulkan_executable.h"
 
-// clang-format off
-// Each fits in 32 KB. A block of 128 by 128 would leave room for half as much of K, and is slower.
-static const ey_tile_shape_t cooperative_tiles[] = {
-    {96, 128, 128, 128}, {64, 128, 256, 128}, {64, 64, 128, 128},
-    {32, 64, 128, 256}, {16, 64, 128, 256}, {0}};
+typedef struct {
+  ey_vulkan_level_t level;
+  const char *name, *features, *features_with_f64;
+} variant_t;
 
-// prelude/vulkan_matrices.glsl divides a tile among the subgroups, once the driver gives the shape.
-static const ey_matrix_unit_t cooperative_matrices = {
-    EY_UNIT_OPAQUE, EY_F16, EY_F32, .tiles = cooperative_tiles, .multiply_adds = 2000};
-// clang-format on
+static const variant_t variants[] = {
+    {EY_VULKAN_FRAGMENTS, "vulkan_fragments", "matrices,fragments", "matrices,fragments,f64"},
+    {EY_VULKAN_MATRICES, "vulkan_matrices", "matrices", "matrices,f64"},
+    {EY_VULKAN_PORTABLE, "vulkan", "", "f64"},
+};
 
 static const ey_kernel_pass_t kernel_passes[] = {
     {"shorten-activations", ey_shorten_activations},
@@ -42,23 +43,32 @@ static bool can_use_matrices(const ey_target_t *target, ey_graph_t *graph) {
   return false;
 }
 
-// The kernel's record, and then the sources of its shaders, whose lengths the record has for now.
-static ey_text_t encode(ey_target_t *target, ey_kernel_t *kernel) {
-  bool has_matrices = target->gpu->matrix_unit_count > 0;
-  ey_text_t source = ey_print_glsl(kernel, has_matrices), encoded = {source.arena};
-  if (ey_glsl_uses_f64(kernel)) target->features = has_matrices ? "matrices,f64" : "f64";
-  ey_vulkan_kernel_t record = {.size = source.length,
-                               .threads = (uint32_t)kernel->threads,
-                               .shared_bytes = (uint32_t)kernel->shared_bytes};
-  if (ey_k_find(kernel, EY_K_COOPERATIVE_MULTIPLY)) record.flags = EY_VULKAN_USES_MATRICES;
-  // Only a software device limits loops, and it runs the portable variant unless told otherwise.
-  ey_text_t resumable =
-      has_matrices ? (ey_text_t){source.arena} : ey_print_resumable_glsl(kernel, &record);
+// A kernel's record, and then the sources of its shaders, whose lengths the record has for now.
+static ey_text_t join_sources(ey_vulkan_kernel_t record, ey_text_t source, ey_text_t resumable) {
+  ey_text_t encoded = {source.arena};
+  record.size = source.length;
   record.resumable_size = resumable.length;
   ey_text_append(&encoded, &record, sizeof record);
   ey_text_append(&encoded, source.data, source.length);
   ey_text_append(&encoded, ey_text_string(&resumable), resumable.length);
   return encoded;
+}
+
+static ey_text_t encode(ey_target_t *target, ey_kernel_t *kernel) {
+  const variant_t *variant = target->details;
+  bool has_matrices = variant->level != EY_VULKAN_PORTABLE;
+  ey_text_t source = ey_print_glsl(kernel, has_matrices);
+  if (ey_glsl_uses_f64(kernel)) target->features = variant->features_with_f64;
+  ey_vulkan_kernel_t record = {.threads = (uint32_t)kernel->threads,
+                               .shared_bytes = (uint32_t)kernel->shared_bytes,
+                               .flags = ey_k_written_bindings(kernel, EY_VULKAN_FIRST_WRITTEN_BIT)};
+  if (ey_k_find(kernel, EY_K_COOPERATIVE_MULTIPLY) || ey_k_find(kernel, EY_K_MMA) ||
+      ey_k_find(kernel, EY_K_SHUFFLE))
+    record.flags |= EY_VULKAN_USES_MATRICES;
+  // Only a software device limits loops, and it runs the portable variant unless told otherwise.
+  ey_text_t resumable =
+      has_matrices ? (ey_text_t){source.arena} : ey_print_resumable_glsl(kernel, &record);
+  return join_sources(record, source, resumable);
 }
 
 // A shader on its way into the executable, and the fields of the record that say where it is.
@@ -119,20 +129,26 @@ static ey_text_t link_shaders(const ey_target_t *target, const ey_text_t *kernel
   return executable;
 }
 
-static void add_variant(const ey_options_t *options, ey_targets_t *targets, bool has_matrices) {
-  ey_gpu_t *gpu = EY_COPY(options->arena, &ey_portable_gpu);
-  gpu->matrix_units = &cooperative_matrices;
-  gpu->matrix_unit_count = has_matrices;
-  EY_PUSH(options->arena, *targets,
-          {has_matrices ? "vulkan_matrices" : "vulkan", EY_VULKAN_FORMAT,
-           has_matrices ? "matrices" : "", options, ey_gpu_passes, kernel_passes, .gpu = gpu,
-           .is_useful = has_matrices ? can_use_matrices : NULL, .encode = encode,
-           .link = link_shaders});
+static ey_text_t link_with_test(const ey_target_t *target, const ey_text_t *kernels, int count) {
+  ey_arena_t *arena = target->options->arena;
+  ey_text_t *all = EY_NEW_ARRAY(arena, ey_text_t, count + 1);
+  for (int i = 0; i < count; i++) all[i] = kernels[i];
+  ey_vulkan_kernel_t record;
+  ey_text_t source = ey_print_fragment_test(arena, &record);
+  all[count] = join_sources(record, source, (ey_text_t){arena});
+  return link_shaders(target, all, count + 1);
 }
 
 void ey_add_vulkan_targets(const ey_options_t *options, ey_targets_t *targets) {
   if (options->vulkan_target)
     ey_warn(options, "--iree-vulkan-target is ignored: the code is the same for every device");
-  add_variant(options, targets, true);
-  add_variant(options, targets, false);
+  for (const variant_t *variant = variants; variant < variants + EY_COUNT_OF(variants); variant++) {
+    ey_gpu_t gpu = ey_describe_vulkan(variant->level);
+    EY_PUSH(options->arena, *targets,
+            {variant->name, EY_VULKAN_FORMAT, variant->features, options, ey_gpu_passes,
+             kernel_passes, .gpu = EY_COPY(options->arena, &gpu), .details = variant,
+             .is_useful = variant->level == EY_VULKAN_PORTABLE ? NULL : can_use_matrices,
+             .encode = encode,
+             .link = variant->level == EY_VULKAN_FRAGMENTS ? link_with_test : link_shaders});
+  }
 }

@@ -3,6 +3,7 @@
 
 #include "runtime/drivers/cuda/device.h"
 #include "runtime/hal/channel.h"
+#include "runtime/hal/hazards.h"
 
 // CUDA takes 4 KiB of parameters.
 #define MAX_PARAMETERS 481
@@ -110,10 +111,10 @@ ey_status_t ey_cuda_launch_command(ey_cuda_device_t *device, ey_cuda_handle_t st
 
 ey_status_t ey_cuda_launch_commands(ey_cuda_device_t *device, ey_cuda_handle_t stream,
                                     const ey_operation_t *operation) {
-  size_t first_running = 0;
+  ey_hazards_t hazards = {operation, ey_cuda_written_bindings};
   for (size_t i = 0; i < operation->command_count; i++) {
     uint32_t order =
-        device->overlaps_kernels ? ey_cuda_next_order(&first_running, operation, i) : 0;
+        device->overlaps_kernels && ey_hazards_allow(&hazards, i) ? EY_CUDA_IS_INDEPENDENT : 0;
     EY_TRY(ey_cuda_launch_command(device, stream, operation, i, order));
   }
   return NULL;

@@ -93,10 +93,8 @@ ey_status_t ey_cuda_launch_commands(ey_cuda_device_t *device, ey_cuda_handle_t s
 
 // ---- order.c ----
 
-// Works out each kernel's order (format/cuda_executable.h), for one command after another. The
-// commands from `*first_running` on, which starts at 0, may still run when the next one starts.
-uint32_t ey_cuda_next_order(size_t *first_running, const ey_operation_t *operation,
-                            size_t position);
+// For ey_hazards_t. There are none unless the kernel obeys its order (format/cuda_executable.h).
+uint32_t ey_cuda_written_bindings(const ey_command_t *dispatch);
 // Whether a kernel is better started after the one before it. An early start would pack its small
 // workgroups onto the few SMs that are idle, and it has too few waves to even that out.
 bool ey_cuda_would_crowd(const ey_cuda_device_t *device, const ey_cuda_kernel_t *kernel,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/drivers/vulkan/device.h"
+#include "runtime/hal/hazards.h"
 
 static uint32_t binding_count(const ey_command_t *dispatch) {
   return dispatch->range_count - dispatch->dispatch.is_indirect;
@@ -125,6 +126,21 @@ static bool is_direct_dispatch(const ey_command_t *command) {
   return command->kind == EY_COMMAND_DISPATCH && !command->dispatch.is_indirect;
 }
 
+static uint32_t written_bindings(const ey_command_t *dispatch) {
+  return ey_vulkan_function_of(dispatch)->record.flags >> EY_VULKAN_FIRST_WRITTEN_BIT;
+}
+
+bool ey_vulkan_find_independent(const ey_vulkan_batch_t *batch) {
+  ey_hazards_t hazards = {batch->operation, written_bindings, batch->first};
+  bool has_changed = false;
+  for (size_t i = 0; i < batch->count; i++) {
+    bool is_independent = ey_hazards_allow(&hazards, batch->first + i);
+    has_changed |= is_independent != batch->is_independent[i];
+    batch->is_independent[i] = is_independent;
+  }
+  return has_changed;
+}
+
 static void mark_time(VkCommandBuffer commands, VkQueryPool times, size_t number) {
   if (times)
     ey_vk.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, times,
@@ -142,8 +158,9 @@ ey_status_t ey_vulkan_record(const ey_vulkan_device_t *device, const ey_vulkan_b
                  ey_vulkan_argument_bytes(first, batch->count));
   uint64_t offset = EY_VULKAN_FAULT_BYTES;
   for (size_t i = 0; i < batch->count; offset += command_bytes(&first[i++])) {
-    ey_vulkan_barrier(commands,
-                      i && is_direct_dispatch(&first[i - 1]) && is_direct_dispatch(&first[i]));
+    if (!batch->is_independent || !batch->is_independent[i])
+      ey_vulkan_barrier(commands,
+                        i && is_direct_dispatch(&first[i - 1]) && is_direct_dispatch(&first[i]));
     mark_time(commands, times, i);
     if (first[i].kind == EY_COMMAND_DISPATCH)
       record_dispatch(device, commands, batch, &first[i], offset);

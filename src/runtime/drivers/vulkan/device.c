@@ -69,18 +69,22 @@ static ey_status_t read_options(const ey_device_request_t *request, ey_vulkan_de
     bool is_number = *value && !*end && number >= 0;
     if (is_number && number <= 1 && !strcmp(key, "matrices"))
       *matrices = (int)number;
+    else if (is_number && number <= 1 && !strcmp(key, "fragments"))
+      device->has_fragments = number;
     else if (is_number && !strcmp(key, "slice"))
       device->slice = (uint32_t)EY_MIN(number, EY_VULKAN_SAFE_ITERATIONS);
     else
-      return ey_status_make(EY_INVALID_ARGUMENT,
-                            "'%s=%s' is no option; there are matrices=0|1 and slice=ITERATIONS",
-                            key, value);
+      return ey_status_make(
+          EY_INVALID_ARGUMENT,
+          "'%s=%s' is no option; there are matrices=0|1, fragments=0|1 and slice=ITERATIONS", key,
+          value);
   }
   return NULL;
 }
 
 static ey_status_t set_up(const ey_device_request_t *request, ey_vulkan_device_t *device) {
   int matrices = -1;
+  device->has_fragments = true;
   EY_TRY(read_options(request, device, &matrices));
   EY_TRY(choose_device(request, &device->physical));
   EY_TRY(ey_vulkan_create_device(device, matrices));

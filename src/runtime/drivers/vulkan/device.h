@@ -15,7 +15,7 @@ typedef struct {
   VkPhysicalDeviceMemoryProperties memories;
   uint64_t largest_allocation;
   uint32_t family, timestamp_bits;
-  bool has_f64, cuts_loops_short;
+  bool has_f64, has_fragments, is_software, cuts_loops_short;
   ey_vulkan_matrix_shape_t matrices;  // all zero if there are none
   uint32_t slice;                     // the option of that name, or 0
   VkDevice handle;
@@ -40,7 +40,7 @@ typedef struct {
 // The first thing that kernels need and the device lacks, or NULL.
 const char *ey_vulkan_lacking(VkPhysicalDevice physical);
 // Creates the handle of `device->physical`, and fills in what it can do. `matrices` is the option
-// of that name, or -1.
+// of that name, or -1. `has_fragments` starts as its option.
 ey_status_t ey_vulkan_create_device(ey_vulkan_device_t *device, int matrices);
 
 // ---- memory.c ----
@@ -71,6 +71,9 @@ void ey_vulkan_barrier(VkCommandBuffer commands, bool is_between_kernels);
 void ey_vulkan_copy(VkCommandBuffer commands, ey_vulkan_place_t source, ey_vulkan_place_t target,
                     uint64_t size);
 ey_status_t ey_vulkan_end(VkCommandBuffer commands);
+// Makes `device->one_time` a whole recording of one dispatch.
+ey_status_t ey_vulkan_record_alone(const ey_vulkan_device_t *device, VkPipeline pipeline,
+                                   ey_vulkan_push_t push, uint32_t workgroups);
 ey_status_t ey_vulkan_run(ey_vulkan_device_t *device, VkCommandBuffer commands);
 
 // ---- executable.c ----
@@ -97,6 +100,7 @@ typedef struct {
   size_t first, count;
   ey_memory_t host_arguments;    // where the host writes it
   ey_memory_t device_arguments;  // a copy, since every workgroup reads its arguments
+  bool *is_independent;          // for each command; NULL if they all run in turn
 } ey_vulkan_batch_t;
 
 // The offset of the first command's part.
@@ -104,6 +108,8 @@ typedef struct {
 
 uint64_t ey_vulkan_argument_bytes(const ey_command_t *commands, size_t count);
 void ey_vulkan_write_arguments(const ey_vulkan_batch_t *batch);
+// Says of each command whether it needs no barrier, with these buffers. True if that has changed.
+bool ey_vulkan_find_independent(const ey_vulkan_batch_t *batch);
 // `times`, unless null, gets a timestamp before each command and after the last. Needs the lock.
 ey_status_t ey_vulkan_record(const ey_vulkan_device_t *device, const ey_vulkan_batch_t *batch,
                              VkCommandBuffer commands, VkQueryPool times);

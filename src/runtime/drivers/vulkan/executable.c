@@ -8,13 +8,16 @@
 typedef struct {
   const uint32_t *code;
   size_t count;
+  ey_vulkan_matrix_shape_t matrices;
   ey_vulkan_function_t functions[];
 } executable_t;
 
 static bool has_feature(const ey_vulkan_device_t *device, const char *name, size_t length) {
-  return (device->has_f64 && length == strlen("f64") && !strncmp(name, "f64", length)) ||
-         (device->matrices.rows && length == strlen("matrices") &&
-          !strncmp(name, "matrices", length));
+  const char *offered[] = {device->has_f64 ? "f64" : "", device->matrices.rows ? "matrices" : "",
+                           device->has_fragments ? "fragments" : ""};
+  for (size_t i = 0; i < EY_COUNT_OF(offered); i++)
+    if (length && length == strlen(offered[i]) && !strncmp(name, offered[i], length)) return true;
+  return false;
 }
 
 ey_status_t ey_vulkan_check_format(void *state, const char *format, const char *features) {
@@ -53,13 +56,15 @@ static ey_status_t check_kernel(const ey_vulkan_device_t *device, const ey_vulka
                         kernel->threads, kernel->shared_bytes);
 }
 
-static ey_status_t create_pipeline(const ey_vulkan_device_t *device, const uint32_t *words,
-                                   uint64_t size, uint32_t flags, VkPipeline *out) {
-  static const VkSpecializationMapEntry entries[] = {{0, 0, 4}, {1, 4, 4}, {2, 8, 4}, {3, 12, 4}};
-  VkSpecializationInfo shape = {EY_COUNT_OF(entries), entries, sizeof device->matrices,
-                                &device->matrices};
+static ey_status_t create_pipeline(const ey_vulkan_device_t *device, const executable_t *executable,
+                                   uint64_t offset, uint64_t size, uint32_t flags,
+                                   VkPipeline *out) {
+  static const VkSpecializationMapEntry entries[] = {
+      {0, 0, 4}, {1, 4, 4}, {2, 8, 4}, {3, 12, 4}, {4, 16, 4}};
+  VkSpecializationInfo shape = {EY_COUNT_OF(entries), entries, sizeof executable->matrices,
+                                &executable->matrices};
   VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = size,
-                                   .pCode = words};
+                                   .pCode = executable->code + offset / 4};
   VkComputePipelineCreateInfo pipeline = {
       VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
@@ -76,17 +81,58 @@ static ey_status_t create_pipeline(const ey_vulkan_device_t *device, const uint3
   return status;
 }
 
-static ey_status_t load_functions(const ey_vulkan_device_t *device,
-                                  const ey_executable_info_t *info, executable_t *executable) {
-  const ey_vulkan_kernel_t *kernels = (const void *)((const uint64_t *)info->data + 1);
+// Runs a kernel that has no bindings, and fails if it faults.
+static ey_status_t run_test(ey_vulkan_device_t *device, VkPipeline pipeline) {
+  ey_memory_t memory;
+  uint64_t words[] = {0, 1, 0};  // the arguments, and then the place of the fault
+  EY_TRY(ey_vulkan_allocate(device, EY_MEMORY_HOST, sizeof words, &memory));
+  words[0] = memory.address + EY_VULKAN_FIRST_BINDING * sizeof *words;
+  const uint64_t *shared = memcpy(memory.host, words, sizeof words);
+  ey_mutex_lock(&device->lock);
+  ey_status_t status =
+      ey_vulkan_record_alone(device, pipeline, (ey_vulkan_push_t){memory.address}, 1);
+  if (!status) status = ey_vulkan_run(device, device->one_time);
+  ey_mutex_unlock(&device->lock);
+  if (!status && shared[EY_VULKAN_FIRST_BINDING])
+    status =
+        ey_status_make(EY_INCOMPATIBLE, "the Vulkan device lays out its fragments in another way");
+  ey_vulkan_free(device, EY_MEMORY_HOST, 0, &memory);
+  return status;
+}
+
+static ey_status_t test_fragments(ey_vulkan_device_t *device, const executable_t *executable,
+                                  const ey_vulkan_kernel_t *test) {
+  VkPipeline pipeline;
+  EY_TRY(create_pipeline(device, executable, test->offset, test->size, test->flags, &pipeline));
+  ey_status_t status = run_test(device, pipeline);
+  ey_vk.DestroyPipeline(device->handle, pipeline, NULL);
+  return status;
+}
+
+static ey_status_t find_order_of_words(ey_vulkan_device_t *device, executable_t *executable,
+                                       const ey_vulkan_kernel_t *test) {
+  ey_status_t status = test_fragments(device, executable, test);
+  if (ey_status_code(status) != EY_INCOMPATIBLE) return status;
+  ey_status_free(status);
+  executable->matrices.swaps_words = 1;
+  return test_fragments(device, executable, test);
+}
+
+static ey_status_t load_functions(ey_vulkan_device_t *device, const ey_executable_info_t *info,
+                                  executable_t *executable) {
+  const uint64_t *count = info->data;
+  const ey_vulkan_kernel_t *kernels = (const void *)(count + 1);
+  if (*count && (kernels[*count - 1].flags & EY_VULKAN_TESTS_FRAGMENTS)) {
+    EY_TRY(check_kernel(device, &kernels[*count - 1], info->data_size));
+    EY_TRY(find_order_of_words(device, executable, &kernels[*count - 1]));
+  }
   for (size_t i = 0; i < executable->count; i++) {
     const ey_vulkan_kernel_t *kernel = &kernels[i];
     executable->functions[i].record = *kernel;
     EY_TRY(check_kernel(device, kernel, info->data_size));
-    EY_TRY(ey_status_annotate(
-        create_pipeline(device, executable->code + kernel->offset / 4, kernel->size, kernel->flags,
-                        &executable->functions[i].pipeline),
-        "loading the kernel '%s'", info->kernels[i].name));
+    EY_TRY(ey_status_annotate(create_pipeline(device, executable, kernel->offset, kernel->size,
+                                              kernel->flags, &executable->functions[i].pipeline),
+                              "loading the kernel '%s'", info->kernels[i].name));
   }
   return NULL;
 }
@@ -101,7 +147,7 @@ ey_status_t ey_vulkan_load_executable(void *state, const ey_executable_info_t *i
   executable_t *executable = ey_allocate(
       device->heap, 1, sizeof *executable + info->kernel_count * sizeof(ey_vulkan_function_t));
   if (!executable) return ey_out_of_memory("an executable");
-  *executable = (executable_t){info->data, info->kernel_count};
+  *executable = (executable_t){info->data, info->kernel_count, device->matrices};
   ey_status_t status = load_functions(device, info, executable);
   if (status)
     ey_vulkan_unload_executable(device, executable);
@@ -130,7 +176,7 @@ ey_status_t ey_vulkan_resumable_pipeline(ey_vulkan_device_t *device, const ey_co
   executable_t *executable = ey_executable_native(dispatch->dispatch.executable);
   ey_vulkan_function_t *function = &executable->functions[dispatch->dispatch.kernel];
   if (!function->resumable)
-    EY_TRY(create_pipeline(device, executable->code + function->record.resumable_offset / 4,
+    EY_TRY(create_pipeline(device, executable, function->record.resumable_offset,
                            function->record.resumable_size, 0, &function->resumable));
   *out = function->resumable;
   return NULL;

@@ -4,11 +4,13 @@
 #include "runtime/drivers/vulkan/device.h"
 #include "runtime/hal/channel.h"
 
-// The Vulkan form of a HAL command buffer. It is recorded when it first runs.
+// The Vulkan form of a HAL command buffer. It is recorded when it first runs, and again if its
+// buffers come to overlap in another way.
 typedef struct {
   VkCommandBuffer commands;
   ey_vulkan_batch_t batch;
   bool is_recorded;
+  bool is_independent[];
 } recording_t;
 
 static bool needs_host(const ey_vulkan_device_t *device, const ey_command_t *command) {
@@ -100,6 +102,7 @@ static ey_status_t run_recording(ey_vulkan_device_t *device, const ey_operation_
                                  recording_t *recording) {
   recording->batch.operation = operation;
   ey_vulkan_write_arguments(&recording->batch);
+  if (ey_vulkan_find_independent(&recording->batch)) recording->is_recorded = false;
   if (!recording->is_recorded)
     EY_TRY(ey_vulkan_record(device, &recording->batch, recording->commands, VK_NULL_HANDLE));
   recording->is_recorded = true;
@@ -134,9 +137,10 @@ ey_status_t ey_vulkan_prepare(void *state, const ey_command_t *commands, size_t 
   ey_vulkan_device_t *device = state;
   *native = NULL;
   if (!can_be_kept(device, commands, count)) return NULL;
-  recording_t *recording = ey_allocate(device->heap, 1, sizeof *recording);
+  recording_t *recording = ey_allocate(device->heap, 1, sizeof *recording + count * sizeof(bool));
   if (!recording) return ey_out_of_memory("a recording");
   recording->batch.count = count;
+  recording->batch.is_independent = recording->is_independent;
   VkCommandBufferAllocateInfo info = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                       .commandPool = device->pool, .commandBufferCount = 1};
   ey_mutex_lock(&device->lock);

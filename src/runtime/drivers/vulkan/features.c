@@ -112,20 +112,31 @@ static bool is_usable(const offered_shape_t *shape, uint32_t subgroup_size) {
          shape->rows * shape->columns <= ACCUMULATORS_PER_THREAD * subgroup_size;
 }
 
-// The largest that kernels can use, if any.
-static ey_vulkan_matrix_shape_t choose_shape(VkPhysicalDevice physical, uint32_t subgroup_size) {
+static bool has_room_for_fragments(const properties_t *properties) {
+  const VkPhysicalDeviceLimits *limits = &properties->core.properties.limits;
+  return properties->first.subgroupSize == EY_VULKAN_FRAGMENT_LANES &&
+         (properties->first.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) &&
+         limits->maxComputeWorkGroupInvocations >= EY_VULKAN_FRAGMENT_THREADS &&
+         limits->maxComputeSharedMemorySize >= EY_VULKAN_FRAGMENT_SHARED_BYTES;
+}
+
+// Takes the largest shape that kernels can use, if any. Gives whether that of fragments is there.
+static bool choose_shape(ey_vulkan_device_t *device, uint32_t subgroup_size) {
   list_shapes_t list = (list_shapes_t)ey_vk.GetInstanceProcAddr(
       ey_vk.instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
   offered_shape_t shapes[MAX_SHAPES];
   uint32_t count = MAX_SHAPES;
   for (uint32_t i = 0; i < count; i++) shapes[i] = (offered_shape_t){MATRIX_SHAPE_TYPE};
-  ey_vulkan_matrix_shape_t best = {0};
-  if (!list || list(physical, &count, shapes) < 0) return best;
-  for (const offered_shape_t *shape = shapes; shape < shapes + count; shape++)
-    if (is_usable(shape, subgroup_size) &&
-        shape->rows * shape->columns * shape->depth > best.rows * best.columns * best.depth)
-      best = (ey_vulkan_matrix_shape_t){subgroup_size, shape->rows, shape->columns, shape->depth};
-  return best;
+  if (!list || list(device->physical, &count, shapes) < 0) return false;
+  ey_vulkan_matrix_shape_t *best = &device->matrices;
+  bool has_fragment_shape = false;
+  for (const offered_shape_t *shape = shapes; shape < shapes + count; shape++) {
+    if (!is_usable(shape, subgroup_size)) continue;
+    has_fragment_shape |= shape->rows == 16 && shape->columns == 8 && shape->depth == 16;
+    if (shape->rows * shape->columns * shape->depth > best->rows * best->columns * best->depth)
+      *best = (ey_vulkan_matrix_shape_t){subgroup_size, shape->rows, shape->columns, shape->depth};
+  }
+  return has_fragment_shape;
 }
 
 // A family without graphics does not queue behind a desktop's drawing.
@@ -158,9 +169,11 @@ static ey_status_t examine(ey_vulkan_device_t *device, int matrices) {
   device->has_f64 = features.core.features.shaderFloat64 &&
                     properties.second.shaderSignedZeroInfNanPreserveFloat64;
   device->cuts_loops_short = properties.second.driverID == VK_DRIVER_ID_MESA_LLVMPIPE;
-  bool is_software = properties.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
-  if ((matrices < 0 ? !is_software : matrices) && has_matrix_features(device, &properties))
-    device->matrices = choose_shape(device->physical, properties.first.subgroupSize);
+  device->is_software = properties.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  bool has_matrices =
+      (matrices < 0 ? !device->is_software : matrices) && has_matrix_features(device, &properties);
+  bool has_fragment_shape = has_matrices && choose_shape(device, properties.first.subgroupSize);
+  device->has_fragments &= has_fragment_shape && has_room_for_fragments(&properties);
   if (matrices == 1 && !device->matrices.rows)
     return ey_status_make(EY_UNAVAILABLE, "the Vulkan device has no cooperative matrices of f16");
   return choose_family(device);

@@ -20,7 +20,8 @@
   X(CmdFillBuffer) X(CmdPipelineBarrier) X(CreateQueryPool) X(DestroyQueryPool)                   \
   X(CmdResetQueryPool) X(CmdWriteTimestamp) X(GetQueryPoolResults) X(CreateSemaphore)             \
   X(DestroySemaphore) X(QueueSubmit) X(WaitSemaphores) X(GetInstanceProcAddr)                     \
-  X(GetPhysicalDeviceProperties2) X(EnumerateDeviceExtensionProperties)
+  X(GetPhysicalDeviceProperties2) X(EnumerateDeviceExtensionProperties)                          \
+  X(GetSemaphoreCounterValue)
 // clang-format on
 
 typedef struct {

@@ -1,9 +1,13 @@
 // The device's one queue: running a recording on it, and immediate transfers.
 #include <string.h>
 
+#include "base/os/thread.h"
 #include "runtime/drivers/vulkan/device.h"
 
 #define LARGEST_TRANSFER (1u << 24)
+// Waking from a sleep takes tens of microseconds, which is much beside a run shorter than this.
+// A software device needs the processor for itself.
+#define SPIN_NS 5000000
 #define ANY_STAGE                                                          \
   (VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT | \
    VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT)
@@ -58,6 +62,17 @@ ey_status_t ey_vulkan_end(VkCommandBuffer commands) {
   return EY_VK(EndCommandBuffer, commands);
 }
 
+ey_status_t ey_vulkan_record_alone(const ey_vulkan_device_t *device, VkPipeline pipeline,
+                                   ey_vulkan_push_t push, uint32_t workgroups) {
+  VkCommandBuffer commands = device->one_time;
+  EY_TRY(ey_vulkan_begin(commands));
+  ey_vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
+  ey_vk.CmdPushConstants(commands, device->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof push,
+                         &push);
+  ey_vk.CmdDispatch(commands, workgroups, 1, 1);
+  return ey_vulkan_end(commands);
+}
+
 ey_status_t ey_vulkan_run(ey_vulkan_device_t *device, VkCommandBuffer commands) {
   uint64_t value = ++device->submitted;
   VkTimelineSemaphoreSubmitInfo values = {VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
@@ -69,6 +84,11 @@ ey_status_t ey_vulkan_run(ey_vulkan_device_t *device, VkCommandBuffer commands) 
   EY_TRY(EY_VK(QueueSubmit, device->queue, 1, &submission, VK_NULL_HANDLE));
   VkSemaphoreWaitInfo wait = {VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, .semaphoreCount = 1,
                               .pSemaphores = &device->timeline, .pValues = &value};
+  for (ey_spinner_t spinner = {0}; !device->is_software && ey_spin(&spinner, SPIN_NS);) {
+    uint64_t reached;
+    EY_TRY(EY_VK(GetSemaphoreCounterValue, device->handle, device->timeline, &reached));
+    if (reached >= value) return NULL;
+  }
   return EY_VK(WaitSemaphores, device->handle, &wait, UINT64_MAX);
 }
 

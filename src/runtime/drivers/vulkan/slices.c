@@ -18,17 +18,6 @@ bool ey_vulkan_needs_slices(const ey_vulkan_device_t *device, const ey_command_t
          (device->cuts_loops_short && !ey_sizes_are_within(command, kernel->safe_size));
 }
 
-static ey_status_t record_slice(const ey_vulkan_device_t *device, VkPipeline pipeline,
-                                ey_vulkan_push_t push, uint32_t workgroups) {
-  VkCommandBuffer commands = device->one_time;
-  EY_TRY(ey_vulkan_begin(commands));
-  ey_vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
-  ey_vk.CmdPushConstants(commands, device->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof push,
-                         &push);
-  ey_vk.CmdDispatch(commands, workgroups, 1, 1);
-  return ey_vulkan_end(commands);
-}
-
 static ey_status_t run_workgroups(ey_vulkan_device_t *device, const ey_vulkan_batch_t *batch,
                                   const ey_memory_t *state, uint32_t first, uint32_t count) {
   const ey_command_t *command = &batch->operation->commands[batch->first];
@@ -39,7 +28,7 @@ static ey_status_t run_workgroups(ey_vulkan_device_t *device, const ey_vulkan_ba
                            state->address};
   VkPipeline pipeline;
   EY_TRY(ey_vulkan_resumable_pipeline(device, command, &pipeline));
-  EY_TRY(record_slice(device, pipeline, push, count));
+  EY_TRY(ey_vulkan_record_alone(device, pipeline, push, count));
   memset(state->host, 0, EY_VULKAN_STATE_HEADER + count * kernel->state_bytes);
   uint32_t *is_unfinished = state->host;
   do {

@@ -21,7 +21,7 @@ static int64_t tile_bytes(const ey_flash_t *flash) {
   int64_t stage = (int64_t)flash->lines * flash->keys + flash->keys / flash->line * flash->columns;
   int64_t tiles =
       ((flash->lines + !flash->is_chained) * (int64_t)flash->rows + flash->stages * stage) *
-      EY_LINE_BYTES;
+      ey_pitch_bytes(&flash->nest.scores, EY_LINE_BYTES);
   return EY_MAX(tiles, ey_accumulator_bytes(&flash->nest.result, flash->rows, flash->columns, 1)) +
          (int64_t)flash->thread_count * 4 + (flash->splits > 1 ? flash->rows * 8 : 0) +
          (flash->has_producers ? EY_MBARRIER_BYTES : 0);
@@ -61,7 +61,8 @@ static bool plan_tiles(ey_flash_t *flash) {
   flash->columns = ey_power_of_two((double)EY_MAX(ey_estimate(width), flash->keys), MAX_COLUMNS);
   double max_scores = (double)ey_extent(scores->lhs.row)->high * (double)result->k_size->high;
   // Flash attention cannot use an opaque unit, and separate matmuls can.
-  bool has_opaque_unit = ey_with_opaque_unit(scores).unit != scores->unit;
+  bool has_opaque_unit =
+      !ey_uses_matrix_unit(scores) && ey_with_opaque_unit(scores).unit != scores->unit;
   if (max_scores <= MAX_STORED_SCORES)
     return !has_opaque_unit && is_head_size(width, MAX_COLUMNS) && plan_resident_k(flash);
   return plan_resident_k(flash) || plan_streamed_k(flash);

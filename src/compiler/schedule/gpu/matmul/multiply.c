@@ -73,18 +73,22 @@ static ey_fragment_t load_by_lanes(const source_t *source, ey_index_t row, ey_in
   return ey_make_fragment(source->matmul, elements, count);
 }
 
-// `ldmatrix` of 16 rows by two chunks. Each thread names one line of one of the four matrices.
-// Word w then comes from the rows of number w % 2 and the chunk of number w / 2.
+// `ldmatrix` of 16 rows by two chunks. Each thread names one line of one of the four matrices, or
+// in a plain tile they all name the first. Word w then comes from the rows of number w % 2 and the
+// chunk of number w / 2.
 static void load_matrices(const source_t *source, ey_index_t first_row, ey_index_t k,
                           ey_value_t *words[4]) {
   ey_threads_t *threads = source->matmul->threads;
   ey_graph_t *graph = threads->graph;
   const ey_tile_t *tile = source->tile;
-  ey_index_t line = ey_thread_digit(threads, 1, MATRIX_LINES);
+  bool is_plain = source->matmul->unit->pads_lines;
+  int lines = is_plain ? 1 : MATRIX_LINES, halves = is_plain ? 1 : 2;
+  ey_index_t line = ey_thread_digit(threads, 1, lines);
   ey_index_t row =
-      ey_index_step(graph, ey_thread_digit(threads, MATRIX_LINES, 2), MATRIX_LINES, first_row);
-  ey_index_t chunk = ey_index_add(graph, ey_thread_digit(threads, (int64_t)2 * MATRIX_LINES, 2),
-                                  ey_index_div(graph, k, ey_int(graph, tile->chunk)));
+      ey_index_step(graph, ey_thread_digit(threads, MATRIX_LINES, halves), MATRIX_LINES, first_row);
+  ey_index_t chunk =
+      ey_index_add(graph, ey_thread_digit(threads, (int64_t)2 * MATRIX_LINES, halves),
+                   ey_index_div(graph, k, ey_int(graph, tile->chunk)));
   if (tile->is_transposed) {
     ey_index_t in_line = ey_index_mod(graph, row, ey_int(graph, EY_TRANSPOSED_ROWS));
     row = ey_index_step(graph, chunk, tile->chunk, ey_index_sub(graph, row, in_line));

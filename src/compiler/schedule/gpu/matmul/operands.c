@@ -42,7 +42,7 @@ ey_expr_t ey_narrowed(ey_graph_t *graph, ey_expr_t expr, ey_dtype_t type) {
 static void choose_unit(ey_matmul_t *matmul, bool is_opaque) {
   ey_graph_t *graph = matmul->threads->graph;
   const ey_gpu_t *gpu = matmul->threads->gpu;
-  for (int i = 0; i < gpu->matrix_unit_count && !ey_uses_matrix_unit(matmul); i++) {
+  for (int i = 0; i < gpu->matrix_unit_count; i++) {
     const ey_matrix_unit_t *unit = &gpu->matrix_units[i];
     if ((unit->kind == EY_UNIT_OPAQUE) != is_opaque || unit->accumulator_type != matmul->sum->dtype)
       continue;
@@ -53,6 +53,7 @@ static void choose_unit(ey_matmul_t *matmul, bool is_opaque) {
     matmul->lhs.value = lhs;
     matmul->rhs.value = rhs;
     matmul->unit = unit;
+    return;
   }
 }
 

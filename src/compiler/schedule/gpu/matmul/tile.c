@@ -2,7 +2,7 @@
 //
 // Threads read the same chunk of eight lines at once, and those must lie in different banks. So
 // chunk c of line l is stored at c xor l % 8, which is the swizzle that TMA writes and wgmma reads.
-// An opaque unit can load only plain matrices, so its lines are padded by a chunk instead.
+// For a unit that can load only plain matrices, lines are padded by a chunk instead.
 //
 // An operand whose rows are neighbours in memory is stored transposed if the unit can read that.
 // It can then be copied in whole chunks too.
@@ -41,7 +41,7 @@ bool ey_comes_in_chunks(const ey_matmul_t *matmul, const ey_operand_t *operand) 
 }
 
 int ey_pitch_bytes(const ey_matmul_t *matmul, int k_bytes) {
-  return k_bytes + (matmul->unit->kind == EY_UNIT_OPAQUE ? CHUNK_BYTES : 0);
+  return k_bytes + (matmul->unit->pads_lines ? CHUNK_BYTES : 0);
 }
 
 ey_tile_t ey_new_tile(const ey_matmul_t *matmul, const ey_operand_t *operand, int rows, int k_bytes,

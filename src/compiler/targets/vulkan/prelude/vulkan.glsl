@@ -7,7 +7,10 @@
 #if EY_HAS_F16
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #endif
-#if EY_ROWS > 0
+#if EY_SHUFFLES
+#extension GL_KHR_shader_subgroup_shuffle : require
+#endif
+#if EY_ROWS > 0 || EY_HAS_FRAGMENTS
 #pragma use_vulkan_memory_model
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
@@ -84,6 +87,16 @@ void ey_put16(uint at, uint x) { ey_put_field(at, 0, 16, x); }
 void ey_put32(uint at, uint x) { EY_SHARED_WORD(at) = x; }
 void ey_put64(uint at, uvec2 x) { ey_put32(at, x.x); ey_put32(at + 4u, x.y); }
 void ey_put128(uint at, uvec4 x) { ey_shared[at >> 4] = x; }
+#endif
+
+#if EY_SHUFFLES
+#define EY_SHUFFLE(type) type ey_shuffle(type x, uint mask) { return subgroupShuffleXor(x, mask); }
+EY_SHUFFLE(bool) EY_SHUFFLE(i32) EY_SHUFFLE(u32) EY_SHUFFLE(f32) EY_SHUFFLE(uvec2)
+u64 ey_shuffle(u64 x, uint mask) { return packUint2x32(ey_shuffle(unpackUint2x32(x), mask)); }
+i64 ey_shuffle(i64 x, uint mask) { return i64(ey_shuffle(u64(x), mask)); }
+#if EY_HAS_F64
+EY_SHUFFLE(f64)
+#endif
 #endif
 
 f32 ey_unbias(uint bits, f32 bias) { precise f32 x = uintBitsToFloat(bits) - bias; return x; }

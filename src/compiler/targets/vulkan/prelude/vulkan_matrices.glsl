@@ -6,13 +6,28 @@ layout(constant_id = 2) const uint EY_N = 16u;
 layout(constant_id = 3) const uint EY_K = 16u;
 
 // The subgroups form a grid, and each has a rectangle. The grid is four across where it can be,
-// but two down in a tall block, whose rectangles are then nearer to squares.
+// but two down in a tall block, whose rectangles are then nearer to squares. Those that a small
+// block has no room for form further layers, which split K.
 const uint EY_SUBGROUPS = EY_THREADS / EY_SUBGROUP;
 const uint EY_WANTED_DOWN = EY_ROWS > 64 && EY_SUBGROUPS == 4u ? 2u : (EY_SUBGROUPS + 3u) / 4u;
 const uint EY_MOST_DOWN = EY_ROWS / EY_M & ~(EY_ROWS / EY_M - 1u);  // a power of two that divides
 const uint EY_DOWN = EY_WANTED_DOWN < EY_MOST_DOWN ? EY_WANTED_DOWN : EY_MOST_DOWN;
+// Only narrow blocks have the code for layers. In a wide one, NVIDIA's driver can then fail to keep
+// the accumulators in registers, which is six times as slow.
+#if EY_COLUMNS < 64
+const uint EY_ACROSS = EY_SUBGROUPS / EY_DOWN < EY_COLUMNS / EY_N ? EY_SUBGROUPS / EY_DOWN : EY_COLUMNS / EY_N;
+const uint EY_LAYERS = EY_SUBGROUPS / EY_DOWN / EY_ACROSS;
+#define EY_LAYER (gl_SubgroupID / EY_DOWN / EY_ACROSS)
+#define EY_PLACE_ACROSS (gl_SubgroupID / EY_DOWN % EY_ACROSS)
+#else
+const uint EY_ACROSS = EY_SUBGROUPS / EY_DOWN;
+#define EY_LAYERS 1u
+#define EY_LAYER 0u
+#define EY_PLACE_ACROSS (gl_SubgroupID / EY_DOWN)
+#endif
+const uint EY_STEP = EY_LAYERS * EY_K;
 const uint EY_TALL = EY_ROWS / EY_M / EY_DOWN;
-const uint EY_WIDE = EY_COLUMNS / EY_N / (EY_SUBGROUPS / EY_DOWN);
+const uint EY_WIDE = EY_COLUMNS / EY_N / EY_ACROSS;
 
 #define EY_LHS coopmat<float16_t, gl_ScopeSubgroup, EY_M, EY_K, gl_MatrixUseA>
 #define EY_RHS coopmat<float16_t, gl_ScopeSubgroup, EY_K, EY_N, gl_MatrixUseB>
@@ -20,7 +35,7 @@ const uint EY_WIDE = EY_COLUMNS / EY_N / (EY_SUBGROUPS / EY_DOWN);
 EY_ACCUMULATOR ey_accumulators[EY_TALL * EY_WIDE];
 
 uint ey_row(uint down) { return (gl_SubgroupID % EY_DOWN * EY_TALL + down) * EY_M; }
-uint ey_column(uint across) { return (gl_SubgroupID / EY_DOWN * EY_WIDE + across) * EY_N; }
+uint ey_column(uint across) { return (EY_PLACE_ACROSS * EY_WIDE + across) * EY_N; }
 
 void ey_clear_accumulators() {
   [[unroll]] for (uint i = 0u; i < EY_TALL * EY_WIDE; i++) ey_accumulators[i] = EY_ACCUMULATOR(0.0);
@@ -34,7 +49,8 @@ uint ey_chunk(uint tile, uint row, uint k, bool is_transposed) {
 }
 
 void ey_multiply_tiles(uint lhs_tile, uint rhs_tile) {
-  [[unroll]] for (uint k = 0u; k < EY_TILE_K; k += EY_K) {
+  [[unroll]] for (uint first = 0u; first < EY_TILE_K; first += EY_STEP) {
+    uint k = first + EY_LAYER * EY_K;
     EY_RHS rhs[EY_WIDE];
     [[unroll]] for (uint j = 0u; j < EY_WIDE; j++)
       coopMatLoad(rhs[j], ey_shared, ey_chunk(rhs_tile, ey_column(j), k, EY_TRANSPOSES_RHS != 0), EY_PITCH,
@@ -49,13 +65,26 @@ void ey_multiply_tiles(uint lhs_tile, uint rhs_tile) {
   }
 }
 
-// `pitch` is in floats.
+// `pitch` is in floats. The first layer stores its part, and the others, which are one matrix wide,
+// add theirs in turn.
 void ey_store_accumulators(uint target, uint pitch, uint first_row, uint rows) {
   [[unroll]] for (uint i = 0u; i < EY_TALL; i++) {
     uint row = ey_row(i) - first_row;
-    if (row >= rows) continue;
+    if (row >= rows || EY_LAYER != 0u) continue;
     [[unroll]] for (uint j = 0u; j < EY_WIDE; j++)
       coopMatStore(ey_accumulators[i * EY_WIDE + j], ey_shared, target / 16u + (row * pitch + ey_column(j)) / 4u,
                    pitch / 4u, gl_CooperativeMatrixLayoutRowMajor);
   }
+#if EY_COLUMNS < 64
+  for (uint layer = 1u; layer < EY_LAYERS; layer++) {
+    barrier();
+    [[unroll]] for (uint i = 0u; i < EY_TALL; i++) {
+      uint at = target / 16u + (ey_row(i) * pitch + ey_column(0u)) / 4u;
+      if (layer != EY_LAYER) continue;
+      EY_ACCUMULATOR earlier;
+      coopMatLoad(earlier, ey_shared, at, pitch / 4u, gl_CooperativeMatrixLayoutRowMajor);
+      coopMatStore(earlier + ey_accumulators[i], ey_shared, at, pitch / 4u, gl_CooperativeMatrixLayoutRowMajor);
+    }
+  }
+#endif
 }
