@@ -121,8 +121,7 @@ def write(name: str, batch: int, precision: str, path: Path) -> Workload:
 
 def network(name: str, batch: int, precision: str = "f16") -> Case:
     title = f"{name}-{batch}" + ("" if precision == "f16" else f"-{precision}")
-    runs_on_vulkan = name in ("resnet50", "bert") and precision == "f16"
-    return Case(title, partial(write, name, batch, precision), runs_on_vulkan=runs_on_vulkan)
+    return Case(title, partial(write, name, batch, precision), runs_on_vulkan=precision == "f16")
 
 
 CASES = [

@@ -7,10 +7,10 @@
 #include "format/vulkan_executable.h"
 
 // clang-format off
-// A tile is no larger than shared memory, and all that a workgroup has on its way from memory. So
-// small blocks take much of K at a time. With 256 threads, the largest would run alone, and slowly.
+// A tile is all that a workgroup has on its way from memory, so small blocks take much of K at a
+// time. A block of 128 by 128 is no faster than the first, even where it fits.
 static const ey_tile_shape_t tiles[] = {
-    {128, 128, 128, 128}, {96, 128, 128, 128}, {64, 128, 256, 128}, {64, 64, 128, 128}, {32, 64, 128, 256},
+    {96, 128, 128, 128}, {64, 128, 256, 128}, {64, 64, 128, 128}, {32, 64, 128, 256},
     {32, 32, 256, 512}, {16, 32, 256, 512}, {16, 16, 256, 1024}, {16, 16, 128, 512}, {0}};
 
 static const ey_matrix_unit_t units[] = {

@@ -343,14 +343,15 @@ static void store_band(const ey_block_t *band, ey_index_t first_row, ey_value_t 
                           accumulators + i, map.run);
 }
 
-// A block that is too large for shared memory goes out in bands.
+// A block that is too large for shared memory goes out in bands. With an opaque unit, so does one
+// that would take more than its tiles did.
 void ey_store_block(const ey_block_t *block, ey_value_t **accumulators) {
   ey_threads_t *threads = block->matmul.threads;
   ey_graph_t *graph = threads->graph;
   ey_block_t band = *block;
-  while (ey_accumulator_bytes(&block->matmul, band.rows, band.columns, 1) >
-         threads->gpu->shared_bytes)
-    band.rows /= 2;
+  bool is_opaque = block->matmul.unit->kind == EY_UNIT_OPAQUE;
+  int64_t room = is_opaque ? threads->kernel->shared_bytes : threads->gpu->shared_bytes;
+  while (ey_accumulator_bytes(&block->matmul, band.rows, band.columns, 1) > room) band.rows /= 2;
   ey_allocate_accumulators(&band, 1);
   // Plain threads have other variables for each band, so their bands cannot share a loop.
   int bands = block->rows / band.rows, copies = ey_uses_matrix_unit(&block->matmul) ? 1 : bands;

@@ -43,6 +43,8 @@ static int choose_stages(const ey_matmul_t *matmul, ey_tile_plan_t plan, int64_t
   int useful = is_crowded ? gpu->tuning.crowded_stages : gpu->tuning.max_stages;
   // Without asynchronous copies, more than two stages gain nothing.
   if (!gpu->has_asynchronous_copies) useful = 2;
+  // An opaque unit gains more from room for further workgroups.
+  if (matmul->unit->kind == EY_UNIT_OPAQUE) useful = 1;
   if (ey_is_static(matmul->k_size))
     stages = EY_MIN(stages, (int64_t)count_k_tiles(matmul, plan) + 1);
   return (int)EY_MIN(stages, useful);
@@ -102,7 +104,9 @@ static double k_tile_cycles(const ey_matmul_t *matmul, ey_tile_shape_t shape, bo
 static double estimate_cycles(const ey_matmul_t *matmul, ey_tile_plan_t plan, bool steady_rate) {
   const ey_gpu_t *gpu = matmul->threads->gpu;
   const ey_gpu_tuning_t *tuning = &gpu->tuning;
-  double waves = ceil(count_workgroups(matmul, plan) / gpu->compute_units);
+  double waves = count_workgroups(matmul, plan) / gpu->compute_units;
+  // Code for an opaque unit runs on devices of every size, so its waves may end anywhere.
+  waves = matmul->unit->kind == EY_UNIT_OPAQUE ? EY_MAX(waves, 1) : ceil(waves);
   bool is_alone = waves == 1 || plan.resident_workgroups == 1;
   double loop =
       count_k_tiles(matmul, plan) * k_tile_cycles(matmul, plan.shape, is_alone || steady_rate);
