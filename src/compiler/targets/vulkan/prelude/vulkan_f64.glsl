@@ -32,13 +32,20 @@ f64 ey_expm1(f64 x) {
   return y;
 }
 
+// A subnormal's magnitude times 2^1074. A device may flush it as a factor, so its bits are converted.
+bool ey_is_subnormal(f64 x) { return (unpackDouble2x32(x).y & 0x7FF00000u) == 0u; }
+f64 ey_magnified(f64 x) {
+  uvec2 bits = unpackDouble2x32(x);
+  return f64(bits.y & 0xFFFFFu) * 4294967296.0lf + f64(bits.x);
+}
+
 // For a finite, positive x. The logarithm is the result plus `tail`.
 f64 ey_log_parts(f64 x, out f64 tail) {
-  bool is_tiny = x < 1e-300lf;
-  uvec2 bits = unpackDouble2x32(is_tiny ? x * ey_power_of_two(128) : x);
+  bool is_tiny = ey_is_subnormal(x);
+  uvec2 bits = unpackDouble2x32(is_tiny ? ey_magnified(x) : x);
   int twos = int(bits.y - 0x3FE6A09Eu) >> 20;  // leaves a factor within sqrt(2) of 1
   precise f64 f = packDouble2x32(uvec2(bits.x, bits.y - (uint(twos) << 20))) - 1.0lf;
-  precise f64 s = f / (2.0lf + f), sum = 0.0lf, count = f64(is_tiny ? twos - 128 : twos);
+  precise f64 s = f / (2.0lf + f), sum = 0.0lf, count = f64(is_tiny ? twos - 1074 : twos);
   for (int n = 23; n > 1; n -= 2) sum = s * s * (2.0lf / f64(n) + sum);
   precise f64 whole = count * EY_LN2_HIGH, head = whole + f, square = 0.5lf * f * f;
   precise f64 rest = ((whole - head) + f) + ((s * (square + sum) + count * EY_LN2_LOW) - square);
@@ -77,8 +84,10 @@ f64 ey_pow(f64 x, f64 y) {
 }
 f64 ey_cbrt(f64 x) {
   if (x == 0.0lf || isinf(x)) return x;
-  f64 root = ey_like(ey_exp(ey_log(abs(x)) / 3.0lf), x);
-  return root + (x / (root * root) - root) / 3.0lf;
+  bool is_tiny = ey_is_subnormal(x);
+  f64 size = is_tiny ? ey_magnified(x) : abs(x), root = ey_exp(ey_log(size) / 3.0lf);
+  root += (size / (root * root) - root) / 3.0lf;
+  return ey_like(is_tiny ? root * ey_power_of_two(-1074 / 3) : root, x);
 }
 
 f64 ey_tanh(f64 x) {
