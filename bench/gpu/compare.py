@@ -77,11 +77,12 @@ def call_of(peer: Peer) -> Call:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         peer.work()
-    return graph.replay
+    replay: Call = graph.replay
+    return replay
 
 
 def time_peer(peer: Peer) -> float:
-    return time_in_turn({"": call_of(peer)})[""]
+    return float(time_in_turn({"peer": call_of(peer)})["peer"])
 
 
 def check(result: torch.Tensor, workload: Workload) -> str:

@@ -83,7 +83,7 @@ def test_a_card_that_is_too_old_is_named(eyrie):
     assert "for sm_80 or later, and the stand-in is sm_75" in message
     flags = "-o", "m.eyr", "--target=cuda", "--iree-cuda-target=sm_51"
     message = eyrie.error("compile", eyrie.source(DOUBLE), *flags)
-    assert "cannot compile for sm_51; its oldest GPU is sm_" in message
+    assert "cannot compile for sm_51; it knows sm_" in message
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,13 @@ def test_a_kernel_with_barriers_resumes_anywhere(eyrie):
     check(eyrie, onnx.parser.parse_model(model), inputs, device=f"{DEVICE}?slice=1")
 
 
+def test_fragments_cannot_be_had_without_matrices(eyrie):
+    call = f"--module={eyrie.compile(DOUBLE, '--target=vulkan')}", "--input=2xf32"
+    assert "no matrices with fragments" in eyrie.error(
+        "run", *call, f"{DEVICE}?matrices=0&fragments=1"
+    )
+
+
 def test_a_bad_option_is_refused(eyrie):
     module = eyrie.compile(DOUBLE, "--target=vulkan")
     error = eyrie.error("run", f"--module={module}", f"{DEVICE}?slice=-1", "--input=2xf32")

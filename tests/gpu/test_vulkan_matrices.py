@@ -154,6 +154,12 @@ def test_fragments_run_attention(eyrie, compile_with_matrices, sizes):
     check(eyrie, module, inputs, exact, tolerance=attention.HALF_TOLERANCE)
 
 
+def test_only_an_old_glslang_is_warned_of(eyrie, what_is_missing):
+    model, _, _ = quantised_matmul("nbits", np.float16, 2, 64, 16, 32, False)
+    warnings = eyrie("compile", eyrie.source(model), "-o", "model.eyr", "--target=vulkan").stderr
+    assert warnings.count("need glslang 13") == ("glslang" in (what_is_missing or ""))
+
+
 def test_f16_products_run_without_matrices(eyrie):
     model, x, exact = quantised_matmul("nbits", np.float16, 2, 64, 16, 32, False)
     check(eyrie, eyrie.compile(model, "--target=vulkan"), [x], exact, PORTABLE)

@@ -23,6 +23,7 @@ static ey_status_t open_library(ey_library_t *library) {
       return NULL;
   ey_status_t status =
       ey_status_make(EY_UNAVAILABLE, "%s cannot be loaded (%s)", library->title, dlerror());
+  if (is_chosen) return ey_status_annotate(status, "that path comes from %s", variable);
   return variable ? ey_status_annotate(status, "install it, or set %s to its path", variable)
                   : status;
 }

@@ -50,9 +50,10 @@ static void require_architecture(ey_arena_t *arena, const nvrtc_t *nvrtc, const 
   for (int i = 0; i < count; i++)
     if (known[i] == strtol(name + strlen("sm_"), NULL, 10)) return;
   nvrtc->rtc.version(&major, &minor);
-  ey_arena_fail(arena, EY_UNIMPLEMENTED,
-                "NVRTC %d.%d cannot compile for %s; its oldest GPU is sm_%d, and its newest sm_%d",
-                major, minor, name, known[0], known[EY_MAX(count - 1, 0)]);
+  ey_text_t list = {arena};
+  for (int i = 0; i < count; i++) ey_text_printf(&list, "%ssm_%d", i ? ", " : "", known[i]);
+  ey_arena_fail(arena, EY_UNIMPLEMENTED, "NVRTC %d.%d cannot compile for %s; it knows %s", major,
+                minor, name, ey_text_string(&list));
 }
 
 static ey_strings_t flags_for(ey_arena_t *arena, const nvrtc_t *nvrtc, const char *architecture) {

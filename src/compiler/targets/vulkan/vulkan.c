@@ -36,10 +36,19 @@ static bool multiplies_halves(ey_graph_t *graph, const ey_node_t *node) {
          ey_narrowed(graph, found.lhs, EY_F16) && ey_narrowed(graph, found.rhs, EY_F16);
 }
 
+static bool can_build_matrices(const ey_target_t *target) {
+  const variant_t *variant = target->details;
+  bool can_build = ey_glslang_has_matrices(target->options);
+  if (!can_build && variant->level == EY_VULKAN_MATRICES)
+    ey_warn(target->options,
+            "f16 matmuls will not use cooperative matrices, which need glslang 13 or later");
+  return can_build;
+}
+
 static bool can_use_matrices(const ey_target_t *target, ey_graph_t *graph) {
   ey_nodes_t nodes = ey_order_graph(graph).nodes;
   for (int i = 0; i < nodes.count; i++)
-    if (multiplies_halves(graph, nodes.items[i])) return ey_glslang_has_matrices(target->options);
+    if (multiplies_halves(graph, nodes.items[i])) return can_build_matrices(target);
   return false;
 }
 

@@ -61,16 +61,16 @@ static ey_status_t choose_device(const ey_device_request_t *request, VkPhysicalD
 }
 
 static ey_status_t read_options(const ey_device_request_t *request, ey_vulkan_device_t *device,
-                                int *matrices) {
+                                ey_vulkan_wishes_t *wishes) {
   for (size_t i = 0; i < request->option_count; i++) {
     const char *key = request->options[i].key, *value = request->options[i].value;
     char *end;
     long number = strtol(value, &end, 10);
     bool is_number = *value && !*end && number >= 0;
     if (is_number && number <= 1 && !strcmp(key, "matrices"))
-      *matrices = (int)number;
+      wishes->matrices = (int)number;
     else if (is_number && number <= 1 && !strcmp(key, "fragments"))
-      device->has_fragments = number;
+      wishes->fragments = (int)number;
     else if (is_number && !strcmp(key, "slice"))
       device->slice = (uint32_t)EY_MIN(number, EY_VULKAN_SAFE_ITERATIONS);
     else
@@ -83,11 +83,10 @@ static ey_status_t read_options(const ey_device_request_t *request, ey_vulkan_de
 }
 
 static ey_status_t set_up(const ey_device_request_t *request, ey_vulkan_device_t *device) {
-  int matrices = -1;
-  device->has_fragments = true;
-  EY_TRY(read_options(request, device, &matrices));
+  ey_vulkan_wishes_t wishes = {-1, -1};
+  EY_TRY(read_options(request, device, &wishes));
   EY_TRY(choose_device(request, &device->physical));
-  EY_TRY(ey_vulkan_create_device(device, matrices));
+  EY_TRY(ey_vulkan_create_device(device, wishes));
   EY_TRY(ey_vulkan_create_queue(device));
   VkPushConstantRange range = {VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(ey_vulkan_push_t)};
   VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,

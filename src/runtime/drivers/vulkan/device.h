@@ -37,11 +37,15 @@ typedef struct {
 
 // ---- features.c ----
 
+// The options of these names, or -1 where they are not given.
+typedef struct {
+  int matrices, fragments;
+} ey_vulkan_wishes_t;
+
 // The first thing that kernels need and the device lacks, or NULL.
 const char *ey_vulkan_lacking(VkPhysicalDevice physical);
-// Creates the handle of `device->physical`, and fills in what it can do. `matrices` is the option
-// of that name, or -1. `has_fragments` starts as its option.
-ey_status_t ey_vulkan_create_device(ey_vulkan_device_t *device, int matrices);
+// Creates the handle of `device->physical`, and fills in what it can do.
+ey_status_t ey_vulkan_create_device(ey_vulkan_device_t *device, ey_vulkan_wishes_t wishes);
 
 // ---- memory.c ----
 

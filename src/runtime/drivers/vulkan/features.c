@@ -158,7 +158,7 @@ static ey_status_t choose_family(ey_vulkan_device_t *device) {
 
 // A software device emulates cooperative matrices more slowly than it runs plain code, so it uses
 // them only on request.
-static ey_status_t examine(ey_vulkan_device_t *device, int matrices) {
+static ey_status_t examine(ey_vulkan_device_t *device, ey_vulkan_wishes_t wishes) {
   properties_t properties;
   features_t features;
   read_properties(device->physical, &properties);
@@ -170,23 +170,27 @@ static ey_status_t examine(ey_vulkan_device_t *device, int matrices) {
                     properties.second.shaderSignedZeroInfNanPreserveFloat64;
   device->cuts_loops_short = properties.second.driverID == VK_DRIVER_ID_MESA_LLVMPIPE;
   device->is_software = properties.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
-  bool has_matrices =
-      (matrices < 0 ? !device->is_software : matrices) && has_matrix_features(device, &properties);
+  bool has_matrices = (wishes.matrices < 0 ? !device->is_software : wishes.matrices) &&
+                      has_matrix_features(device, &properties);
   bool has_fragment_shape = has_matrices && choose_shape(device, properties.first.subgroupSize);
-  device->has_fragments &= has_fragment_shape && has_room_for_fragments(&properties);
-  if (matrices == 1 && !device->matrices.rows)
+  device->has_fragments =
+      wishes.fragments && has_fragment_shape && has_room_for_fragments(&properties);
+  if (wishes.matrices == 1 && !device->matrices.rows)
     return ey_status_make(EY_UNAVAILABLE, "the Vulkan device has no cooperative matrices of f16");
+  if (wishes.fragments == 1 && !device->has_fragments)
+    return ey_status_make(
+        EY_UNAVAILABLE, "the Vulkan device has no matrices with fragments, or they are turned off");
   return choose_family(device);
 }
 
-ey_status_t ey_vulkan_create_device(ey_vulkan_device_t *device, int matrices) {
+ey_status_t ey_vulkan_create_device(ey_vulkan_device_t *device, ey_vulkan_wishes_t wishes) {
   const char *missing = ey_vulkan_lacking(device->physical);
   if (missing)
     return ey_status_make(EY_UNAVAILABLE, "the Vulkan device lacks %s%s", missing,
                           ey_vulkan_has_renderdoc()
                               ? "; under RenderDoc it also needs bufferDeviceAddressCaptureReplay"
                               : "");
-  EY_TRY(examine(device, matrices));
+  EY_TRY(examine(device, wishes));
   bool has_matrices = device->matrices.rows != 0;
   features_t wanted;
   chain(&wanted, has_matrices);
