@@ -23,8 +23,8 @@
 #define MAX_THREAD_ELEMENTS 64  // of the LHS, in one tile
 #define GROUP_COLUMNS 32
 #define MAX_GROUPS 8
-#define MAX_RING 4   // tiles that a group has in flight
-#define FEW_TILES 2  // for a group
+#define MAX_RING 4    // tiles that a group has in flight
+#define FEW_WORDS 72  // that a thread fetches
 #define MIN_STAGED_ROWS 3
 #define MAX_GROUPS_ACROSS 4
 #define STAGED_RING 2       // a longer one spills registers
@@ -394,11 +394,13 @@ static void store_partial_sums(stream_t *stream, int parts) {
 }
 
 // With room for a second workgroup, the next kernel fetches its weights while this one runs. That
-// matters to a short kernel, and one with few rows can spare the registers.
+// matters to a short kernel, which can spare the registers if it fetches few words in all. Scales
+// that are still in the weights take one more tile's worth.
 static int count_resident(const stream_t *stream) {
   const ey_threads_t *threads = stream->threads;
+  int64_t tiles = ey_ceil_div(stream->k_tiles->high, stream->groups_along) + !stream->scales;
   bool makes_room = threads->gpu->overlaps_kernels && stream->rows <= stream->unit.n &&
-                    stream->k_tiles->high <= (int64_t)FEW_TILES * stream->groups_along;
+                    tiles * (count_words(stream, LHS) + count_words(stream, RHS)) <= FEW_WORDS;
   return EY_MAX(threads->gpu->tuning.busy_threads / threads->kernel->threads, 1 + makes_room);
 }
 
@@ -413,7 +415,6 @@ void ey_emit_streaming(const ey_matmul_t *matmul) {
          ey_accumulator_bytes(matmul, stream.rows, across * stream.columns,
                               stream.groups_along * parts) > threads->gpu->shared_bytes)
     stream.columns /= 2;
-  if (ey_uses_matrix_unit(matmul)) threads->kernel->resident_workgroups = count_resident(&stream);
   stream.block = ey_take_block(matmul, stream.rows, across * stream.columns, true);
   stream.k_tile = ey_axis(graph, ey_index_max(graph, stream.k_tiles, ey_int(graph, 1)));
   stream.group = ey_thread_digit(threads, (int64_t)lanes * across, stream.groups_along);
@@ -421,6 +422,7 @@ void ey_emit_streaming(const ey_matmul_t *matmul) {
       ey_index_scale(graph, ey_thread_digit(threads, lanes, across), stream.columns);
   stream.count = stream.rows * stream.columns * parts / lanes;
   plan_sides(&stream);
+  if (ey_uses_matrix_unit(matmul)) threads->kernel->resident_workgroups = count_resident(&stream);
   stream.accumulators = ey_zeroed_accumulators(matmul, stream.count);
   emit_loop(&stream);
   store_partial_sums(&stream, parts);
