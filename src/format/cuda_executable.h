@@ -26,6 +26,8 @@ typedef struct {
 #define EY_CUDA_MAY_OVERLAP 2u
 // Any even number of its workgroups do the work of all, so one is started for each SM.
 #define EY_CUDA_IS_PERSISTENT 4u
+// It starts to stream its weights before it waits, so an early start always pays.
+#define EY_CUDA_STREAMS_WEIGHTS 8u
 // From this bit on, the flags have one for each binding that it writes. If any is set, the kernel
 // obeys its order. Otherwise it may write them all.
 #define EY_CUDA_FIRST_WRITTEN_BIT 8

@@ -38,7 +38,7 @@ def test_devices_are_listed_with_the_processor_to_compile_for(eyrie):
         ("hip://2", {}, "there is no HIP device '2'; the machine has 2"),
         ("hip?nccl=1", {}, "there is only graphs"),
         ("hip", {}, "a HIP device cannot run"),
-        ("hip", {"EYRIE_HIP": "/missing/libamdhip64.so"}, "install it, or set EYRIE_HIP"),
+        ("hip", {"EYRIE_HIP": "/missing/libamdhip64.so"}, "that path comes from EYRIE_HIP"),
     ],
 )
 def test_a_run_that_cannot_start_says_why(eyrie, device, settings, message):

@@ -237,7 +237,7 @@ def test_a_bad_option_and_a_missing_library_are_explained(eyrie):
     call = ["run", f"--module={eyrie.compile(DOUBLE, '--target=webgpu')}", "--input=2xf32"]
     assert "'slice=-1' is no option" in eyrie.error(*call, "--device=webgpu?slice=-1")
     environment = os.environ | {"EYRIE_WEBGPU_LIBRARY": "absent.so"}
-    assert "set EYRIE_WEBGPU_LIBRARY" in eyrie.error(*call, DEVICE, env=environment)
+    assert "comes from EYRIE_WEBGPU_LIBRARY" in eyrie.error(*call, DEVICE, env=environment)
 
 
 def test_dispatches_are_timed(eyrie):

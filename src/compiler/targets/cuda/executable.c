@@ -34,6 +34,8 @@ ey_text_t ey_encode_cuda_kernel(ey_target_t *target, ey_kernel_t *kernel) {
     record.views[i] = encode_tensor_map(kernel, &kernel->tensor_maps.items[i]);
   if (ey_k_find(kernel, EY_K_FAULT)) record.flags |= EY_CUDA_MAY_FAULT;
   if (ey_k_find(kernel, EY_K_STARTED_WORKGROUPS)) record.flags |= EY_CUDA_IS_PERSISTENT;
+  const ey_value_t *first_load = ey_k_find(kernel, EY_K_LOAD_WORDS);
+  if (first_load && first_load->is_streamed) record.flags |= EY_CUDA_STREAMS_WEIGHTS;
   if (target->gpu->overlaps_kernels)
     record.flags |= EY_CUDA_MAY_OVERLAP | ey_k_written_bindings(kernel, EY_CUDA_FIRST_WRITTEN_BIT);
   ey_text_append(&encoded, &record, sizeof record);

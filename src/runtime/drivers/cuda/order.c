@@ -18,6 +18,7 @@ uint32_t ey_cuda_written_bindings(const ey_command_t *dispatch) {
 
 bool ey_cuda_would_crowd(const ey_cuda_device_t *device, const ey_cuda_kernel_t *kernel,
                          unsigned workgroups) {
+  if (kernel->flags & EY_CUDA_STREAMS_WEIGHTS) return false;
   uint64_t units = (uint64_t)device->sm_count;
   uint64_t resident =
       EY_MIN(SM_THREADS / EY_MAX(kernel->threads, 1),
