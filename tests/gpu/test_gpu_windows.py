@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.models import with_constants
-from support.onnx_checks import integers
+from support.onnx_checks import integers, whole_numbers
 from support.reference import run_onnxruntime
 
 
@@ -105,7 +105,7 @@ def test_few_channels_in_f16_keep_nan_within_its_windows(on_gpu, case, is_dynami
     model = with_constants(
         f"""g (float[{", ".join(map(str, sizes))}] x) => (float[{", ".join("?" * len(shape))}] y) {{
             y = Conv{attributes}(x, w) }}""",
-        w=integers(-2, 3, *filter_shape, dtype=np.float32),
+        w=whole_numbers(*filter_shape),
     )
     x = integers(-3, 4, *shape, dtype=np.float32)
     x.flat[[0, x.size // 3, -1]] = np.nan

@@ -42,12 +42,16 @@ def compile_with_matrices(eyrie, tmp_path, what_is_missing):
     if what_is_missing:
         pytest.skip(what_is_missing)
 
-    def compile_model(model, *flags, uses="  ey_multiply_tiles(v"):
+    def compile_model(model, *flags, fragments_call=None):
+        """The variant with matrices must multiply tiles, or that with fragments make this call."""
         dumps = (f"--iree-hal-dump-executable-{kind}-to=." for kind in ("sources", "intermediates"))
         module = eyrie.compile(model, "--target=vulkan", *dumps, *flags)
-        shaders = list(tmp_path.glob("vulkan_[fm]*.comp"))
-        assert any(uses in shader.read_text() for shader in shaders)
-        for shader in shaders:
+        variant = "fragments" if fragments_call else "matrices"
+        call = fragments_call or "  ey_multiply_tiles(v"
+        assert any(
+            call in shader.read_text() for shader in tmp_path.glob(f"vulkan_{variant}_*.comp")
+        )
+        for shader in tmp_path.glob("vulkan_[fm]*.comp"):
             binary = shader.with_suffix(".spv")
             run_program(require("spirv-val"), "--target-env", "vulkan1.2", binary)
         return module
@@ -140,7 +144,7 @@ def test_an_f32_convolution_may_run_in_f16(eyrie, compile_with_matrices):
 @pytest.mark.parametrize("rows", [1, 7, 16])
 def test_fragments_stream_quantised_weights(eyrie, compile_with_matrices, rows):
     model, x, exact = quantised_matmul("nbits", np.float16, rows, 2176, 200, 128, True)
-    check(eyrie, compile_with_matrices(model, uses="  ey_mma(v"), [x], exact)
+    check(eyrie, compile_with_matrices(model, fragments_call="  ey_mma(v"), [x], exact)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +152,7 @@ def test_fragments_stream_quantised_weights(eyrie, compile_with_matrices, rows):
 )
 def test_fragments_run_attention(eyrie, compile_with_matrices, sizes):
     model = attention.model_of("one operator", *sizes[2:], *sizes[:2])
-    module = compile_with_matrices(model, "--precision=f16", uses="(ey_load_matrices(v")
+    module = compile_with_matrices(model, "--precision=f16", fragments_call="(ey_load_matrices(v")
     inputs = attention.inputs_of(*sizes)
     exact = run_onnxruntime(model, inputs)[0]
     check(eyrie, module, inputs, exact, tolerance=attention.HALF_TOLERANCE)
