@@ -158,6 +158,15 @@ def test_fragments_run_attention(eyrie, compile_with_matrices, sizes):
     check(eyrie, module, inputs, exact, tolerance=attention.HALF_TOLERANCE)
 
 
+@pytest.mark.parametrize("rows", [4, 5, 16])
+def test_the_variants_share_one_copy_of_the_weights(eyrie, compile_with_matrices, rows):
+    x, w = normal((rows, 2048), np.float16), normal((2048, 2048), np.float16)
+    model = model_of([helper.make_node("MatMul", "xw", ["y"])], {"x": x}, {"w": w}, np.float16)
+    module = compile_with_matrices(model, fragments_call="  ey_mma(v")
+    assert module.stat().st_size < 2 * w.nbytes
+    check(eyrie, module, [x], x.astype(np.float64) @ w.astype(np.float64))
+
+
 def test_only_an_old_glslang_is_warned_of(eyrie, what_is_missing):
     model, _, _ = quantised_matmul("nbits", np.float16, 2, 64, 16, 32, False)
     warnings = eyrie("compile", eyrie.source(model), "-o", "model.eyr", "--target=vulkan").stderr

@@ -140,6 +140,13 @@ static ey_expr_t pack_groups(const ey_matmul_t *matmul, ey_expr_t load) {
   return ey_flat_access(graph, EY_EXPR_LOAD, packed, ey_ravel(graph, position, shape), NULL, 0);
 }
 
+// A unit without tiles belongs to one of several variants, and the others stream on plain threads.
+static bool may_be_tiled(const ey_matmul_t *matmul) {
+  ey_matmul_t least = *matmul;
+  if (!least.unit->tiles) least.unit = &ey_plain_threads;
+  return ey_extent(matmul->lhs.row)->high > ey_max_streaming_rows(&least);
+}
+
 void ey_pack_weights(ey_matmul_t *matmul) {
   ey_graph_t *graph = matmul->threads->graph;
   ey_operand_t *rhs = &matmul->rhs;
@@ -148,8 +155,7 @@ void ey_pack_weights(ey_matmul_t *matmul) {
     // The copy is padded with zeros, so its own K can run on to the end of a panel.
     int64_t panel = EY_PANEL_CHUNKS * EY_WIDEST_ACCESS_BITS / ey_dtype_bits(rhs->value->dtype);
     ey_index_t k = ey_axis(graph, ey_index_round_up(graph, matmul->k_size, panel));
-    bool may_be_tiled = ey_extent(matmul->lhs.row)->high > ey_max_streaming_rows(matmul);
-    rhs->value = may_be_tiled ? pack_rows(matmul, k) : pack_panels(matmul, rhs->value, k);
+    rhs->value = may_be_tiled(matmul) ? pack_rows(matmul, k) : pack_panels(matmul, rhs->value, k);
     rhs->k = k;
   } else if (largest && can_pack(matmul, largest)) {
     ey_exprs_t loads = ey_parts_of_kind(graph, rhs->value, EY_EXPR_LOAD);
