@@ -12,8 +12,8 @@ const uint EY_SUBGROUPS = EY_THREADS / EY_SUBGROUP;
 const uint EY_WANTED_DOWN = EY_ROWS > 64 && EY_SUBGROUPS == 4u ? 2u : (EY_SUBGROUPS + 3u) / 4u;
 const uint EY_MOST_DOWN = EY_ROWS / EY_M & ~(EY_ROWS / EY_M - 1u);  // a power of two that divides
 const uint EY_DOWN = EY_WANTED_DOWN < EY_MOST_DOWN ? EY_WANTED_DOWN : EY_MOST_DOWN;
-// Only narrow blocks have the code for layers. In a wide one, NVIDIA's driver can then fail to keep
-// the accumulators in registers, which is six times as slow.
+// Only narrow blocks have the code for layers. With a form of it, wide ones ran six times as slowly
+// on NVIDIA's driver, most likely because their accumulators left the registers.
 #if EY_COLUMNS < 64
 const uint EY_ACROSS = EY_SUBGROUPS / EY_DOWN < EY_COLUMNS / EY_N ? EY_SUBGROUPS / EY_DOWN : EY_COLUMNS / EY_N;
 const uint EY_LAYERS = EY_SUBGROUPS / EY_DOWN / EY_ACROSS;
